@@ -3,9 +3,10 @@
 import shutil
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import AcquireReturnProxy, FileLock, Timeout
+from filelock import FileLock, Timeout
 from platformdirs import user_cache_dir
 
 from turnstream.errors import TurnstreamError
@@ -39,7 +40,7 @@ def installed(name: str, what: str, install: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _acquire(lock: FileLock) -> AcquireReturnProxy:
+def _acquire(lock: FileLock) -> AbstractContextManager[object]:
     try:
         return lock.acquire(blocking=False)
     except Timeout:

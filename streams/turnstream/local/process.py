@@ -18,6 +18,7 @@ from turnstream.errors import TurnstreamError
 _WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -s KILL 0")
 # Java's stack frames, and the advice that Maven appends to every error.
 _NOISE = re.compile(r"\s+(at |\.\.\. \d+ )|\[ERROR\]\s*($|To see|Re-run|For more|\[Help)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _COMPLAINT = re.compile(r"error|exception|fatal|failed", re.IGNORECASE)
 
 
@@ -185,6 +186,7 @@ class Process(Service):
 
 def _last_words(output: str) -> str:
     """The last complaint, else the last line: a server logs its shutdown after the cause of it."""
+    output = _COLOUR.sub("", output)
     lines = [line.strip() for line in output.splitlines() if line.strip() and not _NOISE.match(line)]
     telling = [line for line in lines if _COMPLAINT.search(line)] or lines
     return telling[-1][:400] if telling else "it wrote nothing"

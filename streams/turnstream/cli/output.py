@@ -1,0 +1,80 @@
+"""Results as a table on a terminal and as JSON Lines in a pipe. Users' text stays text in both."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
+
+import msgspec
+
+Columns = Mapping[str, Callable[[Any], object]]
+
+_PAGE_ROWS = 500
+_UNKNOWN = "?"
+
+
+def plain(text: object) -> str:
+    """With control characters spelled out, so that it cannot steer a terminal or forge a line."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def complain(line: str) -> None:
+    print(plain(line), file=sys.stderr)
+
+
+def show(batches: Iterable[Sequence[Any]], columns: Columns, *, live: bool = False) -> None:
+    """Prints rows as their batches come. Without `live`, a terminal gets them in pages."""
+    if not sys.stdout.isatty():
+        encoder = msgspec.json.Encoder()
+        for batch in batches:
+            sys.stdout.buffer.write(encoder.encode_lines(batch))
+            sys.stdout.buffer.flush()
+        return
+    rows = chain.from_iterable(batches)
+    for page in batches if live else iter(lambda: list(islice(rows, _PAGE_ROWS)), []):
+        print_table(page, columns)
+
+
+def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None) -> None:
+    """A cell that is None shows as "?": unknown, which is not the same as 0 or nothing."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    cells = [[read(row) for read in columns.values()] for row in rows]
+    table = Table(
+        title=title and Text(plain(title)), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
+    )
+    for index, heading in enumerate(columns):
+        numeric = any(isinstance(row[index], int | float) for row in cells)
+        table.add_column(heading, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
+    for row in cells:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    Console(width=None if sys.stdout.isatty() else 120).print(table)
+
+
+@contextmanager
+def progress(what: str) -> Iterator[Callable[[int], None]]:
+    """A running count on standard error, when that is a terminal and no table is being drawn beside it."""
+    if not sys.stderr.isatty():
+        yield lambda _: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn
+
+    columns = SpinnerColumn(), "{task.completed:,} {task.description}"
+    with Progress(
+        *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        task = bar.add_task(what, total=None)
+        yield lambda count: bar.advance(task, count)
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return _UNKNOWN
+    if isinstance(value, float):
+        return f"{value:,.1f}"
+    return f"{value:,}" if type(value) is int else plain(value)

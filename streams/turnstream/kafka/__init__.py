@@ -1,0 +1,1 @@
+"""Talking to Kafka: client settings, topics, offsets, Avro and its framing."""

@@ -1,0 +1,102 @@
+"""Kafka clients with the properties that the guarantee needs, and their failures in plain words."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from turnstream.errors import TurnstreamError
+from turnstream.model.limits import MAX_RECORD_BYTES
+from turnstream.settings import Settings
+
+REQUEST_SECONDS = 10.0
+SESSION_TIMEOUT_MS = 10_000
+
+Client = TypeVar("Client")
+Properties = Mapping[str, Any]
+
+_COMMON: Properties = {
+    "client.id": "turnstream",
+    "log_level": 0,  # librdkafka writes straight to standard error; failures reach us as errors anyway
+    "retry.backoff.ms": 5,  # a transaction that follows another closely is told to try again
+    "reconnect.backoff.max.ms": 1000,
+    "socket.keepalive.enable": True,
+    "allow.auto.create.topics": False,
+}
+_CONSUMER: Properties = {
+    "isolation.level": "read_committed",
+    "enable.auto.commit": False,
+    "enable.auto.offset.store": False,
+    "auto.offset.reset": "earliest",
+    "group.protocol": "classic",
+    "partition.assignment.strategy": "range",
+    "session.timeout.ms": SESSION_TIMEOUT_MS,
+    "heartbeat.interval.ms": 1000,
+    "fetch.queue.backoff.ms": 10,  # the default second starves a fast consumer
+    "fetch.wait.max.ms": 200,
+    "queued.max.messages.kbytes": 16 << 10,
+    "fetch.max.bytes": 4 << 20,
+    "max.partition.fetch.bytes": 512 << 10,
+    "check.crcs": True,
+}
+_PRODUCER: Properties = {
+    "enable.idempotence": True,
+    "partitioner": "murmur2_random",  # Java's, and the one that finds a turn's owner
+    "compression.type": "lz4",
+    "message.max.bytes": MAX_RECORD_BYTES + 4096,
+}
+
+
+def consumer(settings: Settings, group: str, properties: Properties | None = None) -> Consumer:
+    """Reads committed data only and never commits by itself."""
+    return _build(Consumer, settings, {**_CONSUMER, "group.id": group, **(properties or {})})
+
+
+def producer(settings: Settings, properties: Properties | None = None) -> Producer:
+    return _build(Producer, settings, {**_PRODUCER, **(properties or {})})
+
+
+def admin(settings: Settings) -> AdminClient:
+    """A client that has reached the cluster. Raises `TurnstreamError` with the reason if it cannot."""
+    failures: list[KafkaError] = []
+
+    def remember(error: KafkaError) -> None:
+        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+            failures[:] = [error]
+
+    client = _build(AdminClient, settings, {"error_cb": remember})
+    give_up = time.monotonic() + REQUEST_SECONDS
+    while True:
+        try:
+            client.describe_cluster(request_timeout=2).result()
+            return client
+        except KafkaException as failure:
+            client.poll(0)
+            error = failures[0] if failures else failure.args[0]
+            if error.code() == KafkaError._AUTHENTICATION or time.monotonic() > give_up:
+                raise TurnstreamError(
+                    f"cannot reach Kafka at {settings.brokers}: {error.str()}. "
+                    "Check TURNSTREAM_BROKERS, or run `turnstream dev` for a local broker"
+                ) from None
+
+
+@contextmanager
+def explained(action: str) -> Iterator[None]:
+    """Turns a Kafka failure into one line: "cannot <action>: <why>"."""
+    try:
+        yield
+    except KafkaException as failure:
+        raise TurnstreamError(f"cannot {action}: {describe(failure)}") from None
+
+
+def describe(failure: KafkaException) -> str:
+    error = failure.args[0]
+    return error.str() if isinstance(error, KafkaError) else str(error)
+
+
+def _build(kind: Callable[[dict[str, Any]], Client], settings: Settings, properties: Properties) -> Client:
+    with explained("use the TURNSTREAM_KAFKA_* settings"):
+        return kind({**_COMMON, **properties, **settings.kafka, "bootstrap.servers": settings.brokers})

@@ -1,0 +1,81 @@
+"""How an Avro record names its schema: Confluent's wire format, or single-object encoding."""
+
+import io
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import fastavro
+from confluent_kafka import KafkaError, Message
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients
+from turnstream.kafka.scanning import scan
+from turnstream.kafka.schemas import Schema
+from turnstream.settings import Settings
+
+if TYPE_CHECKING:
+    from turnstream.kafka.registry import Registry
+
+_CONFLUENT = b"\x00"
+_SINGLE_OBJECT = b"\xc3\x01"
+
+
+def publish(settings: Settings, schemas: Mapping[str, Schema]) -> dict[str, bytes]:
+    """Makes each topic's schema known to readers, and returns what its records must start with."""
+    failures: list[KafkaError] = []
+
+    def note(error: KafkaError | None, _: Message) -> None:
+        failures.extend([error] if error else [])
+
+    writer = clients.producer(settings, {"message.timeout.ms": int(3000 * clients.REQUEST_SECONDS)})
+    with clients.explained(f"write to {settings.schemas_topic}"):
+        for schema in schemas.values():
+            writer.produce(settings.schemas_topic, schema.text, schema.fingerprint.hex(), on_delivery=note)
+        writer.flush()
+    if failures:
+        raise TurnstreamError(f"cannot write to {settings.schemas_topic}: {failures[0].str()}")
+    if settings.schema_registry_url is None:
+        return {topic: _SINGLE_OBJECT + schema.fingerprint for topic, schema in schemas.items()}
+    registry = _registry(settings)
+    return {topic: _CONFLUENT + registry.register(topic, one).to_bytes(4) for topic, one in schemas.items()}
+
+
+class AvroReader:
+    """Reads records in either framing into `schema`, whichever version of it wrote them."""
+
+    def __init__(self, settings: Settings, schema: Schema) -> None:
+        self._settings = settings
+        self._schema = schema
+        self._writers = {_SINGLE_OBJECT + schema.fingerprint: schema}
+
+    def read(self, value: bytes | None) -> dict[str, Any]:
+        """May block to look a new schema up. Raises `TurnstreamError`."""
+        if not value or not value.startswith((_CONFLUENT, _SINGLE_OBJECT)):
+            raise TurnstreamError("a record is not Avro in either framing; who else writes to this topic?")
+        size = 10 if value[0] else 5
+        writer = self._writers.get(value[:size]) or self._look_up(value[:size])
+        # Resolving one schema against another doubles the cost, so skip it when they are the same.
+        reader = None if writer.fingerprint == self._schema.fingerprint else self._schema.parsed
+        try:
+            return fastavro.schemaless_reader(io.BytesIO(value[size:]), writer.parsed, reader)  # type: ignore[return-value]
+        except Exception as error:  # fastavro has no one error for bytes that do not fit
+            raise TurnstreamError(f"a record does not fit its Avro schema ({type(error).__name__})") from None
+
+    def _look_up(self, header: bytes) -> Schema:
+        if header.startswith(_CONFLUENT):
+            self._writers[header] = _registry(self._settings).fetch(int.from_bytes(header[1:]))
+            return self._writers[header]
+        topic, key = self._settings.schemas_topic, header[2:].hex()
+        for records in scan(self._settings, topic):
+            for record in records:
+                if record.key() == key.encode() and (text := record.value()):
+                    self._writers[header] = Schema.parse(text.decode())
+        if header not in self._writers:
+            raise TurnstreamError(f"{topic} has no schema with fingerprint {key}; check TURNSTREAM_APP_ID")
+        return self._writers[header]
+
+
+def _registry(settings: Settings) -> "Registry":
+    from turnstream.kafka.registry import Registry  # its HTTP client is slow to import
+
+    return Registry(settings)

@@ -1,0 +1,35 @@
+"""Where partitions start and end. Each call blocks, and raises `KafkaException` rather than guess."""
+
+from collections.abc import Iterable
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from turnstream.kafka.clients import REQUEST_SECONDS
+
+
+def starts(admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    return _list(admin, topic, partitions, OffsetSpec.earliest(), IsolationLevel.READ_UNCOMMITTED)
+
+
+def ends(admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    """The true ends, past any open transaction."""
+    return _list(admin, topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_UNCOMMITTED)
+
+
+def stable_ends(admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, int]:
+    """How far a reader of committed data can get: an open transaction holds these back."""
+    return _list(admin, topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
+
+
+def _list(
+    admin: AdminClient, topic: str, partitions: Iterable[int], spec: OffsetSpec, isolation: IsolationLevel
+) -> dict[int, int]:
+    wanted = {TopicPartition(topic, partition): spec for partition in partitions}
+    if not wanted:
+        return {}
+    answers = admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_SECONDS / 2)
+    offsets = {asked.partition: answer.result().offset for asked, answer in answers.items()}
+    if min(offsets.values()) < 0:  # how librdkafka reports a timeout here
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"no offsets for {topic} in time"))
+    return offsets

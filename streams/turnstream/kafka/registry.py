@@ -1,0 +1,49 @@
+"""The Schema Registry, through confluent-kafka's client."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from urllib.parse import urlsplit
+
+from confluent_kafka import schema_registry
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka.clients import REQUEST_SECONDS
+from turnstream.kafka.schemas import Schema
+from turnstream.settings import Settings
+
+
+class Registry:
+    """Each method blocks, and raises `TurnstreamError` without the URL's credentials."""
+
+    def __init__(self, settings: Settings) -> None:
+        if settings.schema_registry_url is None:
+            raise TurnstreamError("these records need their registry; set TURNSTREAM_SCHEMA_REGISTRY_URL")
+        url = settings.schema_registry_url.get_secret_value()
+        try:
+            self._host = urlsplit(url.split(",")[0]).netloc.rpartition("@")[2]
+            self._client = schema_registry.SchemaRegistryClient.new_client(
+                {"url": url, "timeout": REQUEST_SECONDS}
+            )
+        except ValueError:
+            raise TurnstreamError("TURNSTREAM_SCHEMA_REGISTRY_URL: expected an http or https URL") from None
+
+    def register(self, topic: str, schema: Schema) -> int:
+        with self._explained(f"register the schema of {topic}"):
+            entry = schema_registry.Schema(schema.text, "AVRO")
+            return int(self._client.register_schema(f"{topic}-value", entry))
+
+    def fetch(self, schema_id: int) -> Schema:
+        with self._explained(f"fetch schema {schema_id}"):
+            return Schema.parse(self._client.get_schema(schema_id).schema_str or "")
+
+    def subjects(self) -> list[str]:
+        with self._explained("list subjects"):
+            return list(self._client.get_subjects())
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the client lets its HTTP library's own errors through
+            why = error if isinstance(error, schema_registry.SchemaRegistryError) else type(error).__name__
+            raise TurnstreamError(f"cannot {action} at the Schema Registry {self._host}: {why}") from None

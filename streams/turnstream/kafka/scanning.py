@@ -1,0 +1,37 @@
+"""Reading a whole topic from its start."""
+
+import time
+from collections.abc import Generator, Iterable
+from contextlib import closing
+
+from confluent_kafka import Message
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients, offsets, topics
+from turnstream.kafka.fetcher import Fetcher
+from turnstream.settings import Settings
+
+_PATIENCE_SECONDS = 60
+
+
+def scan(
+    settings: Settings, topic: str, *, follow: bool = False, partitions: Iterable[int] | None = None
+) -> Generator[list[Message], None, None]:
+    """Committed records, a batch at a time: all that were there at the call, or for ever with `follow`.
+
+    Raises `TurnstreamError` rather than end early.
+    """
+    admin = clients.admin(settings)
+    chosen = list(range(topics.require(admin, topic).partitions) if partitions is None else partitions)
+    fetcher = Fetcher(settings, settings.app_id, topic, may_skip=True)
+    with clients.explained(f"read topic {topic}"), closing(fetcher):
+        fetcher.add(offsets.starts(admin, topic, chosen))
+        # The true ends: committed records may lie behind a transaction that is still open.
+        ends = offsets.ends(admin, topic, chosen)
+        heard_at = time.monotonic()
+        while follow or any(fetcher.positions[partition] < end for partition, end in ends.items()):
+            for records in fetcher.fetch(2000, 0.2).values():
+                yield records
+                heard_at = time.monotonic()
+            if not follow and time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                raise TurnstreamError(f"cannot read {topic} to its end: no broker, or an open transaction")

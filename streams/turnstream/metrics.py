@@ -1,0 +1,64 @@
+"""The one catalogue of metrics. Counters count committed work only; no label holds an id."""
+
+from typing import Any, TypeVar
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+# Apart from the default registry, so that an agent's process that exports its own shows none of these.
+REGISTRY = CollectorRegistry()
+
+M = TypeVar("M", Counter, Gauge, Histogram)
+
+
+def _metric(kind: type[M], name: str, meaning: str, *labels: str, **options: Any) -> M:
+    return kind(name, meaning, labels, namespace="turnstream", **{"registry": REGISTRY, **options})
+
+
+EVENTS = _metric(Counter, "events_total", "Events accepted into a turn.", "kind")
+DUPLICATES = _metric(Counter, "duplicates_total", "Events dropped because they were seen before.")
+REJECTS = _metric(Counter, "rejects_total", "Records written to the rejects topic.", "reason")
+SKIPPED = _metric(Counter, "skipped_total", "Records of an unknown kind, or another app's copies.", "reason")
+FORWARDED = _metric(Counter, "forwarded_total", "Events sent on to the partition that owns their turn.")
+SUMMARIES = _metric(Counter, "summaries_total", "Turns closed.", "accounting", "unknown_reason")
+TOKENS = _metric(Counter, "tokens_total", "Tokens seen in closed turns: a lower bound.", "kind")
+OCCUPANCY = _metric(
+    Histogram,
+    "context_occupancy_percent",
+    "How full the context window was when a turn closed.",
+    buckets=(10, 25, 50, 75, 90, 100),
+)
+OPEN_TURNS = _metric(Gauge, "open_turns", "Open turns, by the feed that they opened under.", "projection")
+
+COMMIT_SECONDS = _metric(
+    Histogram,
+    "commit_seconds",
+    "How long a transaction took.",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10),
+)
+COMMIT_AGE = _metric(Gauge, "commit_age_seconds", "Time since the accounting last committed, or started.")
+ABORTS = _metric(Counter, "aborts_total", "Times that uncommitted work was dropped and done again.", "cause")
+ASSIGNED = _metric(Gauge, "assigned_partitions", "Input partitions that this worker holds.", "group")
+RESTORE_REMAINING = _metric(Gauge, "restore_remaining_records", "Changelog offsets still to be restored.")
+RESTORED = _metric(Counter, "restored_records_total", "Changelog records read into the store.")
+STORE_BYTES = _metric(Gauge, "store_bytes", "The size of this worker's open stores.")
+INPUT_LOST = _metric(Counter, "input_lost_records_total", "Offsets that left a topic unread.", "topic")
+
+MIRROR_SENT = _metric(Counter, "mirror_sent_total", "Tool calls that Temporal accepted.")
+MIRROR_DROPS = _metric(Counter, "mirror_drops_total", "Tool calls that will never be sent.", "reason")
+MIRROR_RETRIES = _metric(Counter, "mirror_retries_total", "Attempts that failed and were repeated.", "reason")
+MIRROR_WAIT = _metric(Counter, "mirror_wait_seconds_total", "Time spent waiting for the rate bound.")
+MIRROR_PENDING = _metric(Gauge, "mirror_pending", "Tool calls read and not yet sent.")
+RELAY_RESTARTS = _metric(Counter, "relay_restarts_total", "Times that the relay agent was restarted.")
+
+_PARTITION = ("group", "topic", "partition")
+LAG_RECORDS = _metric(Gauge, "consumer_lag_records", "Offsets that a group has yet to process.", *_PARTITION)
+LAG_SECONDS = _metric(Gauge, "consumer_lag_seconds", "The age of the oldest unprocessed record.", *_PARTITION)
+LAG_OPEN = _metric(
+    Gauge, "consumer_uncommitted_records", "Offsets held behind an open transaction.", *_PARTITION
+)
+LAG_MEASURED = _metric(Gauge, "lag_measured_timestamp_seconds", "When the lag was last measured.")
+
+# The Emitter registers this one with its own process's default registry.
+EMITTER_DROPS = _metric(
+    Counter, "emitter_drops_total", "Records that an Emitter could not deliver.", "reason", registry=None
+)

@@ -1,0 +1,1 @@
+"""What producers write and readers get: types and their limits. Pure."""

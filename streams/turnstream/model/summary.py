@@ -1,0 +1,92 @@
+"""What readers get. Fields stand in the order of the Avro schemas, which say what each one means."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus, Transform
+
+SCHEMA_VERSION = 1
+
+UnknownReason = Literal[
+    "conflict",
+    "capacity",
+    "no_outcome",
+    "uncertain_outcome",
+    "provider_snapshot",
+    "no_observation_count",
+    "missing_observations",
+    "no_observations",
+    "other",  # never written: how a reader sees a reason that is newer than it is
+]
+
+
+class ModelTotals(Struct, gc=False):
+    """A lower bound for one model, tier and cache convention."""
+
+    model: str | None
+    service_tier: str | None
+    call_count: int
+    usage: ModelUsage
+    cache_write_1h_input_tokens: int | None
+
+
+class TurnUsage(Struct, gc=False):
+    """What one turn used. A number is right, or it is None."""
+
+    schema_version: int
+    id: str
+    runtime_job_id: str
+    session_id: str
+    turn_id: str
+    generation: int
+    trace_id: str | None
+    parent_job_id: str | None
+    labels: dict[str, str]
+    accounting: Literal["per_call_sum", "unknown"]
+    unknown_reason: UnknownReason | None
+    call_count: int | None
+    usage: ModelUsage
+    usage_known_calls: int | None
+    observed_by_model: list[ModelTotals]
+    last_model: str | None
+    finish_reason: str | None
+    context_limit_tokens: int | None
+    context_occupancy_percent: float | None
+    failure_cause: FailureCause | None
+    terminal_code: str | None
+    status: OutcomeStatus | Literal["abandoned"]
+    reported_usage: ModelUsage | None
+    transform_count: int
+    started_at: datetime | None
+    ended_at: datetime | None
+    closed_at: datetime | None
+
+
+class MeasuredObservation(Observation):
+    """An observation with what the pipeline adds to it."""
+
+    context_occupancy_percent: float | None = None
+
+
+class JobEvent(Struct, gc=False):
+    """A record of the job-events feed. The field that goes with `kind` is set."""
+
+    kind: str
+    runtime_job_id: str
+    session_id: str
+    turn_id: str
+    generation: int
+    trace_id: str | None
+    parent_job_id: str | None
+    labels: dict[str, str]
+    occurred_at: datetime | None
+    usage: TurnUsage | None = None
+    observation: MeasuredObservation | None = None
+    transform: Transform | None = None
+    outcome: Outcome | None = None
+
+
+# Which records the feed carries: none, all but the summaries, or all.
+Projection = Literal["off", "legacy", "whole"]

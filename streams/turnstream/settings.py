@@ -1,0 +1,172 @@
+"""Every setting, read from `TURNSTREAM_*` variables and checked once."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from turnstream.errors import TurnstreamError
+from turnstream.model.summary import Projection
+
+PREFIX = "TURNSTREAM_"
+_KAFKA_PREFIX = f"{PREFIX}KAFKA_"
+
+# With librdkafka's aliases. Exactly-once delivery, or a turn's one owner, rests on each of them.
+RESERVED_KAFKA_PROPERTIES = frozenset(
+    {
+        "acks",
+        "allow.auto.create.topics",
+        "auto.commit.enable",
+        "auto.offset.reset",
+        "bootstrap.servers",
+        "delivery.report.only.error",
+        "enable.auto.commit",
+        "enable.auto.offset.store",
+        "enable.idempotence",
+        "enable.partition.eof",
+        "group.id",
+        "group.instance.id",
+        "group.protocol",
+        "group.protocol.type",
+        "group.remote.assignor",
+        "isolation.level",
+        "message.send.max.retries",
+        "metadata.broker.list",
+        "partition.assignment.strategy",
+        "partitioner",
+        "request.required.acks",
+        "retries",
+        "transactional.id",
+    }
+)
+
+KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=249)]
+Seconds = Annotated[float, Field(gt=0, le=100 * 365 * 86400)]
+
+_TOPIC_SUFFIXES = {
+    "observations_topic": "observations",
+    "tool_calls_topic": "tool-calls",
+    "turn_usage_topic": "turn-usage",
+    "job_events_topic": "job-events",
+    "rejects_topic": "rejects",
+    "schemas_topic": "schemas",
+    "changelog_topic": "turns-changelog",
+}
+
+
+def _kafka_from_environment() -> dict[str, str]:
+    return {
+        name.removeprefix(_KAFKA_PREFIX).lower().replace("_", ".").replace("log.level", "log_level"): value
+        for name, value in os.environ.items()
+        if name.startswith(_KAFKA_PREFIX) and value
+    }
+
+
+def _topic(field: str) -> Any:
+    return Field(default_factory=lambda earlier: f"{earlier['app_id']}.{_TOPIC_SUFFIXES[field]}")
+
+
+class Settings(BaseSettings):
+    """Build one with `Settings.load()`. An empty variable counts as unset."""
+
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True)
+
+    brokers: str = "localhost:9092"
+    kafka: dict[str, str] = Field(default_factory=dict, repr=False)
+    app_id: Annotated[KafkaName, Field(max_length=200)] = "turnstream"
+    partitions: int = Field(8, ge=1, le=10_000)
+    schema_registry_url: SecretStr | None = None
+
+    observations_topic: KafkaName = _topic("observations_topic")
+    tool_calls_topic: KafkaName = _topic("tool_calls_topic")
+    turn_usage_topic: KafkaName = _topic("turn_usage_topic")
+    job_events_topic: KafkaName = _topic("job_events_topic")
+    rejects_topic: KafkaName = _topic("rejects_topic")
+    schemas_topic: KafkaName = _topic("schemas_topic")
+    changelog_topic: KafkaName = _topic("changelog_topic")
+
+    data_dir: Path = Path("turnstream-data")
+    web_host: str = "127.0.0.1"
+    web_port: int = Field(6066, ge=1, le=65535)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    grace_seconds: Seconds = 60
+    idle_seconds: Seconds = 86400
+    closed_retention_seconds: Seconds = 30 * 86400
+    model_event_consumer: Literal["model-events-v1"] | None = None
+    legacy_events: bool = False
+
+    temporal_host: str | None = None
+    temporal_namespace: str | None = None
+    temporal_task_queue: str | None = None
+    temporal_workflow_type: str = "ToolTrajectory"
+    temporal_workflow_prefix: str = "trajectory"
+    temporal_api_key: SecretStr | None = None
+    temporal_tls: bool | None = None
+    temporal_tls_ca: Path | None = None
+    temporal_tls_cert: Path | None = None
+    temporal_tls_key: Path | None = None
+    temporal_tls_server_name: str | None = None
+    temporal_timeout_seconds: Seconds = 5
+    trajectory_idle_seconds: Seconds = 600
+    redis_url: SecretStr | None = None
+    relay_rate: float = Field(100, gt=0, le=1_000_000)
+
+    @classmethod
+    def load(cls, **overrides: Any) -> Self:
+        """The environment under `overrides`. Raises `TurnstreamError`, which never repeats a value."""
+        kafka = _kafka_from_environment() | dict(overrides.pop("kafka", None) or {})
+        try:
+            return cls(kafka={name: str(value) for name, value in kafka.items()}, **overrides)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = first["msg"].removeprefix("Value error, ")
+            where = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
+            raise TurnstreamError(where + problem) from None
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _in_any_case(cls, level: object) -> object:
+        return level.lower() if isinstance(level, str) else level
+
+    @model_validator(mode="after")
+    def _keep_the_guarantee(self) -> Self:
+        for name in self.kafka:
+            if name.removeprefix("topic.") in RESERVED_KAFKA_PROPERTIES:
+                variable = _KAFKA_PREFIX + name.upper().replace(".", "_")
+                raise ValueError(f"{variable}: Turnstream sets {name} itself to keep its guarantee; unset it")
+        named: dict[str, str] = {}
+        for field in _TOPIC_SUFFIXES:
+            other = named.setdefault(getattr(self, field), field)
+            if other != field:
+                raise ValueError(f"{PREFIX}{field.upper()} and {PREFIX}{other.upper()} name the same topic")
+        return self
+
+    @model_validator(mode="after")
+    def _mirror_wholly_or_not(self) -> Self:
+        needed = ("temporal_host", "temporal_namespace", "temporal_task_queue")
+        missing = [PREFIX + field.upper() for field in needed if not getattr(self, field)]
+        if 0 < len(missing) < len(needed):
+            raise ValueError(f"the Temporal mirror is partly set up; also set {' and '.join(missing)}")
+        return self
+
+    @property
+    def topics(self) -> dict[str, str]:
+        """Each topic's name, by its default suffix."""
+        return {suffix: getattr(self, field) for field, suffix in _TOPIC_SUFFIXES.items()}
+
+    @property
+    def relay_group(self) -> str:
+        return f"{self.app_id}.relay"
+
+    @property
+    def mirrors(self) -> bool:
+        return self.temporal_host is not None
+
+    @property
+    def projection(self) -> Projection:
+        if self.legacy_events:
+            return "legacy"
+        return "whole" if self.model_event_consumer else "off"

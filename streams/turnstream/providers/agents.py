@@ -1,0 +1,57 @@
+"""What the reader of an agent SDK must do. Such an SDK runs whole turns, and reports snapshots of them."""
+
+from abc import ABC, abstractmethod
+from collections import OrderedDict
+from collections.abc import Iterator
+from hashlib import sha256
+from typing import NamedTuple, TypeVar
+
+from turnstream.model.events import Observation, Outcome
+from turnstream.providers.fields import Fields, name
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class TurnKey(NamedTuple):
+    session_id: str
+    turn_id: str
+
+    @property
+    def job_id(self) -> str:
+        joined = f"{self.session_id}:{self.turn_id}"
+        return name(joined) or sha256(joined.encode()).hexdigest()
+
+
+Report = tuple[TurnKey, Observation | Outcome]
+
+
+class Recent(OrderedDict[K, V]):
+    """Forgets what was set longest ago, so that memory does not follow the length of the input."""
+
+    LIMIT = 10_000
+
+    def __setitem__(self, key: K, value: V) -> None:
+        super().__setitem__(key, value)
+        self.move_to_end(key)
+        if len(self) > self.LIMIT:
+            self.popitem(last=False)
+
+
+class AgentReader(ABC):
+    """Follows any number of sessions through their messages. Keeps no content."""
+
+    @staticmethod
+    @abstractmethod
+    def recognises(record: Fields) -> bool: ...
+
+    @abstractmethod
+    def feed(self, message: object) -> Iterator[Report]:
+        """Raises `Unreadable` for a message that matters and lacks what it needs."""
+
+    def missed(self) -> None:  # noqa: B027
+        """Told that a message could not be read."""
+
+    def finish(self) -> Iterator[Report]:
+        """What was held back for a message that never came."""
+        return iter(())

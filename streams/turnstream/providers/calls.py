@@ -1,0 +1,124 @@
+"""One model call, and what the reader of each model API must do to learn about it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from turnstream.model.events import FailureCause, ModelUsage, Observation
+from turnstream.providers.failures import cause_of_error
+from turnstream.providers.fields import Fields, total
+
+
+class Call(Struct):
+    """What a response says about its call. `passes` are side calls that `usage` leaves out."""
+
+    id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    finish_reason: str | None = None
+    usage: ModelUsage | None = None
+    failure_cause: FailureCause | None = None
+    cache_write_1h_input_tokens: int | None = None
+    multi_pass: bool = False
+    created: object = None
+    passes: Sequence["Call"] = ()
+
+    def observations(self, id: str, sequence: int, **given: Any) -> list[Observation]:
+        """The call's own, which takes the `given` fields, and then one for each pass."""
+        own = self._observation(id, sequence)
+        for field, value in given.items():
+            setattr(own, field, value)
+        found = [own]
+        for number, side in enumerate(self.passes, 1):
+            found.append(side._observation(f"{made_up_id(sequence)}.{number}", sequence))
+            found[-1].auxiliary = True
+            found[-1].model = side.model or own.model
+            found[-1].service_tier = own.service_tier
+        return found
+
+    def _observation(self, id: str, sequence: int) -> Observation:
+        return Observation(
+            id,
+            sequence=sequence,
+            model=self.model,
+            service_tier=self.service_tier,
+            finish_reason=self.finish_reason,
+            usage=self.usage,
+            failure_cause=self.failure_cause,
+            cache_write_1h_input_tokens=self.cache_write_1h_input_tokens,
+            multi_pass=self.multi_pass,
+        )
+
+
+def made_up_id(sequence: int) -> str:
+    """For a call whose provider gave no id, or gave one that another call has."""
+    return f"call#{sequence}"
+
+
+def usage_from_parts(
+    fresh: int | None, output: int | None, read: int | None, write: int | None, reasoning: int | None = None
+) -> ModelUsage | None:
+    """For providers that count cached input apart: the input includes it wherever the parts are known."""
+    if fresh is None and output is None and read is None and write is None:
+        return None
+    whole = total(fresh, read, write)
+    return ModelUsage(whole is not None, fresh if whole is None else whole, output, read, write, reasoning)
+
+
+class CallReader(ABC):
+    """Learns about one call from its response, or from its stream a chunk at a time. Keeps no content."""
+
+    # The provider has said that the call is over, so its usage is no partial figure.
+    finished = False
+    # No later record can belong to this call.
+    closed = False
+
+    def __init__(self, *, streaming: bool = False) -> None:
+        self._streaming = streaming
+        self._call = Call()
+
+    @staticmethod
+    @abstractmethod
+    def recognises(record: Fields) -> bool:
+        """Whether this is a response or a chunk of this format, rather than of another."""
+
+    @staticmethod
+    def is_filler(record: Fields) -> bool:
+        """Whether this record can stand between streams without being a call."""
+        return False
+
+    @staticmethod
+    @abstractmethod
+    def id_of(record: Fields) -> str | None: ...
+
+    @abstractmethod
+    def continues_with(self, record: Fields) -> bool:
+        """Whether a file's record, whose id does not say otherwise, is part of this call."""
+
+    @abstractmethod
+    def _read(self, record: Fields) -> None: ...
+
+    @classmethod
+    def accepts(cls, record: Fields) -> bool:
+        return cls.recognises(record) or bool(record.get("error"))
+
+    def feed(self, record: Fields) -> None:
+        self._read(record)
+        if error := record.get("error"):
+            self._fail(cause_of_error(error))
+
+    def call(self) -> Call:
+        """The call as it stands. One that was cut has no usage."""
+        call = self._call
+        if self.finished:
+            return call
+        cause = call.failure_cause or "incomplete"
+        return Call(
+            call.id, call.model, call.service_tier, call.finish_reason, None, cause, created=call.created
+        )
+
+    def _fail(self, cause: FailureCause) -> None:
+        self._call.failure_cause = cause
+        self.closed = True

@@ -1,0 +1,153 @@
+"""Notifications of the Codex app-server."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+from turnstream.model.decoding import Unreadable
+from turnstream.model.events import ModelUsage, Observation, Outcome, OutcomeStatus
+from turnstream.model.limits import MAX_OBSERVATIONS
+from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
+from turnstream.providers.failures import cause_of_error
+from turnstream.providers.fields import Fields, camel, count, fields, name
+
+Counts = tuple[int | None, ...]
+
+# In the order of `ModelUsage`.
+_COUNTS = (
+    "inputTokens",
+    "outputTokens",
+    "cachedInputTokens",
+    "cacheWriteInputTokens",
+    "reasoningOutputTokens",
+)
+_STATUSES: dict[str | None, OutcomeStatus] = {
+    "completed": "completed",
+    "interrupted": "cancelled",
+    "failed": "failed",
+}
+
+
+@dataclass
+class _Turn:
+    # Whether every notification since the turn's start has been read, and the totals only grew.
+    whole: bool
+    before: Counts | None = None
+    latest: Counts | None = None
+    snapshots: set[str] = field(default_factory=set)
+
+
+class Codex(AgentReader):
+    def __init__(self, threads: Recent[str, tuple[Counts, str]] | None = None) -> None:
+        """`threads` has each thread's latest total and snapshot id. Readers of later turns can share it."""
+        self._threads = Recent() if threads is None else threads
+        self._open = Recent[TurnKey, _Turn]()
+        self._closed = Recent[TurnKey, None]()
+        # By thread, a lone snapshot of a turn whose start was not seen: a resume may be replaying it.
+        self._held = Recent[str, Report]()
+
+    @staticmethod
+    def recognises(record: Fields) -> bool:
+        return "method" in record or ("id" in record and ("result" in record or "error" in record))
+
+    def feed(self, message: object) -> Iterator[Report]:
+        record = fields(message)
+        method = name(record.get("method"))
+        if method not in ("turn/started", "turn/completed", "thread/tokenUsage/updated"):
+            return
+        params = fields(record.get("params") or record.get("payload"))
+        turn = fields(params.get("turn"))
+        thread_id, turn_id = name(camel(params, "threadId")), name(camel(params, "turnId") or turn.get("id"))
+        if thread_id is None or turn_id is None:
+            raise Unreadable("params: expected the ids of a thread and a turn")
+        key = TurnKey(thread_id, turn_id)
+        if key in self._closed:
+            return
+        if (held := self._held.pop(thread_id, None)) and held[0] != key:
+            self._open.pop(held[0], None)
+        elif held:
+            self._held[thread_id] = held
+        if method == "turn/started":
+            self._open.setdefault(key, _Turn(whole=True))
+        elif method == "turn/completed":
+            yield from self._release(thread_id)
+            yield key, self._outcome(key, turn)
+        else:
+            yield from self._snapshot(key, fields(camel(params, "tokenUsage")))
+
+    def missed(self) -> None:
+        for turn in self._open.values():
+            turn.whole = False
+
+    def finish(self) -> Iterator[Report]:
+        while self._held:
+            yield self._held.popitem(last=False)[1]
+
+    def _release(self, thread_id: str) -> Iterator[Report]:
+        if held := self._held.pop(thread_id, None):
+            yield held
+
+    def _snapshot(self, key: TurnKey, usage: Fields) -> Iterator[Report]:
+        total, last = _counts(usage.get("total")), _counts(usage.get("last"))
+        if total[0] is None or last[0] is None:
+            raise Unreadable("params.tokenUsage: expected `total` and `last` with their counts")
+        window = count(camel(usage, "modelContextWindow"))
+        id = sha256(repr((total, last, window)).encode()).hexdigest()[:32]
+        earlier, earlier_id = self._threads.get(key.session_id, (None, None))
+        turn = self._open.get(key)
+        if id == earlier_id or (turn and id in turn.snapshots):
+            return
+        self._threads[key.session_id] = total, id
+        # A total that stood still holds nothing new, whatever `last` says.
+        before = total if total == earlier else _less(total, last)
+        unannounced = turn is None
+        if turn is None:
+            turn = self._open[key] = _Turn(
+                whole=before is not None and (before == earlier or not any(before))
+            )
+        if turn.latest is None:
+            turn.before = before
+        if earlier is not None and _less(total, earlier) is None:
+            turn.whole = False
+        turn.latest = total
+        if len(turn.snapshots) <= MAX_OBSERVATIONS:
+            turn.snapshots.add(id)
+        snapshot = Observation(
+            id,
+            scope="provider_snapshot",
+            usage=_usage(last),
+            context_limit_tokens=window,
+            context_window_source="provider_reported" if window else None,
+        )
+        if unannounced:
+            self._held[key.session_id] = key, snapshot
+        else:
+            yield from self._release(key.session_id)
+            yield key, snapshot
+
+    def _outcome(self, key: TurnKey, ended: Fields) -> Outcome:
+        turn = self._open.pop(key, None) or _Turn(whole=False)
+        self._closed[key] = None
+        outcome = Outcome(_STATUSES.get(name(ended.get("status")), "uncertain"), len(turn.snapshots))
+        if turn.whole and turn.latest and turn.before and (used := _less(turn.latest, turn.before)):
+            outcome.reported_usage = _usage(used)
+        if outcome.status == "failed":
+            info = camel(fields(ended.get("error")), "codexErrorInfo")
+            info = getattr(info, "root", info)
+            kind = next(iter(info), None) if isinstance(info, dict) else info
+            outcome.failure_cause = cause_of_error(kind, default="other")
+        return outcome
+
+
+def _counts(breakdown: object) -> Counts:
+    return tuple(count(camel(fields(breakdown), key)) for key in _COUNTS)
+
+
+def _less(later: Counts, earlier: Counts) -> Counts | None:
+    """None if any count went down, as when a thread's totals are reset."""
+    rest = tuple(None if a is None or b is None else a - b for a, b in zip(later, earlier, strict=True))
+    return None if any(one is not None and one < 0 for one in rest) else rest
+
+
+def _usage(counts: Counts) -> ModelUsage:
+    return ModelUsage(True, *counts)

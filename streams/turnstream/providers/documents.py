@@ -1,0 +1,80 @@
+"""The JSON objects in a saved file: one a line, pretty-printed, in an array, or as server-sent events."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from turnstream.model.decoding import Unreadable
+
+Document = tuple[int, dict[str, Any] | Unreadable]
+
+# Responses hold content, images included, so they may be far larger than an event.
+MAX_DOCUMENT_BYTES = 64 << 20
+
+_SSE_FILLER = (b"event:", b"id:", b"retry:", b":")
+_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+# Loggers write NaN and half a surrogate pair, which the standard decoder takes. Fractions stay text,
+# so that no float rounds a count.
+_decode = json.JSONDecoder(parse_float=str).decode
+
+
+def documents(lines: Iterable[tuple[int, bytes]]) -> Iterator[Document]:
+    """Each object with the line that it starts on. Holds one at a time, even of an array."""
+    pending = bytearray()
+    start = depth = open_arrays = number = 0
+    for number, line in lines:
+        if depth and line.startswith((b"{", b"data:")):  # no part of a pretty-printed object starts so
+            yield start, Unreadable("record: expected JSON; the object is cut short")
+            depth = 0
+        if depth:
+            if len(pending) <= MAX_DOCUMENT_BYTES:
+                pending += b"\n" + line
+            depth = max(0, depth + _nesting(line))
+            if depth:
+                continue
+            text = bytes(pending)
+            pending.clear()
+        else:
+            start, text = number, line.strip()
+            if text.startswith(b"data:"):
+                text = text[5:].lstrip()
+            if text == b"[DONE]" or text.startswith(_SSE_FILLER):
+                continue
+            if text.startswith(b"[") and text[1:].lstrip()[:1] in (b"", b"{", b"]"):
+                open_arrays, text = open_arrays + 1, text[1:]
+            text = text.lstrip(b", \t")
+            if (
+                text.startswith(b"{")
+                and text.endswith((b"{", b"[", b","))
+                and (depth := max(0, _nesting(text)))
+            ):
+                pending[:] = text
+                continue
+        if open_arrays and text.rstrip().endswith(b"]"):
+            open_arrays, text = open_arrays - 1, text.rstrip()[:-1]
+        yield from ((start, found) for found in _objects(text.rstrip(b", \t\n")))
+    if depth or open_arrays:
+        yield start if depth else number, Unreadable("record: expected JSON; the file is cut short")
+
+
+def _nesting(line: bytes) -> int:
+    outside_strings = _STRING.sub(b"", line)
+    return outside_strings.count(b"{") - outside_strings.count(b"}")
+
+
+def _objects(text: bytes) -> list[dict[str, Any] | Unreadable]:
+    """Of any number of values with commas between."""
+    if len(text) > MAX_DOCUMENT_BYTES:
+        return [Unreadable("record: expected at most 64 MiB", reason="too_large")]
+    try:
+        values = _decode(f"[{text.decode()}]")
+    except UnicodeDecodeError as error:
+        return [Unreadable(f"record: expected UTF-8 (byte {error.start})")]
+    except json.JSONDecodeError as error:
+        return [
+            Unreadable(f"record: expected JSON; {error.msg.removesuffix(' at')} at character {error.pos}")
+        ]
+    except (RecursionError, ValueError):
+        return [Unreadable("record: expected less nesting and shorter numbers")]
+    return [one if isinstance(one, dict) else Unreadable("record: expected a JSON object") for one in values]

@@ -1,0 +1,37 @@
+"""The formats by name."""
+
+from typing import Literal
+
+from turnstream.providers.agents import AgentReader
+from turnstream.providers.anthropic import Anthropic
+from turnstream.providers.bedrock import Bedrock
+from turnstream.providers.calls import CallReader
+from turnstream.providers.claude_sdk import ClaudeSdk
+from turnstream.providers.codex import Codex
+from turnstream.providers.fields import Fields
+from turnstream.providers.gemini import Gemini
+from turnstream.providers.openai_chat import OpenAIChat
+from turnstream.providers.openai_responses import OpenAIResponses
+
+Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "codex", "claude-sdk"]
+
+CALL_READERS: dict[str, type[CallReader]] = {
+    "openai-chat": OpenAIChat,
+    "openai-responses": OpenAIResponses,
+    "anthropic": Anthropic,
+    "gemini": Gemini,
+    "bedrock": Bedrock,
+}
+AGENT_READERS: dict[str, type[AgentReader]] = {"codex": Codex, "claude-sdk": ClaudeSdk}
+_READERS: dict[str, type[CallReader] | type[AgentReader]] = {**CALL_READERS, **AGENT_READERS}
+
+FILE_FORMATS = tuple(_READERS)
+EXPECTED_FORMAT = f"format: expected one of {', '.join(FILE_FORMATS)}"
+
+
+def mismatch(format: str, record: Fields) -> str:
+    """Says that a record is not in `format`, and which format it may be in."""
+    likely = [other for other, reader in _READERS.items() if other != format and reader.recognises(record)]
+    if "runtime_job_id" in record:
+        likely = ["events"]
+    return f"record: expected the {format} format" + (f"; this looks like {likely[0]}" if likely else "")

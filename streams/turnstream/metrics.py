@@ -1,8 +1,14 @@
 """The one catalogue of metrics. Counters count committed work only; no label holds an id."""
 
+import math
+from bisect import bisect_right
+from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric
+from prometheus_client.core import HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
 # Apart from the default registry, so that an agent's process that exports its own shows none of these.
 REGISTRY = CollectorRegistry()
@@ -14,6 +20,27 @@ def _metric(kind: type[M], name: str, meaning: str, *labels: str, **options: Any
     return kind(name, meaning, labels, namespace="turnstream", **{"registry": REGISTRY, **options})
 
 
+class BulkHistogram(Collector):
+    """Takes many values at once: `Histogram.observe` for each would cost a twentieth of the worker."""
+
+    def __init__(self, name: str, meaning: str, bounds: Iterable[float]) -> None:
+        self._name = f"turnstream_{name}"
+        self._meaning = meaning
+        self._totals = dict.fromkeys([*bounds, math.inf], 0), 0.0
+        REGISTRY.register(self)
+
+    def observe_all(self, values: Iterable[float]) -> None:
+        ordered = sorted(values)
+        counts, total = self._totals
+        counts = {bound: count + bisect_right(ordered, bound) for bound, count in counts.items()}
+        self._totals = counts, total + sum(ordered)
+
+    def collect(self) -> list[Metric]:
+        counts, total = self._totals
+        buckets = [(floatToGoString(bound), count) for bound, count in counts.items()]  # type: ignore[no-untyped-call]
+        return [HistogramMetricFamily(self._name, self._meaning, buckets, total)]
+
+
 EVENTS = _metric(Counter, "events_total", "Events accepted into a turn.", "kind")
 DUPLICATES = _metric(Counter, "duplicates_total", "Events dropped because they were seen before.")
 REJECTS = _metric(Counter, "rejects_total", "Records written to the rejects topic.", "reason")
@@ -21,11 +48,10 @@ SKIPPED = _metric(Counter, "skipped_total", "Records of an unknown kind, or anot
 FORWARDED = _metric(Counter, "forwarded_total", "Events sent on to the partition that owns their turn.")
 SUMMARIES = _metric(Counter, "summaries_total", "Turns closed.", "accounting", "unknown_reason")
 TOKENS = _metric(Counter, "tokens_total", "Tokens seen in closed turns: a lower bound.", "kind")
-OCCUPANCY = _metric(
-    Histogram,
+OCCUPANCY = BulkHistogram(
     "context_occupancy_percent",
     "How full the context window was when a turn closed.",
-    buckets=(10, 25, 50, 75, 90, 100),
+    (10, 25, 50, 75, 90, 100),
 )
 OPEN_TURNS = _metric(Gauge, "open_turns", "Open turns, by the feed that they opened under.", "projection")
 

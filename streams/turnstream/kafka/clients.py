@@ -59,6 +59,18 @@ def producer(settings: Settings, properties: Properties | None = None) -> Produc
     return _build(Producer, settings, {**_PRODUCER, **(properties or {})})
 
 
+def write_now(settings: Settings, topic: str, records: Mapping[bytes, bytes], partition: int = -1) -> None:
+    """Returns once the broker has every key and value. Raises `TurnstreamError`."""
+    results: list[KafkaError | None] = []
+    writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
+    with explained(f"write to {topic}"):
+        for key, value in records.items():
+            writer.produce(topic, value, key, partition, on_delivery=lambda error, _: results.append(error))
+        writer.flush()
+        for error in filter(None, results):
+            raise KafkaException(error)
+
+
 def admin(settings: Settings) -> AdminClient:
     """A client that has reached the cluster. Raises `TurnstreamError` with the reason if it cannot."""
     failures: list[KafkaError] = []

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import fastavro
-from confluent_kafka import KafkaError, Message
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients
@@ -22,18 +21,8 @@ _SINGLE_OBJECT = b"\xc3\x01"
 
 def publish(settings: Settings, schemas: Mapping[str, Schema]) -> dict[str, bytes]:
     """Makes each topic's schema known to readers, and returns what its records must start with."""
-    failures: list[KafkaError] = []
-
-    def note(error: KafkaError | None, _: Message) -> None:
-        failures.extend([error] if error else [])
-
-    writer = clients.producer(settings, {"message.timeout.ms": int(3000 * clients.REQUEST_SECONDS)})
-    with clients.explained(f"write to {settings.schemas_topic}"):
-        for schema in schemas.values():
-            writer.produce(settings.schemas_topic, schema.text, schema.fingerprint.hex(), on_delivery=note)
-        writer.flush()
-    if failures:
-        raise TurnstreamError(f"cannot write to {settings.schemas_topic}: {failures[0].str()}")
+    texts = {schema.fingerprint.hex().encode(): schema.text.encode() for schema in schemas.values()}
+    clients.write_now(settings, settings.schemas_topic, texts)
     if settings.schema_registry_url is None:
         return {topic: _SINGLE_OBJECT + schema.fingerprint for topic, schema in schemas.items()}
     registry = _registry(settings)

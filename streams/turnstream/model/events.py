@@ -153,3 +153,5 @@ class OutcomeEvent(Envelope, tag="turn_outcome", kw_only=True):
 
 
 Event = ObservationEvent | TransformEvent | OutcomeEvent
+
+KINDS: dict[type, str] = {kind: kind.__struct_config__.tag for kind in get_args(Event)}

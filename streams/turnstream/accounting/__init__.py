@@ -1,0 +1,7 @@
+"""Events and time in; summaries, feed events and refusals out. Pure: it reads no clock and does no I/O."""
+
+from turnstream.accounting.ledger import Arrival, Refusal, Result, Rules, apply
+from turnstream.accounting.memory import MemoryTurns
+from turnstream.accounting.state import Turns
+
+__all__ = ["Arrival", "MemoryTurns", "Refusal", "Result", "Rules", "Turns", "apply"]

@@ -1,0 +1,36 @@
+"""Eight bytes for which event this is, and eight for what it means.
+
+Digests are stored, so they may never change: payload fields are only ever added at the end, and the
+meaning stays version 1's. `tests/unit/accounting/test_stored_values.py` holds them to that.
+"""
+
+from msgspec import msgpack
+from msgspec.structs import astuple
+from xxhash import xxh3_64_digest
+
+from turnstream.model.events import Event, ObservationEvent, TransformEvent
+
+_OBSERVATION_FIELDS = 18
+_TRANSFORM_FIELDS = 6
+_OUTCOME_FIELDS = 5
+_TRANSFORM_SEED = 1
+_THE_OUTCOME = b"outcome"
+
+_pack = msgpack.Encoder().encode
+
+
+def identity_and_meaning(event: Event) -> tuple[bytes, bytes]:
+    if isinstance(event, ObservationEvent):
+        fields = astuple(event.observation)[:_OBSERVATION_FIELDS]
+        identity = xxh3_64_digest(event.observation.id.encode())
+    elif isinstance(event, TransformEvent):
+        fields = astuple(event.transform)[:_TRANSFORM_FIELDS]
+        identity = xxh3_64_digest(event.transform.id.encode(), _TRANSFORM_SEED)
+    else:
+        fields = astuple(event.outcome)[:_OUTCOME_FIELDS]
+        identity = _THE_OUTCOME
+    return identity, xxh3_64_digest(_pack(fields))
+
+
+def of_turn(session_id: str, turn_id: str, generation: int) -> bytes:
+    return xxh3_64_digest(_pack((session_id, turn_id, generation)))

@@ -1,0 +1,264 @@
+"""Which events a turn accepts, and when it closes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from turnstream.accounting import digests, feed
+from turnstream.accounting.chunks import CHUNK_DIGESTS, Chunks, chunk_keys
+from turnstream.accounting.state import ClosedTurn, OpenTurn, Turns, Value
+from turnstream.accounting.summary import summarize
+from turnstream.accounting.sums import Sums
+from turnstream.model import times
+from turnstream.model.events import (
+    NO_USAGE,
+    Event,
+    Observation,
+    ObservationEvent,
+    OutcomeEvent,
+    TransformEvent,
+)
+from turnstream.model.limits import MAX_LABELS, MAX_MODEL_ENTRIES, MAX_OBSERVATIONS, MAX_TRANSFORMS
+from turnstream.model.summary import JobEvent, Projection, TurnUsage
+
+Origin = TypeVar("Origin")
+
+Arrival = tuple[bytes, Event, int | None, Origin]
+"""The job id in UTF-8, the event, its record's timestamp, and whatever locates the record for the caller."""
+
+_Objection = tuple[Literal["conflict", "late", "capacity"], str]
+
+_NAMING = ("session_id", "turn_id", "generation")
+_REDEFINED: dict[type, _Objection] = {
+    ObservationEvent: ("conflict", "observation: expected the same meaning as the earlier one with this id"),
+    TransformEvent: ("conflict", "transform: expected the same meaning as the earlier one with this id"),
+    OutcomeEvent: ("conflict", "outcome: expected the same meaning as the turn's earlier outcome"),
+}
+
+
+@dataclass(frozen=True)
+class Rules:
+    grace_millis: int
+    idle_millis: int
+    closed_retention_millis: int
+    projection: Projection
+
+
+class Refusal(NamedTuple):
+    origin: Any
+    event: Event
+    reason: Literal["conflict", "late", "capacity"]
+    detail: str
+
+
+@dataclass(slots=True)
+class Result:
+    summaries: list[TurnUsage] = field(default_factory=list)
+    feed: list[JobEvent] = field(default_factory=list)
+    refusals: list[Refusal] = field(default_factory=list)
+    observations: int = 0
+    transforms: int = 0
+    outcomes: int = 0
+    duplicates: int = 0
+
+
+def apply(
+    turns: Turns, arrivals: Sequence[Arrival[Origin]], rules: Rules, now: int | None, settled_until: int = 0
+) -> Result:
+    """Takes the events in order, then fires deadlines up to `settled_until`. No clock: `now` is None."""
+    if not arrivals and not settled_until:
+        return Result()
+    ledger = _Ledger(turns, rules, now)
+    ledger.take(arrivals)
+    if settled_until:
+        ledger.fire_deadlines(settled_until)
+    return ledger.result
+
+
+class _Ledger:
+    """The work on one batch."""
+
+    def __init__(self, turns: Turns, rules: Rules, now: int | None) -> None:
+        self.result = Result()
+        self._turns = turns
+        self._tally = turns.tally
+        self._projection = rules.projection
+        self._closed_at = times.to_datetime(now)
+        self._grace_ends = (now or 0) + rules.grace_millis
+        self._idle_ends = (now or 0) + rules.idle_millis
+        self._retention_ends = (now or 0) + rules.closed_retention_millis
+        self._chunks = Chunks(turns)
+
+    def take(self, arrivals: Sequence[Arrival[Origin]]) -> None:
+        held: dict[bytes, Any] = self._turns.prefetch({arrival[0] for arrival in arrivals})
+        changed: dict[bytes, Value] = {}
+        for key, event, timestamp, origin in arrivals:
+            turn = held.get(key)
+            if turn is None:
+                turn = held[key] = self._open(event)
+            if type(turn) is ClosedTurn:
+                objection = self._after_close(key, turn, event)
+            else:
+                objection = self._admit(key, turn, event, timestamp)
+                if objection:
+                    self._mark(turn, event, objection)
+                elif (outcome := turn.outcome) is not None:
+                    promised = outcome.observation_count
+                    if promised is not None and turn.observations >= promised:
+                        turn = held[key] = self._close(event.runtime_job_id, turn)
+                changed[key] = turn
+            if objection:
+                self.result.refusals.append(Refusal(origin, event, *objection))
+        self._turns.update(changed)
+
+    def fire_deadlines(self, until: int) -> None:
+        changed: dict[bytes, Value | None] = {}
+        for key, turn in self._turns.due(until).items():
+            if isinstance(turn, OpenTurn):
+                changed[key] = self._close(key.decode(), turn)
+            elif isinstance(turn, ClosedTurn):
+                changed[key] = None
+                if turn.chunks:
+                    changed |= dict.fromkeys(chunk_keys(key, turn.chunks))
+        self._turns.update(changed)
+
+    def _open(self, event: Event) -> OpenTurn:
+        self._tally[self._projection] += 1
+        return OpenTurn(
+            self._idle_ends, event.session_id, event.turn_id, event.generation, self._projection, {}, {}
+        )
+
+    def _admit(self, key: bytes, turn: OpenTurn, event: Event, timestamp: int | None) -> _Objection | None:
+        """Adds the event to the turn, counts it as a repeat, or leaves the turn alone and objects."""
+        if (
+            event.session_id != turn.session_id
+            or event.turn_id != turn.turn_id
+            or event.generation != turn.generation
+        ):
+            return _differs(next(name for name in _NAMING if getattr(event, name) != getattr(turn, name)))
+        has_context = event.labels or event.trace_id or event.parent_job_id
+        if has_context and (objection := _context_conflict(turn, event)):
+            return objection
+        identity, meaning = digests.identity_and_meaning(event)
+        earlier = turn.recent.get(identity) or (turn.chunks and self._chunks.meaning_of(key, turn, identity))
+        if earlier == meaning:
+            self.result.duplicates += 1
+            return None
+        if earlier:
+            return _REDEFINED[type(event)]
+        if event.labels and len({**(turn.labels or {}), **event.labels}) > MAX_LABELS:
+            return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
+
+        at = timestamp if event.occurred_at is None else times.to_millis(event.occurred_at)
+        if at is not None and not times.EARLIEST <= at <= times.LATEST:
+            at = None
+        if type(event) is ObservationEvent:
+            if turn.observations >= MAX_OBSERVATIONS:
+                return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
+            _observe(turn, event.observation, at)
+            self.result.observations += 1
+        elif type(event) is OutcomeEvent:
+            turn.outcome = event.outcome
+            self._start_grace(turn)
+            self.result.outcomes += 1
+        else:
+            if turn.transforms >= MAX_TRANSFORMS:
+                return "capacity", f"transform: expected at most {MAX_TRANSFORMS:,} in a turn"
+            turn.transforms += 1
+            self.result.transforms += 1
+
+        turn.recent[identity] = meaning
+        if len(turn.recent) == CHUNK_DIGESTS:
+            self._chunks.seal(key, turn)
+        if has_context:
+            _gather_context(turn, event)
+        if at is not None:
+            if turn.ended_at is None or at > turn.ended_at:
+                turn.ended_at = at
+            if turn.started_at is None or at < turn.started_at:
+                turn.started_at = at
+        if not turn.in_grace:
+            turn.deadline = self._idle_ends
+        if self._projection != "off":
+            self.result.feed.append(feed.of_event(event, at))
+        return None
+
+    def _mark(self, turn: OpenTurn, event: Event, objection: _Objection) -> None:
+        """What a refused event still says about its turn."""
+        if objection[0] == "conflict":
+            turn.has_conflict = True
+        elif not isinstance(event, TransformEvent):
+            turn.over_capacity = True
+        if isinstance(event, OutcomeEvent):
+            self._start_grace(turn)
+
+    def _start_grace(self, turn: OpenTurn) -> None:
+        if not turn.in_grace:
+            turn.in_grace = True
+            turn.deadline = self._grace_ends
+
+    def _close(self, job_id: str, turn: OpenTurn) -> ClosedTurn:
+        summary = summarize(job_id, turn, self._closed_at)
+        self.result.summaries.append(summary)
+        if self._projection == "whole" == turn.opened_under:
+            self.result.feed.append(feed.of_summary(summary))
+        self._tally[turn.opened_under] -= 1
+        turn_digest = digests.of_turn(turn.session_id, turn.turn_id, turn.generation)
+        return ClosedTurn(self._retention_ends, turn_digest, b"".join(turn.recent.values()), turn.chunks)
+
+    def _after_close(self, key: bytes, turn: ClosedTurn, event: Event) -> _Objection | None:
+        if digests.of_turn(event.session_id, event.turn_id, event.generation) == turn.turn_digest:
+            _, meaning = digests.identity_and_meaning(event)
+            if meaning in turn.recent_meanings or (turn.chunks and self._chunks.hold(key, turn, meaning)):
+                self.result.duplicates += 1
+                return None
+        return "late", "runtime_job_id: expected a turn that is still open"
+
+
+def _observe(turn: OpenTurn, call: Observation, at: int | None) -> None:
+    turn.observations += 1
+    if call.scope == "per_call":
+        usage = call.usage or NO_USAGE
+        group = call.model, call.service_tier, usage.input_includes_cache
+        sums = turn.groups.get(group)
+        if sums is None:
+            if len(turn.groups) >= MAX_MODEL_ENTRIES:
+                group = None, None, usage.input_includes_cache
+            sums = turn.groups.setdefault(group, Sums())
+        sums.add(usage, call.cache_write_1h_input_tokens)
+        if usage.input_tokens is not None and usage.output_tokens is not None:
+            turn.calls_with_usage += 1
+    else:
+        turn.has_snapshot = True
+    if call.auxiliary:
+        return
+    if (last := turn.last) is not None:
+        mine, theirs = (
+            (at, turn.last_at) if call.sequence == last.sequence else (call.sequence, last.sequence)
+        )
+        if theirs is not None and (mine is None or mine < theirs):
+            return
+    turn.last = call
+    turn.last_at = at
+
+
+def _differs(name: str) -> _Objection:
+    return "conflict", f"{name}: expected the same value as in the turn's earlier events"
+
+
+def _context_conflict(turn: OpenTurn, event: Event) -> _Objection | None:
+    if event.trace_id and turn.trace_id and event.trace_id != turn.trace_id:
+        return _differs("trace_id")
+    if event.parent_job_id and turn.parent_job_id and event.parent_job_id != turn.parent_job_id:
+        return _differs("parent_job_id")
+    new, known = event.labels, turn.labels
+    if new and known and new != known and any(known.get(name, value) != value for name, value in new.items()):
+        return _differs("labels")
+    return None
+
+
+def _gather_context(turn: OpenTurn, event: Event) -> None:
+    turn.trace_id = turn.trace_id or event.trace_id or None
+    turn.parent_job_id = turn.parent_job_id or event.parent_job_id or None
+    if event.labels and event.labels != turn.labels:
+        turn.labels = dict(sorted({**(turn.labels or {}), **event.labels}.items()))

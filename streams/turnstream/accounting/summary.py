@@ -1,0 +1,109 @@
+"""A turn's summary, from what was kept of its events."""
+
+from datetime import datetime
+
+from turnstream.accounting.state import Group, OpenTurn
+from turnstream.accounting.sums import Sums, totals
+from turnstream.model.events import NO_USAGE, ModelUsage, Observation, Outcome
+from turnstream.model.summary import SCHEMA_VERSION, ModelTotals, TurnUsage, UnknownReason
+from turnstream.model.times import to_datetime
+
+_NO_OBSERVATION = Observation("none")
+_NO_OUTCOME = Outcome("uncertain")
+
+
+def summarize(job_id: str, turn: OpenTurn, closed_at: datetime | None) -> TurnUsage:
+    reason = _unknown_reason(turn)
+    last = turn.last or _NO_OBSERVATION
+    outcome = turn.outcome or _NO_OUTCOME
+    cause = outcome.failure_cause
+    if cause is None and outcome.status == "failed" and outcome.fault_code is None:
+        cause = last.failure_cause
+    by_model = [_model_totals(group, sums) for group, sums in turn.groups.items()]
+    if len(by_model) > 1:
+        by_model.sort(key=_nulls_first)
+    return TurnUsage(
+        schema_version=SCHEMA_VERSION,
+        id=job_id + "/turn-usage",
+        runtime_job_id=job_id,
+        session_id=turn.session_id,
+        turn_id=turn.turn_id,
+        generation=turn.generation,
+        trace_id=turn.trace_id,
+        parent_job_id=turn.parent_job_id,
+        labels=turn.labels or {},
+        accounting="unknown" if reason else "per_call_sum",
+        unknown_reason=reason,
+        call_count=None if reason else turn.observations,
+        usage=NO_USAGE if reason else _total_usage(turn.groups, by_model),
+        usage_known_calls=None if turn.has_snapshot or not turn.observations else turn.calls_with_usage,
+        observed_by_model=by_model,
+        last_model=last.model,
+        finish_reason=last.finish_reason,
+        context_limit_tokens=last.context_limit_tokens,
+        context_occupancy_percent=occupancy(last),
+        failure_cause=cause,  # type: ignore[arg-type]
+        terminal_code="model_incomplete" if cause == "incomplete" else cause or outcome.fault_code,
+        status="abandoned" if turn.outcome is None else outcome.status,
+        reported_usage=outcome.reported_usage,
+        transform_count=turn.transforms,
+        started_at=to_datetime(turn.started_at),
+        ended_at=to_datetime(turn.ended_at),
+        closed_at=closed_at,
+    )
+
+
+def occupancy(call: Observation) -> float | None:
+    """How full one call's window was, in percent."""
+    usage, window = call.usage, call.context_limit_tokens
+    if usage is None or window is None or call.multi_pass:
+        return None
+    tokens, read, written = usage.input_tokens, usage.cache_read_input_tokens, usage.cache_write_input_tokens
+    if tokens is None or usage.input_includes_cache is None:
+        return None
+    if usage.input_includes_cache:
+        return 100 * tokens / window
+    return None if read is None or written is None else 100 * (tokens + read + written) / window
+
+
+def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
+    outcome = turn.outcome
+    promised = None if outcome is None else outcome.observation_count
+    if turn.has_conflict or (promised is not None and turn.observations > promised):
+        return "conflict"
+    if turn.over_capacity:
+        return "capacity"
+    if outcome is None:
+        return "no_outcome"
+    if outcome.status == "uncertain":
+        return "uncertain_outcome"
+    if turn.has_snapshot:
+        return "provider_snapshot"
+    if promised is None:
+        return "no_observation_count"
+    if turn.observations < promised:
+        return "missing_observations"
+    return None if turn.observations else "no_observations"
+
+
+def _model_totals(group: Group, sums: Sums) -> ModelTotals:
+    model, tier, includes_cache = group
+    *counts, cache_write_1h = sums.lower_bounds()
+    return ModelTotals(model, tier, sums.calls, ModelUsage(includes_cache, *counts), cache_write_1h)
+
+
+def _total_usage(groups: dict[Group, Sums], by_model: list[ModelTotals]) -> ModelUsage:
+    if len(groups) == 1 and not next(iter(groups.values())).gaps:
+        return by_model[0].usage  # the usual turn: its lower bound is its total
+    input_tokens, *others = totals(groups.values())
+    conventions = {includes_cache for _, _, includes_cache in groups}
+    if len(conventions) > 1:
+        return ModelUsage(None, None, *others)
+    return ModelUsage(conventions.pop(), input_tokens, *others)
+
+
+def _nulls_first(entry: ModelTotals) -> list[tuple[bool, object]]:
+    return [
+        (part is not None, part)
+        for part in (entry.model, entry.service_tier, entry.usage.input_includes_cache)
+    ]

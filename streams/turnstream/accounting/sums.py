@@ -1,0 +1,75 @@
+"""Running sums of token counts, in which null never becomes zero."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from turnstream.model.events import ModelUsage
+from turnstream.model.limits import MAX_COUNT
+
+_OVERFLOWED = MAX_COUNT + 1
+
+
+class Sums(Struct, array_like=True, gc=False):
+    """The calls of one model, tier and cache convention. A sum is None until a call supplies it."""
+
+    calls: int = 0
+    gaps: int = 0
+    """A bit for each of the five counts, in order, set once a call has lacked it."""
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+    cache_write_1h: int | None = None
+
+    def add(self, usage: ModelUsage, cache_write_1h: int | None) -> None:
+        # Spelled out: this runs for every call, and a loop over the fields takes three times as long.
+        self.calls += 1
+        if (count := usage.input_tokens) is None:
+            self.gaps |= 1
+        else:
+            self.input = count + (self.input or 0)
+        if (count := usage.output_tokens) is None:
+            self.gaps |= 2
+        else:
+            self.output = count + (self.output or 0)
+        if (count := usage.cache_read_input_tokens) is None:
+            self.gaps |= 4
+        else:
+            self.cache_read = count + (self.cache_read or 0)
+        if (count := usage.cache_write_input_tokens) is None:
+            self.gaps |= 8
+        else:
+            self.cache_write = count + (self.cache_write or 0)
+        if (count := usage.reasoning_output_tokens) is None:
+            self.gaps |= 16
+        else:
+            self.reasoning = count + (self.reasoning or 0)
+        if cache_write_1h is not None:
+            self.cache_write_1h = cache_write_1h + (self.cache_write_1h or 0)
+
+    def lower_bounds(self) -> tuple[int | None, ...]:
+        """The five counts and the one-hour write. One too large to publish is None."""
+        sums: tuple[int | None, ...] = astuple(self)[2:]
+        if sum(filter(None, sums)) <= MAX_COUNT:
+            return sums
+        return tuple(map(_publishable, sums))
+
+    def capped(self) -> "Sums":
+        """With every sum small enough to store. One that has overflowed stays overflowed."""
+        return Sums(*(count and min(count, _OVERFLOWED) for count in astuple(self)))
+
+
+def totals(groups: Collection[Sums]) -> list[int | None]:
+    """The five counts over all calls: None for any that a call lacked, or that is too large."""
+    gaps = 0
+    for group in groups:
+        gaps |= group.gaps
+    columns = list(zip(*map(astuple, groups), strict=True))[2:7]
+    return [None if gaps >> bit & 1 else _publishable(sum(column)) for bit, column in enumerate(columns)]
+
+
+def _publishable(count: int | None) -> int | None:
+    return None if count is None or count > MAX_COUNT else count

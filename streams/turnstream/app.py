@@ -1,0 +1,50 @@
+"""The Faust app, and the map of the system."""
+
+from typing import Literal
+
+import mode
+from faust import StreamT
+
+from turnstream import accounting
+from turnstream.kafka import clients, topics
+from turnstream.runtime.app import App
+from turnstream.runtime.batch import Batch
+from turnstream.settings import Settings
+
+Agent = Literal["accounting", "relay"]
+
+
+def build(settings: Settings, only: Agent | None = None) -> App:
+    """Reaches Kafka and creates missing topics. Call it inside the running event loop."""
+    topics.ensure(clients.admin(settings), settings, settings.topics.values())
+    app = App(settings)
+    if only != "relay":
+        _add_accounting(app, settings)
+    return app
+
+
+def _add_accounting(app: App, settings: Settings) -> None:
+    # Imported here so that a worker with only the relay loads neither Arrow nor RocksDB.
+    from turnstream.pipeline.intake import Intake
+    from turnstream.pipeline.outputs import Outputs
+    from turnstream.pipeline.table import TURN_CODEC, show_open_turns
+    from turnstream.runtime.table import Table
+    from turnstream.runtime.transactional import TransactionalSource
+
+    rules = accounting.Rules(
+        grace_millis=round(settings.grace_seconds * 1000),
+        idle_millis=round(settings.idle_seconds * 1000),
+        closed_retention_millis=round(settings.closed_retention_seconds * 1000),
+        projection=settings.projection,
+    )
+    outputs = Outputs(settings)
+    intake = Intake(settings, outputs)
+    turns = Table(app, "turns", codec=TURN_CODEC)
+    observations = app.attach(TransactionalSource(app, settings.observations_topic, table=turns))
+    show_open_turns(observations.tally)
+
+    @app.agent(observations, supervisor_strategy=mode.CrashingSupervisor)
+    async def account(batches: StreamT[Batch]) -> None:
+        async for batch in batches:  # asking for the next batch acknowledges this one
+            events = intake.read(batch)  # decodes, rejects, forwards
+            outputs.publish(batch, accounting.apply(turns, events, rules, batch.now, batch.settled_until))

@@ -1,0 +1,71 @@
+"""Events and tool calls to their topics, rightly keyed."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+from confluent_kafka import KafkaError, Message
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients, topics
+from turnstream.model.decoding import decode_event, decode_tool_call
+from turnstream.model.events import Event
+from turnstream.model.tool_call import ToolCall
+from turnstream.settings import Settings
+
+_QUEUED_RECORDS = 50_000
+
+
+class _Kinded(msgspec.Struct):
+    kind: object = None
+
+
+def decode_either(raw: bytes) -> Event | ToolCall:
+    """A line with a `tool` and no `kind` is a tool call."""
+    if b'"tool"' in raw:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            if msgspec.json.decode(raw, type=_Kinded).kind is None:
+                return decode_tool_call(raw)
+    return decode_event(raw)
+
+
+def send(settings: Settings, items: Iterable[Event | ToolCall]) -> int:
+    """Sends known fields only. Returns how many, once the broker has them all; else raises."""
+    inputs = settings.observations_topic, settings.tool_calls_topic
+    topics.ensure(clients.admin(settings), settings, inputs)
+    failures: list[KafkaError] = []
+
+    def note(error: KafkaError, _: Message) -> None:
+        failures.append(error)
+
+    properties = {
+        "on_delivery": note,
+        "delivery.report.only.error": True,
+        "message.timeout.ms": 30_000,
+        "linger.ms": 20,
+    }
+    producer = clients.producer(settings, properties)
+    encode = msgspec.json.Encoder().encode
+    sent = 0
+    with clients.explained("send"):
+        try:
+            for item in items:
+                if isinstance(item, ToolCall):
+                    producer.produce(inputs[1], encode(item), item.trace_id)
+                else:
+                    producer.produce(inputs[0], encode(item), item.runtime_job_id)
+                sent += 1
+                if sent % 1000 == 0:
+                    producer.poll(0)
+                    while len(producer) > _QUEUED_RECORDS:
+                        producer.poll(0.01)
+                    if failures:
+                        break
+        finally:
+            producer.flush()
+    if failures:
+        raise TurnstreamError(
+            f"cannot send ({failures[0].str()}); {sent - len(failures):,} records arrived. "
+            "Sending events again is safe"
+        )
+    return sent

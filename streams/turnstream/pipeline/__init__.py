@@ -1,0 +1,1 @@
+"""Kafka records to events and back: decoding, forwarding, encoding and counting."""

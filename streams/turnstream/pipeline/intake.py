@@ -1,0 +1,72 @@
+"""A batch's records to the events that its partition owns. The rest are rejected, skipped or forwarded."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import msgspec
+from confluent_kafka import Message, murmur2
+
+from turnstream import metrics
+from turnstream.accounting import Arrival
+from turnstream.kafka.forwarding import HEADER, Place, forwarded_from
+from turnstream.model.decoding import UnknownKind, Unreadable, decode_event
+from turnstream.model.events import Event
+from turnstream.model.reject import Reject
+from turnstream.pipeline.outputs import Outputs
+from turnstream.runtime.batch import Batch, Outgoing
+from turnstream.settings import Settings
+
+
+class Intake:
+    def __init__(self, settings: Settings, outputs: Outputs) -> None:
+        self._app_id = settings.app_id
+        self._topic = settings.observations_topic
+        self._outputs = outputs
+
+    def read(self, batch: Batch) -> list[Arrival[Message | Place]]:
+        arrivals: list[Arrival[Message | Place]] = []
+        strays: list[tuple[Event, Place, int]] = []
+        rejects: list[Reject] = []
+        skipped: Counter[str] = Counter()
+        partition, owners = batch.partition, batch.table_partitions
+        for record in batch.records:
+            origin: Any = record
+            timestamp: int | None = record.timestamp()[1]
+            try:
+                if record.headers() and (first_place := forwarded_from(record)):
+                    if first_place.app != self._app_id:
+                        skipped["other_app"] += 1
+                        continue
+                    origin, timestamp = first_place, first_place.timestamp
+                elif timestamp is not None and timestamp < 0:
+                    timestamp = None
+                event = decode_event(record.value())
+            except UnknownKind:
+                skipped["unknown_kind"] += 1
+                continue
+            except Unreadable as problem:
+                rejects.append(self._outputs.reject(origin, problem.job_id, problem.reason, problem.detail))
+                continue
+            key = event.runtime_job_id.encode()
+            owner = murmur2(key, owners)
+            if owner == partition:
+                arrivals.append((key, event, timestamp, origin))
+            elif origin is record:
+                strays.append((event, Place(self._app_id, partition, record.offset() or 0, timestamp), owner))
+            else:
+                detail = f"header {HEADER}: expected it only on the partition that owns the turn"
+                rejects.append(self._outputs.reject(origin, event.runtime_job_id, "invalid", detail))
+        self._outputs.send_rejects(batch, rejects)
+        if strays:
+            batch.send(self._forwarded, strays)
+            batch.after_commit(partial(metrics.FORWARDED.inc, len(strays)))
+        for reason, count in skipped.items():
+            batch.after_commit(partial(metrics.SKIPPED.labels(reason).inc, count))
+        return arrivals
+
+    def _forwarded(self, strays: Sequence[tuple[Event, Place, int]]) -> Iterator[Outgoing]:
+        encode = msgspec.json.Encoder().encode
+        for event, place, owner in strays:
+            yield self._topic, encode(event), event.runtime_job_id.encode(), owner, {HEADER: encode(place)}

@@ -1,0 +1,174 @@
+"""All that belongs to one grant of partitions. Dropping it drops everything uncommitted."""
+
+import shutil
+import time
+from collections import Counter
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Generic
+
+from confluent_kafka.admin import AdminClient
+
+from turnstream import metrics
+from turnstream.kafka.fetcher import Fetcher
+from turnstream.runtime.batch import Batch, Outbox
+from turnstream.runtime.changelog import Changelog
+from turnstream.runtime.codec import Codec, V
+from turnstream.runtime.horizon import Horizon
+from turnstream.runtime.membership import Grant, Membership
+from turnstream.runtime.restore import Restore
+from turnstream.runtime.state import PartitionState
+from turnstream.runtime.store import Store
+from turnstream.runtime.writer import Writer
+from turnstream.settings import Settings
+
+_BATCH_RECORDS = 2000
+_IDLE_SECONDS = 0.2
+# A transaction ends when the input is drained, or at the first of these.
+_COMMIT_SECONDS = 1.0
+_COMMIT_OUTPUTS = 40_000
+_COMMIT_LOADED_BYTES = 8 << 20
+# Shared out among the partitions, so that memory does not depend on how many there are.
+_CACHE_BYTES = 96 << 20
+_WRITE_BUFFER_BYTES = 32 << 20
+
+
+class Assignment(Generic[V]):
+    """Restores its partitions, fetches from each as soon as it is restored, and commits."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        admin: AdminClient,
+        membership: Membership,
+        grant: Grant,
+        topic: str,
+        changelog: Changelog,
+        codec: Codec[V],
+        folder: Path,
+    ) -> None:
+        self.grant = grant
+        self.states: dict[int, PartitionState[V]] = {}
+        self._changelog = changelog
+        self._codec = codec
+        self._committed = membership.committed(grant.partitions)
+        self._starts = membership.resume_at(admin, grant, self._committed)
+        self._outbox = Outbox()
+        self._touched: set[int] = set()
+        self._drained = self._sweeping = False
+        self._first_fetch_at = 0.0
+        stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
+        with ExitStack() as owned:
+            write_buffer = max(_WRITE_BUFFER_BYTES // (len(stateful) or 1), 1 << 20)
+            self._stores = {
+                partition: owned.enter_context(
+                    closing(Store(folder / f"partition-{partition}", write_buffer))
+                )
+                for partition in stateful
+            }
+            self._restore = owned.enter_context(
+                closing(Restore(settings, admin, changelog, codec, self._stores))
+            )
+            self._horizon = owned.enter_context(
+                closing(Horizon(admin, topic, stateful, settings.grace_seconds))
+            )
+            self._input = owned.enter_context(closing(Fetcher(settings, settings.app_id, topic)))
+            self._input.add(
+                {number: start for number, start in self._starts.items() if number not in stateful}
+            )
+            self.close = owned.pop_all().close
+        _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
+
+    @property
+    def is_restored(self) -> bool:
+        return len(self.states) == len(self._stores)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self._touched)
+
+    def tally(self) -> Counter[str]:
+        """The committed tallies of the restored partitions. Any thread may ask."""
+        return sum((Counter(state.committed_tally) for state in list(self.states.values())), Counter())
+
+    def size_bytes(self) -> int:
+        return sum(store.size_bytes() for store in self._stores.values())
+
+    def fetch(self) -> list[Batch]:
+        """Call it only when the agent has finished every earlier batch."""
+        if not self.is_restored:
+            for partition in self._restore.step():
+                cache_bytes = _CACHE_BYTES // len(self._stores)
+                self.states[partition] = PartitionState(self._stores[partition], self._codec, cache_bytes)
+                self._input.add({partition: self._starts[partition]})
+        busy = self._touched or not self.is_restored or self._sweeping
+        fetched = self._input.fetch(_BATCH_RECORDS, 0 if busy else _IDLE_SECONDS)
+        now = int(time.time() * 1000)
+        batches = []
+        self._sweeping = False
+        for partition, position in self._input.positions.items():
+            state = self.states.get(partition)
+            settled = 0 if state is None else self._horizon.settled_until(partition, position)
+            due = state is not None and settled > 0 and state.store.next_deadline <= settled
+            self._sweeping |= due
+            if due or partition in fetched:
+                records = fetched.get(partition, [])
+                batches.append(
+                    Batch(
+                        self._input.topic,
+                        partition,
+                        records,
+                        self._changelog.partitions,
+                        now,
+                        settled,
+                        self._outbox,
+                    )
+                )
+            if due or position != self._committed.get(partition):
+                if not self._touched:
+                    self._first_fetch_at = time.monotonic()
+                self._touched.add(partition)
+        self._drained = sum(map(len, fetched.values())) < _BATCH_RECORDS and not self._sweeping
+        return batches
+
+    def should_commit(self) -> bool:
+        """At once when caught up, for latency; seldom in a backlog, so most turns cost one write."""
+        return self.has_work and (
+            self._drained
+            or time.monotonic() - self._first_fetch_at >= _COMMIT_SECONDS
+            or len(self._outbox) >= _COMMIT_OUTPUTS
+            or sum(state.loaded_bytes for state in self.states.values()) >= _COMMIT_LOADED_BYTES
+        )
+
+    def commit(self, writer: Writer) -> None:
+        """Call it only when the agent has finished every batch. If it raises, drop the assignment."""
+        started = time.monotonic()
+        positions = {partition: self._input.positions[partition] for partition in self._touched}
+        states = {partition: self.states[partition] for partition in self._touched & self.states.keys()}
+        changes = {partition: state.encode_changes() for partition, state in states.items()}
+        # 1. Offsets for every partition touched, even by a deadline alone: without them nothing is fenced.
+        writer.begin(self._input.topic, positions, self.grant)
+        # 2. The outputs, and one changelog record for each changed key.
+        writer.send(self._outbox.records())
+        for partition, records in changes.items():
+            if records:
+                writer.send_changes(self._changelog.name, partition, records)
+        # 3. All of it becomes visible at once.
+        changelog_ends = writer.commit()
+        metrics.COMMIT_SECONDS.observe(time.monotonic() - started)
+        # 4. Count what was committed.
+        outbox, self._outbox = self._outbox, Outbox()
+        self._committed |= positions
+        self._touched = set()
+        for effect in outbox.effects:
+            effect()
+        # 5. Only now the disk, so that it is never ahead of Kafka.
+        for partition, state in states.items():
+            state.committed(changes[partition], changelog_ends.get(partition))
+
+
+def _remove_stale_stores(folder: Path, held: list[int], tombstone_seconds: float) -> None:
+    """A store of a partition that has moved away is kept for its return, until it is too old to be of use."""
+    for store in set(folder.glob("partition-*")) - {folder / f"partition-{partition}" for partition in held}:
+        if time.time() - store.stat().st_mtime > tombstone_seconds:
+            shutil.rmtree(store, ignore_errors=True)

@@ -1,0 +1,136 @@
+"""A seat in a consumer group. It learns which partitions are ours, and fetches none of them.
+
+Fetching is left to a `Fetcher` that lives for one grant, so no record or position of an old assignment
+can leak into a new one.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import AdminClient
+
+from turnstream import metrics
+from turnstream.kafka import clients, offsets
+from turnstream.logs import log
+from turnstream.runtime.folder import MemberFolder
+from turnstream.settings import Settings
+
+
+@dataclass(frozen=True, eq=False)
+class Grant:
+    """The partitions of one generation of the group."""
+
+    partitions: tuple[int, ...]
+    # Taken at assignment: one read later, after a loss and a rejoin, would bless stale work.
+    group_metadata: object
+
+
+class Membership:
+    """Use it from one thread. Its methods block briefly, and raise `KafkaException`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        group: str,
+        topic: str,
+        folder: MemberFolder,
+        before_revoke: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before_revoke` runs inside `poll`, while the group still waits for this member."""
+        self.grant: Grant | None = None
+        self._settings = settings
+        self._group = group
+        self._topic = topic
+        self._folder = folder
+        self._before_revoke = before_revoke
+        self._consumer = self._join()
+
+    def poll(self, wait_seconds: float) -> Grant | None:
+        """The current grant: a new object after every rebalance, and None during one."""
+        try:
+            message = self._consumer.poll(wait_seconds)
+            if message is not None and (error := message.error()):
+                raise KafkaException(error)
+        except KafkaException as failure:
+            if failure.args[0].fatal() or failure.args[0].code() == KafkaError._FATAL:
+                self._rejoin_as_another()
+            raise
+        return self.grant
+
+    def committed(self, partitions: tuple[int, ...]) -> dict[int, int]:
+        """The group's offsets, for partitions that have one. Waits while a transaction may yet move them."""
+        asked = [TopicPartition(self._topic, partition) for partition in partitions]
+        answers = self._consumer.committed(asked, timeout=clients.REQUEST_SECONDS / 2) if asked else []
+        for answer in answers:
+            if answer.error:
+                raise KafkaException(answer.error)
+        return {answer.partition: answer.offset for answer in answers if answer.offset >= 0}
+
+    def resume_at(self, admin: AdminClient, grant: Grant, committed: dict[int, int]) -> dict[int, int]:
+        """Where to read each partition from. Logs and counts what left the topic unread."""
+        starts = offsets.starts(admin, self._topic, grant.partitions)
+        ends = offsets.ends(admin, self._topic, grant.partitions)
+        for partition, offset in committed.items():
+            where = {"topic": self._topic, "partition": partition, "committed": offset}
+            if offset < starts[partition]:
+                log.error("input was deleted before it was read", **where, oldest=starts[partition])
+                metrics.INPUT_LOST.labels(self._topic).inc(starts[partition] - offset)
+            elif offset > ends[partition]:
+                log.error("the topic ends before the committed offset; reading it from its start", **where)
+            else:
+                starts[partition] = offset
+        return starts
+
+    def commit(self, positions: dict[int, int]) -> None:
+        """Commits outside any transaction."""
+        wanted = [TopicPartition(self._topic, *position) for position in positions.items()]
+        for answer in self._consumer.commit(offsets=wanted, asynchronous=False):
+            if answer.error:
+                raise KafkaException(answer.error)
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._consumer.close()
+        self._set_grant(None)
+
+    def _join(self) -> Consumer:
+        properties = {
+            "group.instance.id": self._folder.member_id,
+            "topic.metadata.refresh.interval.ms": 5000,  # how soon added partitions are noticed
+        }
+        consumer = clients.consumer(self._settings, self._group, properties)
+        consumer.subscribe(
+            [self._topic], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
+        )
+        return consumer
+
+    def _rejoin_as_another(self) -> None:
+        """The group fences a member whose id has joined again, as from a copy of its data folder."""
+        log.warning("fenced out of the group; joining under a new id", group=self._group)
+        self._set_grant(None)
+        self.close()
+        with suppress(OSError):  # the new id serves this run even if it cannot be kept
+            self._folder.renew_id()
+        self._consumer = self._join()
+
+    def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        consumer.assign([])
+        numbers = tuple(sorted(partition.partition for partition in partitions))
+        self._set_grant(Grant(numbers, consumer.consumer_group_metadata()))
+        log.info("partitions assigned", group=self._group, partitions=list(numbers))
+
+    def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        try:
+            if self.grant is not None:
+                self._before_revoke()
+        finally:
+            self._set_grant(None)
+
+    def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
+        self._set_grant(None)
+
+    def _set_grant(self, grant: Grant | None) -> None:
+        self.grant = grant
+        metrics.ASSIGNED.labels(self._group).set(len(grant.partitions) if grant else 0)

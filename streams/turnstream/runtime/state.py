@@ -1,0 +1,131 @@
+"""One partition of a table as the agent sees it: uncommitted changes over a cache over the store."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from turnstream.errors import TurnstreamError
+from turnstream.runtime.codec import RESERVED, Codec, V
+from turnstream.runtime.store import Checkpoint, Store, StoreError
+
+_TALLY = RESERVED + b"tally.1"
+_DUE_KEYS = 2000
+
+
+class PartitionState(MutableMapping[bytes, V]):
+    """Lives for one assignment, so a value changed in place and never committed dies with it.
+
+    A failed read does not raise into the agent. It reads as absent and sets `failure`, and a state with a
+    failure is never committed.
+    """
+
+    def __init__(self, store: Store, codec: Codec[V], cache_bytes: int) -> None:
+        self.store = store
+        self.failure: Exception | None = None
+        self.loaded_bytes = 0
+        (tally,) = store.get([_TALLY])
+        self.committed_tally: dict[str, int] = msgspec.json.decode(tally) if tally else {}
+        self.tally = Counter(self.committed_tally)
+        self._codec = codec
+        self._changes: dict[bytes, V | None] = {}
+        self._cache: dict[bytes, V] = {}  # least recently written first
+        self._sizes: dict[bytes, int] = {}
+        self._cache_room = cache_bytes
+
+    def prefetch(self, keys: Iterable[bytes]) -> dict[bytes, V]:
+        """The values that exist, with one read of the store for all that memory does not hold."""
+        changes, cache = self._changes, self._cache
+        found: dict[bytes, V] = {}
+        unknown = []
+        for key in keys:
+            if key in changes:
+                if (changed := changes[key]) is not None:
+                    found[key] = changed
+            elif key in cache:
+                found[key] = cache[key]
+            else:
+                unknown.append(key)
+        if unknown:
+            with self._noting_failure():
+                for key, stored in zip(unknown, self.store.get(unknown), strict=True):
+                    if stored is not None:
+                        found[key] = self._codec.decode(stored)
+                        self.loaded_bytes += len(stored)
+        return found
+
+    def due(self, until: int) -> dict[bytes, V]:
+        """A bounded number of the values whose deadline has passed. The agent must change or delete each."""
+        keys: list[bytes] = []
+        if self.store.next_deadline <= until:
+            with self._noting_failure():
+                keys = self.store.take_due(until, _DUE_KEYS)
+        values = self.prefetch(dict.fromkeys(keys))
+        return {key: one for key, one in values.items() if one.deadline is not None and one.deadline <= until}
+
+    def update(self, changes: Mapping[bytes, V | None]) -> None:  # type: ignore[override]
+        """None deletes."""
+        self._changes.update(changes)
+
+    def encode_changes(self) -> dict[bytes, bytes | None]:
+        """The changelog records of the coming commit."""
+        encode = self._codec.encode
+        records = {key: None if value is None else encode(value) for key, value in self._changes.items()}
+        if self.tally != Counter(self.committed_tally):
+            records[_TALLY] = msgspec.json.encode(self.tally)
+        return records
+
+    def committed(self, records: Mapping[bytes, bytes | None], changelog_end: int | None) -> None:
+        """Kafka has the `records`, up to `changelog_end` if it said. Moves them to store and cache."""
+        deadlines: dict[Any, list[bytes]] = defaultdict(list)
+        cache, sizes, cached_bytes = self._cache, self._sizes, self._codec.cached_bytes
+        for key, value in self._changes.items():
+            if key in cache:
+                del cache[key]
+                self._cache_room += sizes.pop(key)
+            if value is not None:
+                deadlines[value.deadline].append(key)
+                if size := cached_bytes(value):
+                    cache[key], sizes[key] = value, size
+                    self._cache_room -= size
+        deadlines.pop(None, None)
+        before = self.store.checkpoint
+        assert before is not None
+        # Each record took an offset, and a checkpoint that is behind only means reading a little again.
+        offset = changelog_end or before.offset + len(records)
+        self.store.write(records, deadlines, Checkpoint(before.topic_id, offset, time.time()))
+        self._changes = {}
+        self.committed_tally = dict(self.tally)
+        self.loaded_bytes = 0
+        while self._cache_room < 0 and len(cache) > 1:  # the newest stays, however large
+            for key in list(islice(cache, 1 + len(cache) // 8)):
+                del cache[key]
+                self._cache_room += sizes.pop(key)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (StoreError, TurnstreamError) as failure:
+            self.failure = self.failure or failure
+
+    def __getitem__(self, key: bytes) -> V:
+        return self.prefetch([key])[key]
+
+    def __setitem__(self, key: bytes, value: V) -> None:
+        self._changes[key] = value
+
+    def __delitem__(self, key: bytes) -> None:
+        self._changes[key] = None
+
+    def __iter__(self) -> Iterator[bytes]:
+        yield from [key for key, value in self._changes.items() if value is not None]
+        with self._noting_failure():
+            yield from (key for key in self.store.keys() if key not in self._changes)  # noqa: SIM118
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

@@ -1,0 +1,85 @@
+"""The transactional producer."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+
+from turnstream.kafka import clients
+from turnstream.runtime.batch import Outgoing
+from turnstream.runtime.membership import Grant
+from turnstream.settings import Settings
+
+# Short, because a dead worker's open transaction holds up readers until it times out.
+_TRANSACTION_TIMEOUT_MS = 10_000
+
+
+class _ConnectionWatch(logging.Logger):
+    """librdkafka repeats a lost request by itself, and tells only its log."""
+
+    saw_trouble = False
+
+    def log(self, level: int, msg: object, *args: object, **_: object) -> None:
+        self.saw_trouble |= args[0] in ("FAIL", "REQTMOUT")
+
+
+class Writer:
+    """After any `KafkaException` from it, close it and build another: that ends its transaction for sure."""
+
+    def __init__(self, settings: Settings, member_id: str) -> None:
+        self._watch = _ConnectionWatch("librdkafka")
+        properties = {
+            "transactional.id": f"{settings.app_id}.{member_id}",
+            "transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS,
+            "queue.buffering.max.messages": 0,  # no limit here: the source bounds each transaction
+            "linger.ms": 20,  # the commit does not wait for it
+            "logger": self._watch,
+            "log_level": 6,
+        }
+        self._producer = clients.producer(settings, properties)
+        self._producer.init_transactions(clients.REQUEST_SECONDS)
+        self._changelog_ends: dict[int, int] = {}
+
+    @property
+    def is_suspect(self) -> bool:
+        """A request to end a transaction may still be on its way, and would end the next one too early."""
+        return self._watch.saw_trouble
+
+    def begin(self, topic: str, positions: Mapping[int, int], grant: Grant) -> None:
+        """Opens a transaction with the input's offsets, which is where the group fences a former owner."""
+        self._changelog_ends = {}
+        self._producer.begin_transaction()
+        offsets = [TopicPartition(topic, *position) for position in positions.items()]
+        self._producer.send_offsets_to_transaction(offsets, grant.group_metadata, clients.REQUEST_SECONDS)
+
+    def send(self, records: Iterable[Outgoing]) -> None:
+        produce = self._producer.produce
+        for topic, value, key, partition, headers in records:
+            if headers is None:
+                produce(topic, value, key, partition)
+            else:
+                produce(topic, value, key, partition, headers=headers)
+
+    def send_changes(self, topic: str, partition: int, changes: Mapping[bytes, bytes | None]) -> None:
+        produce = self._producer.produce
+        *earlier, last = changes.items()
+        for key, value in earlier:
+            produce(topic, value, key, partition)
+        produce(topic, last[1], last[0], partition, on_delivery=self._note_end)
+
+    def commit(self) -> dict[int, int]:
+        """Returns the offset after the last change that each changelog partition was sent."""
+        self._producer.commit_transaction(clients.REQUEST_SECONDS)
+        self._producer.poll(0)
+        return self._changelog_ends
+
+    def close(self) -> None:
+        with suppress(KafkaException):
+            self._producer.purge(blocking=False)
+        del self._producer
+
+    def _note_end(self, error: KafkaError | None, message: Message) -> None:
+        # A record that was sent twice may be acknowledged without its offset.
+        if error is None and (offset := message.offset()) is not None and offset >= 0:
+            self._changelog_ends[message.partition() or 0] = offset + 1

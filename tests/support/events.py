@@ -1,0 +1,27 @@
+"""Events as a producer in any language would write them."""
+
+
+def envelope(kind, job, **fields):
+    return {"kind": kind, "runtime_job_id": job, "session_id": "s", "turn_id": "t", "generation": 1, **fields}
+
+
+def usage(tokens_in=100, tokens_out=10, **more):
+    return {"input_includes_cache": True, "input_tokens": tokens_in, "output_tokens": tokens_out, **more}
+
+
+def observation(job, id, tokens_in=100, tokens_out=10, **fields):
+    payload = {"id": id, "usage": usage(tokens_in, tokens_out), **fields}
+    return envelope("model_observation", job, observation=payload)
+
+
+def transform(job, id, source="cognitive_core", **fields):
+    return envelope("context_transform", job, transform={"id": id, "source": source, **fields})
+
+
+def outcome(job, count, status="completed", **fields):
+    return envelope("turn_outcome", job, outcome={"status": status, "observation_count": count, **fields})
+
+
+def turn(job, calls=2):
+    """A whole turn whose calls each take 100 tokens in and 10 out."""
+    return [*(observation(job, f"call-{n}", sequence=n) for n in range(calls)), outcome(job, calls)]

@@ -1,0 +1,1 @@
+from tests.integration.relay.conftest import front, scene  # noqa: F401

@@ -36,7 +36,7 @@ class Anthropic(CallReader):
 
     @staticmethod
     def id_of(record: Fields) -> str | None:
-        return name(fields(record.get("message", record)).get("id"))
+        return name(fields(record.get("message") or record).get("id"))
 
     def continues_with(self, record: Fields) -> bool:
         return record.get("type") not in ("message", "message_start", None)

@@ -104,6 +104,11 @@ class CallReader(ABC):
     def accepts(cls, record: Fields) -> bool:
         return cls.recognises(record) or bool(record.get("error"))
 
+    def starts_anew(self, record: Fields) -> bool:
+        """Whether a stream that should be of one call goes on to another."""
+        id = self.id_of(record)
+        return bool(id and self._call.id and id != self._call.id) or not self.continues_with(record)
+
     def feed(self, record: Fields) -> None:
         self._read(record)
         if error := record.get("error"):

@@ -10,7 +10,7 @@ from turnstream.model.events import FailureCause, Observation, Outcome
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
 from turnstream.providers.anthropic import read_counts
-from turnstream.providers.calls import Call, made_up_id
+from turnstream.providers.calls import Call
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, count, fields, name
 
@@ -91,7 +91,7 @@ class ClaudeSdk(AgentReader):
             turn.snapshots += 1
             final = replace(
                 last,
-                id=made_up_id(turn.snapshots),
+                id=name(f"{last.id}#result") or "#result",
                 sequence=turn.snapshots,
                 finish_reason=name(result.get("stop_reason")),
                 context_limit_tokens=window,

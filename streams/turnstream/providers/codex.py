@@ -63,11 +63,10 @@ class Codex(AgentReader):
         key = TurnKey(thread_id, turn_id)
         if key in self._closed:
             return
-        if (held := self._held.pop(thread_id, None)) and held[0] != key:
-            self._open.pop(held[0], None)
-        elif held:
-            self._held[thread_id] = held
         if method == "turn/started":
+            if (held := self._held.get(thread_id)) and held[0] != key:
+                del self._held[thread_id]
+                self._open.pop(held[0], None)
             self._open.setdefault(key, _Turn(whole=True))
         elif method == "turn/completed":
             yield from self._release(thread_id)
@@ -119,10 +118,10 @@ class Codex(AgentReader):
             context_limit_tokens=window,
             context_window_source="provider_reported" if window else None,
         )
+        yield from self._release(key.session_id)
         if unannounced:
             self._held[key.session_id] = key, snapshot
         else:
-            yield from self._release(key.session_id)
             yield key, snapshot
 
     def _outcome(self, key: TurnKey, ended: Fields) -> Outcome:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from traceback import walk_tb
 
 from turnstream.model.events import FailureCause
 from turnstream.providers.fields import count, fields, name
@@ -15,7 +16,8 @@ _WORDS: dict[FailureCause, str] = {
     "content_filtered": "contentfilter contentpolicyviolation contentfilterfinishreason",
     "incomplete": "lengthfinishreason maxoutputtokens",
     "rate_limited": "ratelimit ratelimitexceeded throttling resourceexhausted toomanyrequests",
-    "overloaded": "overloaded serveroverloaded serverisoverloaded unavailable serviceunavailable modelnotready",
+    "overloaded": "overloaded serveroverloaded serverisoverloaded unavailable serviceunavailable "
+    "modelnotready",
     "authentication": "authentication authenticationfailed invalidapikey permission permissiondenied "
     "unauthorized unauthenticated accessdenied unrecognizedclient expiredtoken nocredentials credentials",
     "timeout": "timeout apitimeout modeltimeout deadlineexceeded readtimeout connecttimeout",
@@ -50,6 +52,7 @@ _CLIENT_PACKAGES = frozenset(
     {"openai", "anthropic", "google", "botocore", "litellm", "claude_agent_sdk"}
     | {"httpx", "httpx2", "httpcore", "httpcore2", "aiohttp", "requests", "urllib3"}
 )
+_MODEL_SDKS = ("openai.", "anthropic.", "google.genai.")
 _MOST_LINKED = 32
 
 
@@ -74,7 +77,7 @@ def provider_cause(error: BaseException) -> FailureCause | None:
         if "starlette" not in packages:  # its status is the agent's own answer, not a provider's
             found.update(_status_clues(getattr(error, "status_code", None)))
     if not (found or packages & _CLIENT_PACKAGES or isinstance(error, TimeoutError | ConnectionError)):
-        return None
+        return _cause_within_sdk(error)
     found.update(_by_word(kind.__name__) for kind in kinds)
     with suppress(Exception):
         found.update(_clues(error))
@@ -84,6 +87,14 @@ def provider_cause(error: BaseException) -> FailureCause | None:
         boto_status = fields(response.get("ResponseMetadata")).get("HTTPStatusCode")
         found.update(_status_clues(response.get("status_code") or boto_status))
     return _most_specific(found) or "provider_error"
+
+
+def _cause_within_sdk(error: BaseException) -> FailureCause | None:
+    """An SDK that parses a reply lets the parser's own error through, and by then the call is paid for."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in walk_tb(error.__traceback__))
+    if isinstance(error, Exception) and any(module.startswith(_MODEL_SDKS) for module in modules):
+        return "invalid_response" if isinstance(error, ValueError) else "other"
+    return None
 
 
 def linked(error: BaseException) -> list[BaseException]:

@@ -24,8 +24,8 @@ class Gemini(CallReader):
         if not self.recognises(record):
             return not self.finished
         if self.id_of(record) or self._call.id:
-            return self.id_of(record) == self._call.id or not self.finished
-        # Without ids: a stream keeps its prompt, its output only grows, and nothing but usage follows its end.
+            return self.id_of(record) == self._call.id
+        # Without ids: a stream keeps its prompt, its output only grows, and only usage follows its end.
         if self.finished and (record.get("candidates") or not self._call.finish_reason):
             return False
         before, now = self._call.usage, _read_usage(fields(camel(record, "usageMetadata")))

@@ -11,22 +11,25 @@ class OpenAIChat(CallReader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        return "choices" in record or "prompt_tokens" in fields(record.get("usage")) or "chunk" in record
+        record = _unwrapped(record)
+        return "choices" in record or "prompt_tokens" in fields(record.get("usage"))
 
     @staticmethod
     def is_filler(record: Fields) -> bool:
         # Azure's content filter reports in chunks that have no id.
+        record = _unwrapped(record)
         return record.get("id") == "" and not record.get("usage") and record.get("object") == ""
 
     @staticmethod
     def id_of(record: Fields) -> str | None:
-        return name(record.get("id"))
+        return name(_unwrapped(record).get("id"))
 
     def continues_with(self, record: Fields) -> bool:
+        record = _unwrapped(record)
         if "error" in record and "choices" not in record:
             return not self.finished
-        if not _is_chunk(record):
-            return False
+        if not _is_chunk(record):  # unless it is such a server's last chunk
+            return not self.finished and self._call.id is not None and self.id_of(record) == self._call.id
         if record.get("usage"):
             return True
         opens = any(fields(fields(one).get("delta")).get("role") for one in items(record.get("choices")))
@@ -34,9 +37,7 @@ class OpenAIChat(CallReader):
         return not opens or (self._call.id is not None and not self.finished)
 
     def _read(self, record: Fields) -> None:
-        if "chunk" in record:  # the SDK's `stream()` helper wraps each one
-            record = fields(record.get("chunk"))
-        call = self._call
+        call, record = self._call, _unwrapped(record)
         call.id = call.id or self.id_of(record)
         call.model = name(record.get("model")) or call.model
         call.service_tier = name(record.get("service_tier")) or call.service_tier
@@ -67,9 +68,17 @@ class OpenAIChat(CallReader):
                 self._unfinished_choices |= {index}
 
 
+def _unwrapped(record: Fields) -> Fields:
+    """The SDK's `stream()` helper wraps each chunk in an event."""
+    return fields(record.get("chunk")) if "chunk" in record else record
+
+
 def _is_chunk(record: Fields) -> bool:
-    kind = record.get("object")
-    if kind in ("chat.completion", "chat.completion.chunk"):
-        return bool(kind == "chat.completion.chunk")
-    choices = record.get("choices")
-    return choices == [] or any("delta" in fields(choice) for choice in items(choices))
+    """Some servers call a chunk a completion, and some put a `delta` beside a whole response's message."""
+    kind, choices = record.get("object"), record.get("choices")
+    if kind == "chat.completion.chunk" or (choices == [] and kind != "chat.completion"):
+        return True
+    for choice in map(fields, items(choices)):
+        if "delta" in choice and not (choice.get("message") and choice.get("finish_reason")):
+            return True
+    return False

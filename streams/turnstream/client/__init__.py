@@ -1,0 +1,1 @@
+"""The library: the Emitter for agents, and the reader of summaries."""

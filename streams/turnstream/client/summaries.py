@@ -1,0 +1,165 @@
+"""Reading turn summaries as a member of a consumer group."""
+
+import time
+import weakref
+from collections.abc import Iterator
+from typing import Any, Self
+
+import msgspec
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients, offsets, topics
+from turnstream.kafka.framing import AvroReader
+from turnstream.kafka.schemas import packaged
+from turnstream.model.summary import TurnUsage
+from turnstream.settings import Settings
+
+_PATIENCE_SECONDS = 60
+# The client recovers from anything else by itself.
+_HOPELESS = (
+    KafkaError.TOPIC_AUTHORIZATION_FAILED,
+    KafkaError.GROUP_AUTHORIZATION_FAILED,
+    KafkaError.INCONSISTENT_GROUP_PROTOCOL,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,
+    KafkaError._BAD_MSG,
+    KafkaError._BAD_COMPRESSION,
+)
+
+
+def read_summaries(
+    group: str, *, auto_commit: bool = True, follow: bool = True, **settings: Any
+) -> "SummaryReader":
+    """Each committed summary, at least once to the `group`; a new group starts at the oldest.
+
+    A summary counts as read once the next is asked for, or without `auto_commit` once `commit` is called.
+    Without `follow`, ends after the summaries that are there now. `settings` override the `TURNSTREAM_*`
+    variables. Blocks, and raises `TurnstreamError`.
+    """
+    return SummaryReader(Settings.load(**settings), group, auto_commit=auto_commit, follow=follow)
+
+
+class _Progress:
+    """For each partition that the group has given us, the offset after what the caller has been handed."""
+
+    def __init__(self) -> None:
+        self.assigned: set[int] | None = None
+        self.positions: dict[int, int] = {}
+
+    def assign(self, _: Consumer, partitions: list[TopicPartition]) -> None:
+        self.assigned = {one.partition for one in partitions}
+
+    def revoke(self, *_: object) -> None:
+        self.assigned = None
+        self.positions.clear()
+
+    def has_reached(self, ends: dict[int, int]) -> bool:
+        return self.assigned is not None and all(
+            self.positions.get(partition, -1) >= ends.get(partition, -1) for partition in self.assigned
+        )
+
+
+class SummaryReader(Iterator[TurnUsage]):
+    """From `read_summaries`, for one thread. It leaves its group when it is closed or no longer used."""
+
+    def __init__(self, settings: Settings, group: str, *, auto_commit: bool, follow: bool) -> None:
+        if not (isinstance(group, str) and group) or group in (settings.app_id, settings.relay_group):
+            raise TurnstreamError("group: expected a name of your own, and not one of the workers' groups")
+        self._topic = settings.turn_usage_topic
+        self._auto_commit = auto_commit
+        self._avro = AvroReader(settings, packaged("TurnUsage"))
+        self._progress = _Progress()
+        self._unstored: TopicPartition | None = None
+        admin = clients.admin(settings)
+        partitions = range(topics.require(admin, self._topic).partitions)
+        with clients.explained(f"read topic {self._topic}"):
+            self._ends = None if follow else offsets.ends(admin, self._topic, partitions)
+        # librdkafka commits the offsets that we store: each second, at a rebalance and on closing.
+        properties = {
+            "enable.auto.commit": auto_commit,
+            "auto.commit.interval.ms": 1000,
+            "enable.partition.eof": True,
+        }
+        self._consumer = clients.consumer(settings, group, properties)
+        self._close = weakref.finalize(self, self._consumer.close)
+        self._consumer.subscribe(
+            [self._topic], on_assign=self._progress.assign, on_revoke=self._progress.revoke
+        )
+
+    def __next__(self) -> TurnUsage:
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while self._close.alive:
+            self._store()
+            if self._ends is not None and self._progress.has_reached(self._ends):
+                if self._auto_commit:
+                    self.commit()
+                break
+            # One at a time: a batch could outlive the assignment that it came from.
+            message = self._consumer.poll(0.2)
+            if message is not None and (summary := self._take(message)):
+                return summary
+            if self._ends is not None and time.monotonic() > give_up:
+                raise TurnstreamError(
+                    f"cannot read {self._topic} to its end: no broker, or an open transaction"
+                )
+        raise StopIteration
+
+    def commit(self) -> None:
+        """Marks every summary handed out so far as read, and waits until Kafka has stored that."""
+        if not self._close.alive:
+            raise TurnstreamError("cannot commit: the reader is closed")
+        read = [TopicPartition(self._topic, *position) for position in self._progress.positions.items()]
+        if read:
+            self._store()
+            with clients.explained("commit, so these summaries will be read again"):
+                for answer in self._consumer.commit(offsets=read, asynchronous=False) or ():
+                    if answer.error:
+                        raise KafkaException(answer.error)
+
+    def close(self) -> None:
+        """Leaves the group. The summary last handed out does not count as read."""
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self, message: Message) -> TurnUsage | None:
+        error, partition, offset = message.error(), message.partition() or 0, message.offset() or 0
+        if error is None:
+            summary = self._decode(message, partition, offset)
+            self._advance(partition, offset + 1)
+            return summary
+        if error.code() == KafkaError._PARTITION_EOF:  # past a transaction's marker, which would show as lag
+            self._advance(partition, offset)
+        elif error.fatal() or error.code() in _HOPELESS:
+            raise TurnstreamError(f"cannot read topic {self._topic}: {error.str()}")
+        return None
+
+    def _decode(self, message: Message, partition: int, offset: int) -> TurnUsage:
+        try:
+            return msgspec.convert(self._avro.read(message.value()), TurnUsage)
+        except BaseException as error:
+            # Asking again must not skip it.
+            self._consumer.seek(TopicPartition(self._topic, partition, offset))
+            if isinstance(error, TurnstreamError | msgspec.ValidationError):
+                why = error if isinstance(error, TurnstreamError) else "a record is no turn summary"
+                raise TurnstreamError(f"{self._topic} partition {partition} offset {offset}: {why}") from None
+            raise
+
+    def _advance(self, partition: int, offset: int) -> None:
+        self._progress.positions[partition] = offset
+        if self._auto_commit:
+            self._unstored = TopicPartition(self._topic, partition, offset)
+
+    def _store(self) -> None:
+        position, self._unstored = self._unstored, None
+        if position is not None:
+            try:
+                self._consumer.store_offsets(offsets=[position])
+            except KafkaException as failure:
+                # The partition has gone to another member, which reads the record again.
+                if failure.args[0].code() != KafkaError._STATE:
+                    raise

@@ -1,5 +1,6 @@
 """The Faust app, and the map of the system."""
 
+from collections.abc import AsyncIterator
 from typing import Literal
 
 import mode
@@ -20,6 +21,8 @@ def build(settings: Settings, only: Agent | None = None) -> App:
     app = App(settings)
     if only != "relay":
         _add_accounting(app, settings)
+    if only == "relay" or (only is None and settings.mirrors):
+        _add_relay(app, settings)
     return app
 
 
@@ -48,3 +51,22 @@ def _add_accounting(app: App, settings: Settings) -> None:
         async for batch in batches:  # asking for the next batch acknowledges this one
             events = intake.read(batch)  # decodes, rejects, forwards
             outputs.publish(batch, accounting.apply(turns, events, rules, batch.now, batch.settled_until))
+
+
+def _add_relay(app: App, settings: Settings) -> None:
+    # Imported here so that a worker without the mirror does not load Temporal.
+    from turnstream.relay.deliveries import Delivery, count_expired, read_tool_calls
+    from turnstream.relay.mirror import Mirror
+    from turnstream.runtime.at_least_once import AtLeastOnceSource, Records
+    from turnstream.runtime.backoff import Backoff
+
+    mirror = Mirror(settings)
+    tool_calls = app.attach(
+        AtLeastOnceSource(app, settings.relay_group, settings.tool_calls_topic, on_expired=count_expired)
+    )
+
+    @app.agent(tool_calls, sink=[mirror.submit], supervisor_strategy=Backoff)
+    async def relay(batches: StreamT[Records]) -> AsyncIterator[Delivery]:
+        async for batch in batches:  # an offset is committed once the mirror has finished with its record
+            for delivery in read_tool_calls(batch):
+                yield delivery

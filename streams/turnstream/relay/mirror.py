@@ -98,4 +98,4 @@ class Mirror:
             message = "Temporal turns the relay away; check the namespace and the credentials"
         else:
             message = "cannot mirror tool calls for now; Kafka holds them"
-        self._seldom.warning(message, reason=reason, cause=str(cause))
+        self._seldom.warning(f"{message} ({reason})", cause=str(cause))

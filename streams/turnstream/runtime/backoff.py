@@ -39,4 +39,6 @@ class Backoff(mode.SupervisorStrategy):
         successor = await service.agent._start_one()
         self.insert(self._index[service], successor)
         await successor.start()
-        await service.stop()
+        # Not `stop()`, which would end the channel that both share. Detached, they can be collected.
+        for dead in (service, service.stream):
+            dead.beacon.detach(dead.beacon.parent)

@@ -29,7 +29,9 @@ def test_three_workers_share_the_bound_retries_included(
     front.fail("UNAVAILABLE", when=lambda request: len(front.signals) % 5 == 0)
     settings = {"relay_rate": rate, "redis_url": redis_server.url if with_redis else ""}
     command = wrapped(tmp_path, "--only", "relay")
-    three = [workers(scene.environment, command=command, **settings).wait_ready() for _ in range(3)]
+    three = [workers(scene.environment, command=command, **settings) for _ in range(3)]
+    for worker in three:
+        worker.wait_ready()
     wait_for(lambda: sorted(one.metric("assigned_partitions") for one in three) == [2, 3, 3], "a balance")
     enough = len(front.signals) + rate * seconds
     wait_for(lambda: len(front.signals) > enough, "the attempts", timeout=10 * seconds)

@@ -6,7 +6,7 @@ import uuid
 from bisect import bisect_left
 from collections import defaultdict
 
-from confluent_kafka import ConsumerGroupTopicPartitions, TopicPartition
+from confluent_kafka import TopicPartition
 
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients, offsets, topics
@@ -58,6 +58,7 @@ class Scene:
         topics.ensure(self.admin, self.settings, self.settings.topics.values())
         self.expected = defaultdict(list)
         self._producer = clients.producer(self.settings)
+        self._group = clients.consumer(self.settings, self.settings.relay_group)  # asks, and never joins
 
     def write(self, records, topic=None, partition=-1):
         """Pairs of a key and a value, which is bytes, None or JSON."""
@@ -99,10 +100,8 @@ class Scene:
         return asyncio.run(read())
 
     def committed(self):
-        group = self.settings.relay_group
-        asked = ConsumerGroupTopicPartitions(group, [TopicPartition(self.topic, n) for n in self.partitions])
-        answer = self.admin.list_consumer_group_offsets([asked])[group].result()
-        return sum(max(partition.offset, 0) for partition in answer.topic_partitions)
+        asked = [TopicPartition(self.topic, partition) for partition in self.partitions]
+        return sum(max(answer.offset, 0) for answer in self._group.committed(asked, timeout=30))
 
     def wait_drained(self, timeout=60):
         end = sum(offsets.ends(self.admin, self.topic, self.partitions).values())

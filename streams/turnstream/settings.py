@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationError, field_validator, model_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from turnstream.errors import TurnstreamError
 from turnstream.model.summary import Projection
@@ -120,6 +120,10 @@ class Settings(BaseSettings):
         kafka = _kafka_from_environment() | dict(overrides.pop("kafka", None) or {})
         try:
             return cls(kafka={name: str(value) for name, value in kafka.items()}, **overrides)
+        except SettingsError:  # pydantic reads this one variable as JSON
+            raise TurnstreamError(
+                f"{PREFIX}KAFKA: set {_KAFKA_PREFIX}<PROPERTY> or {PREFIX}BROKERS instead"
+            ) from None
         except ValidationError as error:
             first = error.errors()[0]
             problem = first["msg"].removeprefix("Value error, ")

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint chaos bench bench-all
+
+demo: .venv/run-ready
+	$(BIN)/turnstream demo
+
+test: .venv/dev-ready
+	$(BIN)/pytest
+
+lint: .venv/dev-ready
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+chaos: .venv/dev-ready
+	$(BIN)/pytest -m chaos
+
+bench: .venv/dev-ready
+	$(BIN)/python -m bench.engines
+
+bench-all: bench
+	for name in shapes commands readers emitter relay recovery limits; do $(BIN)/python -m bench.$$name || exit; done
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/run-ready: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) .
+	touch $@
+
+.venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) '.[dev]'
+	touch $@ .venv/run-ready

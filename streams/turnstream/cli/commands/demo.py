@@ -1,0 +1,62 @@
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from turnstream.cli import views
+from turnstream.cli.output import complain, print_table
+from turnstream.errors import TurnstreamError
+
+_PATIENCE_SECONDS = 60
+
+
+def command() -> None:
+    """Start a local Kafka, Temporal and Redis, run sample turns through them, show the results, and stop."""
+    import asyncio
+
+    from turnstream.cli import samples
+    from turnstream.cli.commands.trajectory import COLUMNS
+    from turnstream.cli.decoded import Decoded
+    from turnstream.cli.local_run import running
+    from turnstream.cli.sending import send
+    from turnstream.relay.history import read_trajectory
+    from turnstream.settings import PREFIX
+
+    with running(ignored=(PREFIX,)) as run:
+        complain("Sending sample turns...")
+        send(run.settings, [*samples.events(), *samples.TOOL_CALLS])
+        output = Decoded(run.settings, "turn-usage")
+        rows = _all(
+            len(samples.LESSONS), "summaries", lambda: [row for some in output.batches() for row in some]
+        )
+        calls = _all(
+            len(samples.TOOL_CALLS),
+            "tool calls",
+            lambda: asyncio.run(read_trajectory(run.settings, samples.TRACE_ID)),
+        )
+
+    by_job = {row["usage"]["runtime_job_id"]: row for row in rows}
+    print()
+    title = "One turn_usage record a turn, read back from Kafka (? is null; ≥ is a lower bound)"
+    print_table([by_job[job] for job in samples.LESSONS], views.SUMMARY, title)
+    for job, lesson in samples.LESSONS.items():
+        print(f" {job:<11}{lesson}{_shares(by_job[job]['usage']['observed_by_model'])}")
+    print()
+    print_table(calls, COLUMNS, "A trace's tool calls, from Temporal")
+    print("Next: `turnstream dev` keeps the stack up for your own events.")
+
+
+def _all(count: int, what: str, read: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+    give_up = time.monotonic() + _PATIENCE_SECONDS
+    while len(found := read()) < count:
+        if time.monotonic() > give_up:
+            raise TurnstreamError(
+                f"only {len(found)} of {count} {what} arrived; `turnstream dev` shows the logs"
+            )
+        time.sleep(0.2)
+    return found
+
+
+def _shares(by_model: list[dict[str, Any]]) -> str:
+    if len(by_model) < 2:
+        return ""
+    return ",".join(f" {entry['model']} {entry['usage']['input_tokens']:,} in" for entry in by_model) + "."

@@ -1,0 +1,41 @@
+import json
+import re
+import signal
+
+import psutil
+
+from tests.support.events import turn
+from tests.support.processes import TURNSTREAM, run_cli
+from tests.support.waiting import wait_for
+from turnstream.local import Process
+
+
+def test_the_demo_shows_its_turns_and_a_trajectory_whatever_the_users_settings():
+    run = run_cli({"TURNSTREAM_KAFKA_SECURITY_PROTOCOL": "SASL_SSL", "TURNSTREAM_GRACE_SECONDS": "x"}, "demo")
+    assert run.returncode == 0, run.stderr
+    shown = " ".join(run.stdout.split())
+    for row in (
+        "plain-sum completed 2 2,700 200",
+        "resent completed 1 900 40",
+        "no-count completed 2 4,400 ? ≥150",
+        "large 48,000 in, small 300 in",
+        "overflow failed 2 ? ≥191,000 ? ≥900 ? context_window_exceeded",
+        "snapshot completed ? ? ? 5.5 provider_snapshot",
+        "files search ok 41 files read ok 12 shell run_tests tool_error 3,180",
+    ):
+        assert row in shown
+
+
+def test_dev_prints_settings_that_reach_it_and_leaves_nothing_after_ctrl_c(tmp_path):
+    with Process("dev", [*TURNSTREAM, "dev"], log=tmp_path / "log") as dev:
+        dev.wait_until(lambda: "Metrics:" in dev.output())
+        environment = dict(re.findall(r"^export (\w+)=(.*)", dev.output(), re.MULTILINE))
+        run_cli(environment, "send", "-", input="\n".join(map(json.dumps, turn("j"))))
+        summary = json.loads(wait_for(lambda: run_cli(environment, "tail").stdout, "the summary"))
+        assert summary["usage"]["call_count"] == 2
+        children = psutil.Process(dev.pid).children(recursive=True)
+        assert len(children) >= 5
+        psutil.Process(dev.pid).send_signal(signal.SIGINT)
+        assert dev.wait(30) == 0
+        assert not psutil.wait_procs(children, timeout=10)[1]
+        assert "Traceback" not in dev.output()

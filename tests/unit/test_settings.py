@@ -1,0 +1,64 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from turnstream.errors import TurnstreamError
+from turnstream.settings import RESERVED_KAFKA_PROPERTIES, Settings
+
+
+def load(monkeypatch, **variables):
+    for name, value in variables.items():
+        monkeypatch.setenv(f"TURNSTREAM_{name}", value)
+    return Settings.load()
+
+
+def test_topics_follow_the_app_id_unless_named(monkeypatch):
+    settings = load(monkeypatch, APP_ID="shop", REJECTS_TOPIC="dead-letters", SCHEMAS_TOPIC="")
+    assert (settings.turn_usage_topic, settings.rejects_topic) == ("shop.turn-usage", "dead-letters")
+    assert settings.schemas_topic == "shop.schemas"
+
+
+@pytest.mark.parametrize(
+    ("consumer", "legacy", "projection"),
+    [
+        ("", "false", "off"),
+        ("", "true", "legacy"),
+        ("model-events-v1", "true", "legacy"),
+        ("model-events-v1", "", "whole"),
+    ],
+)
+def test_the_feed_follows_the_acknowledgement(monkeypatch, consumer, legacy, projection):
+    assert load(monkeypatch, MODEL_EVENT_CONSUMER=consumer, LEGACY_EVENTS=legacy).projection == projection
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "named"),
+    [
+        ("MODEL_EVENT_CONSUMER", "model-events-v2", "MODEL_EVENT_CONSUMER"),
+        ("GRACE_SECONDS", "soon-ish", "GRACE_SECONDS"),
+        ("IDLE_SECONDS", "nan", "IDLE_SECONDS"),
+        ("APP_ID", "two words", "APP_ID"),
+        ("REJECTS_TOPIC", "turnstream.observations", "OBSERVATIONS_TOPIC"),
+        ("TEMPORAL_HOST", "127.0.0.1:7233", "TEMPORAL_NAMESPACE and TURNSTREAM_TEMPORAL_TASK_QUEUE"),
+        ("KAFKA_ISOLATION_LEVEL", "read_uncommitted", "KAFKA_ISOLATION_LEVEL"),
+        ("KAFKA_TOPIC_REQUEST_REQUIRED_ACKS", "-2", "KAFKA_TOPIC_REQUEST_REQUIRED_ACKS"),
+        ("KAFKA", "not-json", "KAFKA"),
+    ],
+)
+def test_a_bad_setting_is_named_and_its_value_is_not_repeated(monkeypatch, name, value, named):
+    with pytest.raises(TurnstreamError, match=f"TURNSTREAM_{named}") as caught:
+        load(monkeypatch, **{name: value})
+    assert value not in str(caught.value)
+
+
+def test_kafka_properties_pass_through_and_stay_out_of_repr(monkeypatch):
+    settings = load(monkeypatch, KAFKA_SASL_PASSWORD="hunter2", REDIS_URL="redis://:hunter2@localhost")
+    assert settings.kafka == {"sasl.password": "hunter2"}
+    assert "hunter2" not in repr(settings)
+
+
+def test_the_docs_list_every_setting_and_every_refused_property():
+    quoted = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs/settings.md").read_text()))
+    assert {name.upper() for name in Settings.model_fields} - {"KAFKA"} <= quoted
+    assert quoted >= RESERVED_KAFKA_PROPERTIES

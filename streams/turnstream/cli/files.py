@@ -26,6 +26,7 @@ Format = Annotated[
 Line = tuple[str, int]
 """A file's name, and a line's number in it."""
 
+_NOT_LINES = "expected one JSON object a line, got an indented document; `jq -c` rewrites it"
 _LONGEST_LINE = 64 << 20  # a provider's response may hold images; an event's own limit is far lower
 
 
@@ -73,6 +74,9 @@ def read(
             try:
                 yield (name, number), decode(raw)
             except Unreadable as problem:
+                if number == 1 and raw in (b"[", b"{"):
+                    problems.report((name, 1), "invalid", _NOT_LINES)
+                    break
                 problems.report((name, number), problem.reason, problem.detail)
             except UnknownKind:
                 skipped += 1

@@ -45,7 +45,12 @@ def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None)
 
     cells = [[read(row) for read in columns.values()] for row in rows]
     table = Table(
-        title=title and Text(plain(title)), title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False
+        title=title and Text(plain(title)),
+        title_justify="left",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+        padding=(0, 1, 0, 0),
+        pad_edge=False,
     )
     for index, heading in enumerate(columns):
         numeric = any(isinstance(row[index], int | float) for row in cells)

@@ -9,12 +9,12 @@ TRACE_ID = "demo-trace"
 WINDOW = 200_000
 
 LESSONS = {
-    "plain-sum": "1,200 + 1,500 in and 80 + 120 out. The window's fill is the last call's, not a sum.",
+    "plain-sum": "1,200 + 1,500 in and 80 + 120 out. How full is the last call's alone.",
     "resent": "Its one call was delivered three times, and counts once.",
-    "no-count": "One call gave no output count, so that total is unknown, beside what is certain.",
-    "two-models": "One total, and a share for each model:",
-    "overflow": "The second call did not fit and reported no usage. Unknown is not zero.",
-    "snapshot": "An agent SDK's figures may be cumulative, so they are never added up.",
+    "no-count": "One call gave no output count: unknown, beside what is certain.",
+    "two-models": "One total, and each model's share:",
+    "overflow": "The last call did not fit and gave no usage. Unknown is not zero.",
+    "snapshot": "An SDK's figures may be cumulative, so they are never added up.",
 }
 
 TOOL_CALLS = [

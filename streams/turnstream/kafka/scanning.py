@@ -1,7 +1,7 @@
 """Reading a whole topic from its start."""
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from contextlib import closing
 
 from confluent_kafka import Message
@@ -15,17 +15,23 @@ _PATIENCE_SECONDS = 60
 
 
 def scan(
-    settings: Settings, topic: str, *, follow: bool = False, partitions: Iterable[int] | None = None
+    settings: Settings,
+    topic: str,
+    *,
+    follow: bool = False,
+    partitions: Iterable[int] | None = None,
+    first: Mapping[int, int] | None = None,
 ) -> Generator[list[Message], None, None]:
     """Committed records, a batch at a time: all that were there at the call, or for ever with `follow`.
 
-    Raises `TurnstreamError` rather than end early.
+    `first` gives offsets to begin at. Raises `TurnstreamError` rather than end early.
     """
     admin = clients.admin(settings)
     chosen = list(range(topics.require(admin, topic).partitions) if partitions is None else partitions)
     fetcher = Fetcher(settings, settings.app_id, topic, may_skip=True)
     with clients.explained(f"read topic {topic}"), closing(fetcher):
-        fetcher.add(offsets.starts(admin, topic, chosen))
+        starts = offsets.starts(admin, topic, chosen)
+        fetcher.add({number: max(start, (first or {}).get(number, 0)) for number, start in starts.items()})
         # The true ends: committed records may lie behind a transaction that is still open.
         ends = offsets.ends(admin, topic, chosen)
         heard_at = time.monotonic()

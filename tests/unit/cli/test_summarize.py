@@ -89,3 +89,9 @@ def test_help_and_the_library_load_no_worker():
     ).stdout.split()
     assert "summarize" in loaded
     assert not {"faust", "temporalio", "rocksdict", "pyarrow"} & set(loaded)
+
+
+def test_an_indented_document_gets_one_message_that_names_the_cause():
+    run = run_cli({}, "summarize", "-", input=json.dumps(turn("j"), indent=2))
+    assert (run.returncode, run.stderr.count("\n")) == (1, 1)
+    assert "one JSON object a line" in run.stderr

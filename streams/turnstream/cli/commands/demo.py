@@ -36,13 +36,14 @@ def command() -> None:
 
     by_job = {row["usage"]["runtime_job_id"]: row for row in rows}
     print()
-    title = "One turn_usage record a turn, read back from Kafka (? is null; ≥ is a lower bound)"
+    title = "One turn_usage a turn, from Kafka (? is null; ≥ is a lower bound)"
     print_table([by_job[job] for job in samples.LESSONS], views.SUMMARY, title)
+    print()
     for job, lesson in samples.LESSONS.items():
-        print(f" {job:<11}{lesson}{_shares(by_job[job]['usage']['observed_by_model'])}")
+        print(f"{job:<11}{lesson}{_shares(by_job[job]['usage']['observed_by_model'])}")
     print()
     print_table(calls, COLUMNS, "A trace's tool calls, from Temporal")
-    print("Next: `turnstream dev` keeps the stack up for your own events.")
+    print("\nNext: `turnstream dev` keeps the stack up for your own events.")
 
 
 def _all(count: int, what: str, read: Callable[[], Sequence[Any]]) -> Sequence[Any]:

@@ -31,6 +31,6 @@ def command(paths: files.Files, format: files.Format = "events") -> None:
             advance(len(some))
             yield [views.as_json(summary) for summary in result.summaries]
 
-    with output.progress("events read") as advance:
+    with output.progress("events read", beside_results=True) as advance:
         output.show(summaries(), views.SUMMARY)
     problems.exit_if_any()

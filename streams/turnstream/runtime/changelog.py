@@ -22,14 +22,19 @@ class Changelog:
     tombstone_seconds: float
 
     @classmethod
-    def check(cls, settings: Settings, admin: AdminClient, input_topic: str) -> "Changelog":
-        """Raises `TurnstreamError` where going on would lose state, or split a key between partitions."""
+    def check(
+        cls, settings: Settings, admin: AdminClient, input_topic: str, *, record: bool = True
+    ) -> "Changelog":
+        """Raises `TurnstreamError` where going on would lose state, or split a key between partitions.
+
+        Without `record`, it writes nothing, even at the first start.
+        """
         name = settings.changelog_topic
         config = topics.config(admin, name)
         if config["cleanup.policy"] != "compact":
             raise TurnstreamError(f"topic {name} would lose state; set its cleanup.policy to compact")
         partitions = topics.require(admin, name).partitions
-        recorded = _recorded_partitions(settings, partitions)
+        recorded = _recorded_partitions(settings, partitions, may_write=record)
         if recorded != partitions:
             raise TurnstreamError(
                 f"topic {name} had {recorded} partitions at the first start and has {partitions} now, which "
@@ -42,7 +47,7 @@ class Changelog:
         return cls(name, partitions, int(config["delete.retention.ms"]) / 1000)
 
 
-def _recorded_partitions(settings: Settings, partitions: int) -> int:
+def _recorded_partitions(settings: Settings, partitions: int, *, may_write: bool) -> int:
     """Reads the count from the head of partition 0, where the first start writes it."""
     name = settings.changelog_topic
     with closing(scan(settings, name, partitions=[0])) as batches:
@@ -50,6 +55,6 @@ def _recorded_partitions(settings: Settings, partitions: int) -> int:
             for record in records:
                 if (record.key() or b"").startswith(_LAYOUT):
                     return int(record.value() or 0)
-    # The key is never written again, so compaction leaves this record at the head.
-    clients.write_now(settings, name, {_LAYOUT + uuid.uuid4().bytes: b"%d" % partitions}, partition=0)
+    if may_write:  # The key is never written again, so compaction leaves this record at the head.
+        clients.write_now(settings, name, {_LAYOUT + uuid.uuid4().bytes: b"%d" % partitions}, partition=0)
     return partitions

@@ -48,6 +48,9 @@ _PRODUCER: Properties = {
     "compression.type": "lz4",
     "message.max.bytes": MAX_RECORD_BYTES + 4096,
 }
+# A broker takes any sequence number from a producer that is new to it. If it refuses the first batch and
+# takes the second, librdkafka reports both as delivered, and a transaction commits without the first.
+_ONE_REQUEST_AT_A_TIME: Properties = {"max.in.flight": 1, "max.in.flight.requests.per.connection": 1}
 
 
 def consumer(settings: Settings, group: str, properties: Properties | None = None) -> Consumer:
@@ -55,8 +58,12 @@ def consumer(settings: Settings, group: str, properties: Properties | None = Non
     return _build(Consumer, settings, {**_CONSUMER, "group.id": group, **(properties or {})})
 
 
-def producer(settings: Settings, properties: Properties | None = None) -> Producer:
-    return _build(Producer, settings, {**_PRODUCER, **(properties or {})})
+def producer(
+    settings: Settings, properties: Properties | None = None, *, fixed: Properties | None = None
+) -> Producer:
+    """The user's settings override `properties`, but not what is `fixed`."""
+    fixed = {**_ONE_REQUEST_AT_A_TIME, **(fixed or {})}
+    return _build(Producer, settings, {**_PRODUCER, **(properties or {})}, fixed)
 
 
 def write_now(settings: Settings, topic: str, records: Mapping[bytes, bytes], partition: int = -1) -> None:
@@ -109,6 +116,12 @@ def describe(failure: KafkaException) -> str:
     return error.str() if isinstance(error, KafkaError) else str(error)
 
 
-def _build(kind: Callable[[dict[str, Any]], Client], settings: Settings, properties: Properties) -> Client:
+def _build(
+    kind: Callable[[dict[str, Any]], Client],
+    settings: Settings,
+    properties: Properties,
+    fixed: Properties | None = None,
+) -> Client:
+    fixed = {"bootstrap.servers": settings.brokers, **(fixed or {})}
     with explained("use the TURNSTREAM_KAFKA_* settings"):
-        return kind({**_COMMON, **properties, **settings.kafka, "bootstrap.servers": settings.brokers})
+        return kind({**_COMMON, **properties, **settings.kafka, **fixed})

@@ -1,0 +1,191 @@
+"""Turnstream on its defaults against Kafka Streams, Quix Streams and stock Faust, all exactly-once.
+
+Throughput: each drains one preloaded topic, timed from commit to commit by its group's offsets. The first
+third of each run is left out, and with it start-up and the JVM's warm-up; so is the last commit. A run ends
+with the load or after --time-box seconds (--slow-time-box for Quix and Faust, which get through a prefix).
+Its summaries are then checked against the workload, turn by turn. Memory is the peak RSS of such a run.
+Latency: from sending an outcome to reading its committed summary, at --rate events/s, in --runs windows
+after a warm-up. Kafka Streams is on its defaults there; Quix and Faust commit every 100 ms.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing, contextmanager, nullcontext
+from functools import partial
+from typing import NamedTuple
+
+from bench import harness, peers, workload
+from bench.checking import find_flaws
+from bench.filling import preloaded
+from bench.live import Live
+from bench.loads import Load
+from bench.meter import EFFICIENCY, MEMORY, SPEED, Meter, follow, rates, steady
+from turnstream.kafka import schemas
+from turnstream.local import Process
+
+P50, P99, IDLE = "p50 ms", "p99 ms", "idle % of a core"
+FLAWED = "flawed turns"
+_TAIL_SECONDS = 2  # untimed: as the input ends, an engine may sit out a poll before it commits
+_LATENCY_OPEN_TURNS = 500  # few enough that outcomes reach their usual rate within the warm-up
+
+
+class Engine(NamedTuple):
+    title: str
+    command: Callable[[], list] | None = None
+    is_slow: bool = False
+    has_latency: bool = True
+
+
+ENGINES = {
+    "turnstream": Engine("Turnstream"),
+    "streams-1": Engine("Kafka Streams, 1 thread", partial(peers.kafka_streams, 1), has_latency=False),
+    "streams-2": Engine("Kafka Streams, 2 threads", partial(peers.kafka_streams, 2), has_latency=False),
+    "streams": Engine("Kafka Streams, defaults", peers.kafka_streams),
+    "quix": Engine("Quix Streams", peers.quix, is_slow=True),
+    "faust": Engine("Faust, stock", peers.faust, is_slow=True),
+}
+PARTS = ("throughput", "latency", "idle")
+OURS = ENGINES["turnstream"]
+
+
+@contextmanager
+def running(engine, app, commit_millis):
+    if engine is OURS:
+        with app.worker() as worker:
+            yield worker
+        return
+    environment = {
+        "APP": app.id,
+        "BROKERS": app.settings.brokers,
+        "INPUT": app.settings.observations_topic,
+        "OUTPUT": app.settings.turn_usage_topic,
+        "PARTITIONS": str(app.settings.partitions),
+        "DATA": str(app.folder / "data"),
+        "SCHEMA": str(schemas.FOLDER / "turnstream.TurnUsage.avsc"),
+        "COMMIT_MS": str(commit_millis),
+    }
+    with Process(
+        engine.title, engine.command(), log=app.folder / "peer.log", environment=environment
+    ) as peer:
+        yield peer
+        peer.stop(timeout=10)
+
+
+def throughput(bench, engine, load, topic):
+    time_box = bench.options.slow_time_box if engine.is_slow else bench.options.time_box
+    with bench.app(observations_topic=topic) as app:
+        with (
+            running(engine, app, commit_millis=1000) as process,
+            Meter(process) as meter,
+            bench.profiled(process) if engine is OURS else nullcontext(),
+        ):
+            samples = follow(app, meter, time_box)
+            reached = app.committed()
+        if flaws := find_flaws(app, [load], reached):
+            print(f"{engine.title} disagrees with the workload: {flaws}", file=sys.stderr)
+    if (window := steady(samples)) is None:
+        print(f"{engine.title}: too short to be steady, so start-up counts; raise --events", file=sys.stderr)
+    first, last = window or (samples[0], samples[-1])
+    bench.report.add(
+        engine.title,
+        rates(first, last, last.done - first.done) | {MEMORY: meter.peak_mb, FLAWED: sum(flaws.values())},
+    )
+
+
+def latency(bench, engine):
+    options = bench.options
+    seconds = options.warm_up_seconds + options.runs * options.window_seconds + _TAIL_SECONDS
+    with bench.app() as app, closing(Live(app)) as live, running(engine, app, commit_millis=100) as process:
+        live.send(workload.events(500, options.seed + 1))
+        live.wait(process)
+        warm_at = time.monotonic() + options.warm_up_seconds
+        with bench.profiled(process) if engine is OURS else nullcontext():
+            live.send(
+                workload.events(options.rate * seconds, options.seed, _LATENCY_OPEN_TURNS), options.rate
+            )
+        live.wait(process)
+    for run in range(options.runs):
+        since = warm_at + run * options.window_seconds
+        percentiles = statistics.quantiles(live.delays(since, since + options.window_seconds), n=100)
+        bench.report.add(engine.title, {P50: 1000 * percentiles[49], P99: 1000 * percentiles[98]})
+
+
+def idle(bench):
+    # A short grace, since a worker looks for deadlines only once one has passed.
+    with bench.app(grace_seconds=1) as app, closing(Live(app)) as live, app.worker() as worker:
+        live.send(workload.events(500, bench.options.seed))
+        live.wait(worker)
+        meter = Meter(worker)
+        with bench.profiled(worker):
+            for _ in range(bench.options.runs):
+                first = meter.sample()
+                time.sleep(bench.options.window_seconds)
+                last = meter.sample()
+                share = (last.cpu_seconds - first.cpu_seconds) / (last.at - first.at)
+                bench.report.add(OURS.title, {IDLE: 100 * share})
+
+
+def judge(report):
+    streams = [engine.title for name, engine in ENGINES.items() if name.startswith("streams")]
+    defaults = ENGINES["streams"].title
+
+    def best(name):
+        return max(streams, key=lambda title: report.median(title, name) or 0)
+
+    def against(title, name, comparison, bound):
+        report.target(f"{name}, over {title}", report.ratio(OURS.title, title, name), comparison, bound)
+
+    flawed = [count for engine in ENGINES.values() for count in report.values(engine.title, FLAWED)]
+    report.target(
+        "turns doubled, wrong or missing, in all runs", sum(flawed) if flawed else None, "at most", 0
+    )
+    for name in (SPEED, EFFICIENCY):
+        against(best(name), name, "at least", 2)
+    for name in (P50, P99):
+        against(defaults, name, "at most", 0.5)
+    for title in dict.fromkeys([best(SPEED), defaults]):
+        against(title, MEMORY, "under", 0.5)
+    report.target(IDLE, report.median(OURS.title, IDLE), "under", 2)
+    for engine in ENGINES.values():
+        if engine is not OURS and (lead := report.ratio(OURS.title, engine.title, SPEED)):
+            report.add(engine.title, {"our events/s over its": lead})
+
+
+def measure(bench):
+    """`--only` may name engines, parts, or both."""
+    options = bench.options
+    engines = [engine for name, engine in ENGINES.items() if name in options.only] or list(ENGINES.values())
+    parts = [part for part in PARTS if part in options.only] or PARTS
+    for engine in engines:
+        if engine.command:
+            engine.command()  # installs it before anything is timed
+    if "throughput" in parts:
+        load = Load(options.events, options.seed)
+        topic = preloaded(bench, load)
+        for _ in range(options.runs):  # in turns, so that a slow spell of the machine falls on all alike
+            for engine in engines:
+                throughput(bench, engine, load, topic)
+    for engine in engines:
+        if "latency" in parts and engine.has_latency:
+            latency(bench, engine)
+    if "idle" in parts and OURS in engines:
+        idle(bench)
+    judge(bench.report)
+
+
+if __name__ == "__main__":
+    harness.main(
+        __doc__,
+        measure,
+        [*ENGINES, *PARTS],
+        events=3_000_000,
+        seed=1,
+        runs=3,
+        time_box=25,
+        slow_time_box=8,
+        rate=2000,
+        warm_up_seconds=8,
+        window_seconds=5,
+    )

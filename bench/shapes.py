@@ -1,0 +1,88 @@
+"""The worker on loads of other shapes, each against its own headline in the same run.
+
+A ready worker gets the whole load at once, and is timed from then to its last commit. Events are the records
+that the producers wrote: bad ones count, forwarded copies do not. Every summary is checked.
+"""
+
+import time
+from dataclasses import replace
+from types import SimpleNamespace
+
+from bench import harness
+from bench.checking import check_count, check_summaries
+from bench.loads import Load
+from bench.meter import MEMORY, SPEED, drain, metered, rates, speed_from_empty, warm_broker
+from turnstream.kafka.scanning import scan
+
+HEADLINE, EXPIRING = "headline", "markers-expiring"
+_QUIET_SECONDS = 2
+
+
+def shapes(options):
+    """Each one's load, and the worker's settings."""
+    usual = Load(options.events, options.seed)
+    # A turn has about nine events, and all of them must be open at once.
+    many_open = replace(
+        usual, events=max(usual.events, 10 * options.open_turns), open_turns=options.open_turns
+    )
+    return {
+        HEADLINE: (usual, {}),
+        "one-call": (replace(usual, calls=1), {}),
+        "1000-calls": (replace(usual, calls=1000), {}),
+        "many-open": (many_open, {}),
+        "crc32-keys": (replace(usual, keys="crc32"), {}),
+        "missing-keys": (replace(usual, keys="missing"), {}),
+        "feed": (usual, {"model_event_consumer": "model-events-v1"}),
+        "registry": (usual, {"schema_registry_url": "mock://bench"}),
+        "tenth-bad": (replace(usual, bad_share=0.1), {}),
+        "64-partitions": (replace(usual, partitions=64), {}),
+        EXPIRING: (usual, {"closed_retention_seconds": 0.001, "grace_seconds": 0.1}),
+        "emitter-like": (replace(usual, with_context=True), {}),
+    }
+
+
+def speed_with_expiry(bench, load, **settings):
+    """Markers expire only once their partition is drained, so the time of the last sweeps is added."""
+    with bench.app(**settings) as app:
+        with metered(app) as meter:
+            first, last = drain(bench, app, meter, load)
+            drained_at = time.time() - (time.monotonic() - last.at)
+            _wait_until_quiet(app)
+            cpu_seconds = meter.sample().cpu_seconds
+        check_summaries(app, [load])
+        deleted_at = [
+            record.timestamp()[1] / 1000
+            for records in scan(app.settings, app.settings.changelog_topic)
+            for record in records
+            if record.value() is None and record.key().startswith(b"job-")
+        ]
+    check_count("expired markers", len(deleted_at), len(load.expected.turns))
+    later = [at for at in deleted_at if at > drained_at] or [drained_at]
+    last = last._replace(at=last.at + max(later) - min(later), cpu_seconds=cpu_seconds)
+    return rates(first, last, load.expected.records) | {MEMORY: meter.peak_mb}
+
+
+def _wait_until_quiet(app):
+    before = None
+    while (end := app.end_of(app.settings.changelog_topic)) != before:
+        before = end
+        time.sleep(_QUIET_SECONDS)
+
+
+def measure(bench):
+    options, report = bench.options, bench.report
+    chosen = {name: one for name, one in shapes(options).items() if name in (HEADLINE, *options.only)}
+    warm_broker(bench, chosen[HEADLINE][0])
+    for _ in range(options.runs):
+        for name, (load, settings) in chosen.items():
+            figures = (speed_with_expiry if name == EXPIRING else speed_from_empty)(bench, load, **settings)
+            report.add(name, figures)
+    for name in list(chosen)[1:]:
+        report.target(
+            f"{name}: {SPEED}, over the headline's", report.ratio(name, HEADLINE, SPEED), "at least", 1 / 3
+        )
+
+
+if __name__ == "__main__":
+    sizes = {"events": 600_000, "open_turns": 200_000, "seed": 2, "runs": 1}
+    harness.main(__doc__, measure, list(shapes(SimpleNamespace(**sizes))), **sizes)

@@ -32,6 +32,8 @@ RESERVED_KAFKA_PROPERTIES = frozenset(
         "group.protocol.type",
         "group.remote.assignor",
         "isolation.level",
+        "max.in.flight",
+        "max.in.flight.requests.per.connection",
         "message.send.max.retries",
         "metadata.broker.list",
         "partition.assignment.strategy",

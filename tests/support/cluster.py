@@ -27,6 +27,7 @@ class Topics:
                 "bootstrap.servers": self.settings.brokers,
                 "partitioner": "murmur2_random",
                 "enable.idempotence": True,
+                "max.in.flight": 1,
                 "compression.type": "lz4",
                 "message.max.bytes": 8 << 20,
                 "queue.buffering.max.messages": 0,

@@ -1,9 +1,10 @@
 """Turnstream on its defaults against Kafka Streams, Quix Streams and stock Faust, all exactly-once.
 
 Throughput: each drains one preloaded topic, timed from commit to commit by its group's offsets. The first
-third of each run is left out, and with it start-up and the JVM's warm-up; so is the last commit. A run ends
-with the load or after --time-box seconds (--slow-time-box for Quix and Faust, which get through a prefix).
-Its summaries are then checked against the workload, turn by turn. Memory is the peak RSS of such a run.
+third of each run is left out, and with it start-up and the JVM's warm-up; so is the last commit. Drift,
+the later half of the rest over the earlier, is near 1 if that was enough. A run ends with the load or after
+--time-box seconds (--slow-time-box for Quix and Faust, which get through only a prefix). Its summaries are
+then checked against the workload, turn by turn. Memory is the peak RSS of such a run.
 Latency: from sending an outcome to reading its committed summary, at --rate events/s, in --runs windows
 after a warm-up. Kafka Streams is on its defaults there; Quix and Faust commit every 100 ms.
 """
@@ -21,7 +22,7 @@ from bench.checking import find_flaws
 from bench.filling import preloaded
 from bench.live import Live
 from bench.loads import Load
-from bench.meter import EFFICIENCY, MEMORY, SPEED, Meter, follow, rates, steady
+from bench.meter import EFFICIENCY, MEMORY, SPEED, Meter, drift, follow, rates, steady
 from turnstream.kafka import schemas
 from turnstream.local import Process
 
@@ -85,13 +86,13 @@ def throughput(bench, engine, load, topic):
             reached = app.committed()
         if flaws := find_flaws(app, [load], reached):
             print(f"{engine.title} disagrees with the workload: {flaws}", file=sys.stderr)
-    if (window := steady(samples)) is None:
+    figures = {MEMORY: meter.peak_mb, FLAWED: sum(flaws.values())}
+    if len(window := steady(samples)) > 2:
+        figures["drift"] = drift(window)
+    else:
         print(f"{engine.title}: too short to be steady, so start-up counts; raise --events", file=sys.stderr)
-    first, last = window or (samples[0], samples[-1])
-    bench.report.add(
-        engine.title,
-        rates(first, last, last.done - first.done) | {MEMORY: meter.peak_mb, FLAWED: sum(flaws.values())},
-    )
+        window = samples
+    bench.report.add(engine.title, rates(window[0], window[-1]) | figures)
 
 
 def latency(bench, engine):

@@ -13,6 +13,7 @@ from turnstream.errors import TurnstreamError
 
 SPEED, EFFICIENCY, MEMORY, LOG_LINES = "events/s", "events/CPU-s", "peak MB", "log lines"
 _LOOK_SECONDS = 0.04
+_FEWEST_COMMITS = 6  # in a time box, so that its steady part has a start, a middle and an end
 _STALL_SECONDS = 120
 _RESTORE_SECONDS = 900
 
@@ -61,7 +62,9 @@ def follow(app, meter, time_box=None):
             raise TurnstreamError(f"{meter.process.name} stopped committing (see {meter.process.log_path})")
         if done >= known_end:
             known_end = app.end_of(app.settings.observations_topic)  # forwarded events move it
-        is_timed_out = time_box and len(samples) > 1 and samples[-1].at - samples[1].at >= time_box
+        is_timed_out = (
+            time_box and len(samples) > _FEWEST_COMMITS and samples[-1].at - samples[1].at >= time_box
+        )
         return done >= known_end or is_timed_out
 
     meter.process.wait_until(is_over, timeout=float("inf"))
@@ -69,15 +72,19 @@ def follow(app, meter, time_box=None):
 
 
 def steady(samples):
-    """The first commit after a third of the work, and the last but one: the last may have sat waiting.
-
-    None if the run was too short to have two such commits.
-    """
-    window = [sample for sample in samples[:-1] if sample.done >= samples[-1].done / 3]
-    return (window[0], window[-1]) if len(window) > 1 else None
+    """The commits after a third of the work, but for the last, which may have sat waiting."""
+    return [sample for sample in samples[:-1] if sample.done >= samples[-1].done / 3]
 
 
-def rates(first, last, events):
+def drift(window):
+    """The speed in its second half over that in its first: well above 1, the engine was still warming up."""
+    first, middle, last = window[0], window[len(window) // 2], window[-1]
+    return rates(middle, last)[SPEED] / rates(first, middle)[SPEED]
+
+
+def rates(first, last, events=None):
+    """`events` is for input whose offsets also count markers or forwarded copies."""
+    events = events or last.done - first.done
     cpu_seconds = max(last.cpu_seconds - first.cpu_seconds, 0.01)  # the system's resolution
     return {SPEED: events / (last.at - first.at), EFFICIENCY: events / cpu_seconds}
 

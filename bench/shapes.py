@@ -42,11 +42,11 @@ def shapes(options):
 
 
 def speed_with_expiry(bench, load, **settings):
-    """Markers expire only once their partition is drained, so the time of the last sweeps is added."""
+    """Markers expire only once their partition is drained, so the run lasts until the last is deleted."""
     with bench.app(**settings) as app:
         with metered(app) as meter:
             first, last = drain(bench, app, meter, load)
-            drained_at = time.time() - (time.monotonic() - last.at)
+            wall_clock_lead = time.time() - time.monotonic()
             _wait_until_quiet(app)
             cpu_seconds = meter.sample().cpu_seconds
         check_summaries(app, [load])
@@ -57,8 +57,7 @@ def speed_with_expiry(bench, load, **settings):
             if record.value() is None and record.key().startswith(b"job-")
         ]
     check_count("expired markers", len(deleted_at), len(load.expected.turns))
-    later = [at for at in deleted_at if at > drained_at] or [drained_at]
-    last = last._replace(at=last.at + max(later) - min(later), cpu_seconds=cpu_seconds)
+    last = last._replace(at=max(last.at, max(deleted_at) - wall_clock_lead), cpu_seconds=cpu_seconds)
     return rates(first, last, load.expected.records) | {MEMORY: meter.peak_mb}
 
 

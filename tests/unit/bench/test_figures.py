@@ -6,7 +6,7 @@ import json
 from bench import workload
 from bench.checking import flaws_of
 from bench.loads import Closing
-from bench.meter import SPEED, Sample, rates, steady
+from bench.meter import SPEED, Sample, drift, rates, steady
 from bench.report import Report
 
 EXPECTED = {"a": Closing(0, 5, (2, 30)), "b": Closing(1, 9, (1, 10))}
@@ -32,9 +32,13 @@ def test_a_run_that_was_cut_short_owes_every_turn_that_it_committed():
 
 def test_a_slow_start_and_an_idle_last_commit_are_not_timed():
     commits = [(0, 0), (20, 100), (25, 400), (26, 700), (27, 1000), (40, 1010)]
-    first, last = steady([Sample(at, at, done) for at, done in commits])
-    assert rates(first, last, last.done - first.done)[SPEED] == 300
-    assert steady([Sample(0, 0, 0), Sample(1, 1, 500), Sample(2, 2, 1000)]) is None
+    window = steady([Sample(at, at, done) for at, done in commits])
+    assert rates(window[0], window[-1])[SPEED] == 300
+    assert drift(window) == 1
+
+
+def test_an_engine_that_is_still_warming_up_shows_as_drift():
+    assert drift([Sample(0, 0, 100), Sample(1, 1, 200), Sample(2, 2, 400)]) == 2
 
 
 def test_a_target_is_judged_on_medians():

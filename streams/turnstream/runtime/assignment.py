@@ -58,6 +58,7 @@ class Assignment(Generic[V]):
         self._drained = self._sweeping = False
         self._first_fetch_at = 0.0
         stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
+        _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
         with ExitStack() as owned:
             write_buffer = max(_WRITE_BUFFER_BYTES // (len(stateful) or 1), 1 << 20)
             self._stores = {
@@ -77,7 +78,6 @@ class Assignment(Generic[V]):
                 {number: start for number, start in self._starts.items() if number not in stateful}
             )
             self.close = owned.pop_all().close
-        _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
 
     @property
     def is_restored(self) -> bool:
@@ -142,7 +142,7 @@ class Assignment(Generic[V]):
 
     def commit(self, writer: Writer) -> None:
         """Call it only when the agent has finished every batch. If it raises, drop the assignment."""
-        started = time.monotonic()
+        started, owned_at = time.monotonic(), time.time()
         positions = {partition: self._input.positions[partition] for partition in self._touched}
         states = {partition: self.states[partition] for partition in self._touched & self.states.keys()}
         changes = {partition: state.encode_changes() for partition, state in states.items()}
@@ -164,7 +164,7 @@ class Assignment(Generic[V]):
             effect()
         # 5. Only now the disk, so that it is never ahead of Kafka.
         for partition, state in states.items():
-            state.committed(changes[partition], changelog_ends.get(partition))
+            state.committed(changes[partition], changelog_ends.get(partition), owned_at)
 
 
 def _remove_stale_stores(folder: Path, held: list[int], tombstone_seconds: float) -> None:

@@ -1,6 +1,5 @@
 """One partition of a table as the agent sees it: uncommitted changes over a cache over the store."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
@@ -79,8 +78,13 @@ class PartitionState(MutableMapping[bytes, V]):
             records[_TALLY] = msgspec.json.encode(self.tally)
         return records
 
-    def committed(self, records: Mapping[bytes, bytes | None], changelog_end: int | None) -> None:
-        """Kafka has the `records`, up to `changelog_end` if it said. Moves them to store and cache."""
+    def committed(
+        self, records: Mapping[bytes, bytes | None], changelog_end: int | None, owned_at: float
+    ) -> None:
+        """Kafka has the `records`, up to `changelog_end` if it said. Moves them to store and cache.
+
+        `owned_at` is a time from before the commit: after it, the process may have slept for any time.
+        """
         deadlines: dict[Any, list[bytes]] = defaultdict(list)
         cache, sizes, cached_bytes = self._cache, self._sizes, self._codec.cached_bytes
         for key, value in self._changes.items():
@@ -97,7 +101,7 @@ class PartitionState(MutableMapping[bytes, V]):
         assert before is not None
         # Each record took an offset, and a checkpoint that is behind only means reading a little again.
         offset = changelog_end or before.offset + len(records)
-        self.store.write(records, deadlines, Checkpoint(before.topic_id, offset, time.time()))
+        self.store.write(records, deadlines, Checkpoint(before.topic_id, offset, owned_at))
         self._changes = {}
         self.committed_tally = dict(self.tally)
         self.loaded_bytes = 0

@@ -4,8 +4,8 @@ It is a copy of the changelog that may be behind it and is never ahead, so it ca
 """
 
 import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -66,11 +66,7 @@ class Store:
             return self._db.get(keys)  # type: ignore[no-any-return]
 
     def keys(self) -> Iterator[bytes]:
-        with self._guarded():
-            for key in self._db.keys():  # noqa: SIM118
-                if key >= RESERVED:
-                    return
-                yield key
+        return (key for key, _ in self._entries(b"", RESERVED))
 
     def write(
         self,
@@ -109,24 +105,29 @@ class Store:
     def take_due(self, until: int, limit: int) -> list[bytes]:
         """About `limit` keys that once had a deadline up to `until`. The next `write` forgets them."""
         keys: list[bytes] = []
-        with self._guarded():
-            entries = self._db.iter()
-            try:
-                entries.seek(self._next_entry)
-                self.next_deadline = _NEVER
-                while entries.valid() and (entry := entries.key()) < _PAST_DUE:
-                    slot = int.from_bytes(entry[len(_DUE) :][:8])
-                    if slot > until or len(keys) >= limit:
-                        self.next_deadline = slot
-                        break
-                    keys += msgspec.msgpack.decode(entries.value())
-                    self._swept.append(entry)
-                    self._next_entry = entry + b"\0"
-                    entries.next()
-                entries.status()
-            finally:
-                del entries  # a live iterator would keep the database locked after its close
+        self.next_deadline = _NEVER
+        with closing(self._entries(self._next_entry, _PAST_DUE)) as entries:
+            for entry, listed in entries:
+                slot = int.from_bytes(entry[len(_DUE) :][:8])
+                if slot > until or len(keys) >= limit:
+                    self.next_deadline = slot
+                    break
+                keys += msgspec.msgpack.decode(listed)
+                self._swept.append(entry)
+                self._next_entry = entry + b"\0"
         return keys
+
+    def _entries(self, first: bytes, past: bytes) -> Generator[tuple[bytes, bytes], None, None]:
+        with self._guarded():
+            cursor = self._db.iter()
+            try:
+                cursor.seek(first)
+                while cursor.valid() and (key := cursor.key()) < past:
+                    yield key, cursor.value()
+                    cursor.next()
+                cursor.status()  # a damaged block otherwise looks like the end
+            finally:
+                del cursor  # a live iterator would keep the database locked after its close
 
     def size_bytes(self) -> int:
         sizes = ("rocksdb.total-sst-files-size", "rocksdb.cur-size-all-mem-tables")

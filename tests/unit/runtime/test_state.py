@@ -1,0 +1,72 @@
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.unit.runtime.notes import Note, commit, state_over
+from turnstream.runtime.store import Checkpoint, StoreError
+
+KEYS = [b"%d" % number for number in range(6)]
+CHANGES = st.dictionaries(st.sampled_from(KEYS), st.none() | st.builds(Note, st.text(max_size=2)))
+
+
+@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.lists(st.tuples(CHANGES, st.sampled_from(["go on", "commit", "abort"]))), st.integers(0, 6))
+def test_it_reads_like_a_dict_through_commits_aborts_and_evictions(store, steps, cached_notes):
+    store.write(dict.fromkeys(KEYS), {}, Checkpoint("topic", 0, 0.0))
+    state, model, saved = state_over(store, cached_notes), {}, {}
+    for changes, ending in steps:
+        state.update(changes)
+        model = {key: note for key, note in (model | changes).items() if note}
+        if ending == "commit":
+            commit(state)
+            saved = model
+        elif ending == "abort":
+            state, model = state_over(store, cached_notes), saved
+        assert state.prefetch(KEYS) == model
+        assert sorted(state) == sorted(model)
+
+
+def test_a_commit_has_one_record_for_each_changed_key(store):
+    state = state_over(store)
+    for text in "abc":
+        state[b"kept"] = state[b"gone"] = Note(text)
+    del state[b"gone"]
+    assert commit(state) == {b"kept": b'{"text":"c","deadline":null}', b"gone": None}
+    assert commit(state) == {}
+
+
+def test_the_cache_is_bounded_and_keeps_the_latest(store):
+    state = state_over(store, cached_notes=10)
+    for number in range(100):
+        state[b"%d" % number] = Note("text")
+        commit(state)
+    state.prefetch([b"99"])
+    assert state.loaded_bytes == 0
+    state.prefetch(b"%d" % number for number in range(100))
+    assert state.loaded_bytes >= 90 * len(store.get([b"0"])[0])
+
+
+def test_only_a_values_current_deadline_counts(store):
+    state = state_over(store)
+    state.update({key: Note("text", 1000) for key in (b"due", b"renewed", b"renewed just now", b"deleted")})
+    commit(state)
+    state.update({b"renewed": Note("text", 9000), b"deleted": None})
+    commit(state)
+    state[b"renewed just now"] = Note("text", 9000)
+    assert list(state.due(1000)) == [b"due"]
+    commit(state)
+    assert set(state.due(9000)) == {b"renewed", b"renewed just now"}
+
+
+def test_the_tally_is_committed_with_the_values(store):
+    state = state_over(store)
+    state.tally["open"] += 2
+    assert state.committed_tally == state_over(store).tally == {}
+    commit(state)
+    assert state.committed_tally == state_over(store).tally == {"open": 2}
+
+
+def test_a_failed_read_is_noted_and_does_not_reach_the_agent(store):
+    state = state_over(store)
+    store.close()
+    assert state.prefetch([b"a"]) == {}
+    assert isinstance(state.failure, StoreError)

@@ -28,6 +28,17 @@ def _list(
     wanted = {TopicPartition(topic, partition): spec for partition in partitions}
     if not wanted:
         return {}
+    try:
+        return _ask(admin, topic, wanted, isolation)
+    except KafkaException:
+        # The client would go on asking a former leader, or under a former epoch, for many minutes.
+        admin.list_topics(topic, timeout=REQUEST_SECONDS / 5)
+        return _ask(admin, topic, wanted, isolation)
+
+
+def _ask(
+    admin: AdminClient, topic: str, wanted: dict[TopicPartition, OffsetSpec], isolation: IsolationLevel
+) -> dict[int, int]:
     answers = admin.list_offsets(wanted, isolation_level=isolation, request_timeout=REQUEST_SECONDS / 2)
     offsets = {asked.partition: answer.result().offset for asked, answer in answers.items()}
     if min(offsets.values()) < 0:  # how librdkafka reports a timeout here

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from typing import Any
 
@@ -31,6 +32,10 @@ def configure(level: str) -> None:
     logging.basicConfig(handlers=[handler], level=level.upper(), force=True)
     for library in _QUIET_LIBRARIES:  # Faust logs every value that an agent yields at DEBUG
         logging.getLogger(library).setLevel(logging.WARNING)
+    # Python would write these as bare text, which a log collector takes for many broken lines.
+    logging.captureWarnings(True)
+    sys.excepthook = lambda *failure: log.critical("crashed", exc_info=failure)
+    threading.excepthook = lambda failure: log.critical("a thread crashed", exc_info=failure.exc_value)
     structlog.configure(
         processors=[structlog.stdlib.filter_by_level, *stamps, formatter.wrap_for_formatter],
         logger_factory=structlog.stdlib.LoggerFactory(),

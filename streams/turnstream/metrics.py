@@ -82,7 +82,9 @@ LAG_SECONDS = _metric(Gauge, "consumer_lag_seconds", "The age of the oldest unpr
 LAG_OPEN = _metric(
     Gauge, "consumer_uncommitted_records", "Offsets held behind an open transaction.", *_PARTITION
 )
-LAG_MEASURED = _metric(Gauge, "lag_measured_timestamp_seconds", "When the lag was last measured.")
+LAG_OFFSET = _metric(Gauge, "consumer_offset", "The offset that a group would read next.", *_PARTITION)
+LAG_MEASURED = _metric(Gauge, "lag_measured_timestamp_seconds", "When the lag was last measured in full.")
+WORKER_GROUP = _metric(Gauge, "worker_group", "1 for each group that should have a worker.", "group")
 
 # The Emitter registers this one with its own process's default registry.
 EMITTER_DROPS = _metric(

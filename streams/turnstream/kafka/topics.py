@@ -1,17 +1,20 @@
 """The topics that the app needs, and their creation."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
 
 from turnstream.errors import TurnstreamError
+from turnstream.kafka import offsets
 from turnstream.kafka.clients import REQUEST_SECONDS, describe, explained
 from turnstream.settings import Settings
 
 _DAY_MS = 86_400_000
+_NOT_OPEN_YET = {KafkaError.NOT_LEADER_FOR_PARTITION, KafkaError.UNKNOWN_TOPIC_OR_PART}
 
 
 @dataclass(frozen=True)
@@ -85,17 +88,32 @@ def ensure(admin: AdminClient, settings: Settings, names: Iterable[str]) -> dict
     for name in names:
         with explained(f"describe topic {name}"):
             found[name] = find(admin, name)
+    _create(admin, _missing(settings, found))
+    known = {name: topic or _once_known(admin, name) for name, topic in found.items()}
+    _wait_for_leaders(admin, list(known.values()))
+    return known
+
+
+def check_creation(admin: AdminClient, settings: Settings, name: str) -> None:
+    """Raises what `ensure` would for this missing topic, and creates nothing."""
+    found: dict[str, Topic | None] = {name: None}
+    for fixing in (settings.changelog_topic, settings.observations_topic):
+        with suppress(KafkaException):
+            found[fixing] = find(admin, fixing)
+    _create(admin, [spec for spec in _missing(settings, found) if spec.name == name], validate_only=True)
+
+
+def _missing(settings: Settings, found: Mapping[str, Topic | None]) -> list[TopicSpec]:
     paired = found.get(settings.changelog_topic) or found.get(settings.observations_topic)
     wanted = specs(settings, paired.partitions if paired else None)
-    _create(admin, [spec for spec in wanted if spec.name in found and found[spec.name] is None])
-    return {name: topic or _once_known(admin, name) for name, topic in found.items()}
+    return [spec for spec in wanted if spec.name in found and found[spec.name] is None]
 
 
-def _create(admin: AdminClient, missing: list[TopicSpec]) -> None:
+def _create(admin: AdminClient, missing: list[TopicSpec], *, validate_only: bool = False) -> None:
     if not missing:
         return
     requests = [NewTopic(spec.name, spec.partitions, config=spec.config) for spec in missing]
-    answers = admin.create_topics(requests, request_timeout=3 * REQUEST_SECONDS)
+    answers = admin.create_topics(requests, request_timeout=3 * REQUEST_SECONDS, validate_only=validate_only)
     failed, why = [], ""
     for spec in missing:
         try:
@@ -117,4 +135,17 @@ def _once_known(admin: AdminClient, name: str) -> Topic:
         except TurnstreamError:
             if time.monotonic() > give_up:
                 raise
+            time.sleep(0.05)
+
+
+def _wait_for_leaders(admin: AdminClient, waiting: list[Topic]) -> None:
+    """A new partition, ours or another worker's, is in the metadata before its leader has opened it."""
+    give_up = time.monotonic() + REQUEST_SECONDS
+    while waiting and time.monotonic() < give_up:
+        try:
+            offsets.starts(admin, waiting[-1].name, range(waiting[-1].partitions))
+            waiting.pop()
+        except KafkaException as failure:
+            if failure.args[0].code() not in _NOT_OPEN_YET:
+                return  # whoever uses the topic meets this failure too, and knows what to do about it
             time.sleep(0.05)

@@ -18,11 +18,13 @@ def command(
 
     async def run() -> None:
         from turnstream.app import build
+        from turnstream.monitoring import exporter
 
         app = build(settings, only)
         # A batch makes thousands of short-lived tuples and no cycles; the default would collect many times.
         gc.freeze()
         gc.set_threshold(100_000)
-        await app.serve()
+        with exporter.beside_worker(settings, app.owned):
+            await app.serve()
 
     asyncio.run(run())

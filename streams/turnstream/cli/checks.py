@@ -1,0 +1,108 @@
+"""The doctor's checks. Those beyond the cluster use the worker's own code, so they fail as it would."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients, topics
+from turnstream.monitoring import cluster
+from turnstream.monitoring.findings import Finding, Verdict, findings
+from turnstream.settings import Settings
+
+
+def _kafka(settings: Settings) -> Iterator[Finding]:
+    failed = set()
+    try:
+        for finding in cluster.check(settings):
+            if finding.status == "fail":
+                failed.add(finding.check)
+            yield finding
+    except TurnstreamError as error:
+        yield Finding("fail", "brokers", str(error))
+        return
+    if not failed & {settings.changelog_topic, settings.observations_topic, f"group {settings.app_id}"}:
+        yield from findings("ownership", _ownership(settings))
+
+
+def _ownership(settings: Settings) -> Iterator[Verdict]:
+    from turnstream.runtime.changelog import Changelog
+
+    admin = clients.admin(settings)
+    with clients.explained("describe the topics"):
+        if not (
+            topics.find(admin, settings.changelog_topic) and topics.find(admin, settings.observations_topic)
+        ):
+            return
+    changelog = Changelog.check(settings, admin, settings.observations_topic, record=False)
+    yield "ok", f"turns are spread over {changelog.partitions} partitions"
+
+
+def _registry(settings: Settings) -> Iterator[Verdict]:
+    if settings.schema_registry_url is None:
+        yield "ok", f"not used; schemas go to {settings.schemas_topic}"
+        return
+    from turnstream.kafka.registry import Registry
+
+    subject = f"{settings.turn_usage_topic}-value"
+    if subject in Registry(settings).subjects():
+        yield "ok", f"it has {subject}"
+    else:
+        yield "warn", f"it has no {subject} yet; start a worker, which registers it"
+
+
+def _redis(settings: Settings) -> Iterator[Verdict]:
+    if settings.redis_url is None:
+        yield "ok", "not used"
+        return
+    from turnstream.relay.rate import NoPermit, Shared
+
+    # A key of its own, so that the relay's schedule is left alone.
+    schedule = Shared(settings.redis_url.get_secret_value(), f"{settings.relay_group}.doctor", 1000)
+    try:
+        asyncio.run(schedule.take(1))
+    except NoPermit as error:
+        yield "fail", f"the relay would send nothing: {str(error).rstrip('.')}. Check TURNSTREAM_REDIS_URL"
+    else:
+        yield "ok", "it runs the rate bound's script"
+
+
+def _temporal(settings: Settings) -> Iterator[Verdict]:
+    if not settings.mirrors:
+        yield "ok", "not used"
+    elif pollers := asyncio.run(_count_pollers(settings)):
+        yield "ok", f"pollers of task queue {settings.temporal_task_queue}: {pollers}"
+    else:
+        yield (
+            "fail",
+            f"nothing polls task queue {settings.temporal_task_queue}, so no trajectory closes; "
+            "start `turnstream trajectory-worker`",
+        )
+
+
+async def _count_pollers(settings: Settings) -> int:
+    from datetime import timedelta
+
+    from temporalio.api.enums.v1 import TaskQueueType
+    from temporalio.api.taskqueue.v1 import TaskQueue
+    from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+    from turnstream.relay.connection import Target, explained
+
+    target = Target.of(settings)
+    client = await target.connect()
+    request = DescribeTaskQueueRequest(
+        namespace=target.namespace,
+        task_queue=TaskQueue(name=target.task_queue),
+        task_queue_type=TaskQueueType.TASK_QUEUE_TYPE_WORKFLOW,
+    )
+    timeout = timedelta(seconds=target.timeout_seconds)
+    with explained(f"use namespace {target.namespace}"):
+        return len((await client.workflow_service.describe_task_queue(request, timeout=timeout)).pollers)
+
+
+CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
+    "kafka": _kafka,
+    "registry": lambda settings: findings("registry", _registry(settings)),
+    "redis": lambda settings: findings("redis", _redis(settings)),
+    "temporal": lambda settings: findings("temporal", _temporal(settings)),
+}

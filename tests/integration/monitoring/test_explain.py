@@ -1,0 +1,170 @@
+import os
+import pty
+import subprocess
+import time
+import uuid
+from contextlib import suppress
+
+import pytest
+from confluent_kafka import TopicPartition, murmur2
+from confluent_kafka.admin import NewPartitions
+
+from tests.integration.monitoring.tools import rows
+from tests.support.cluster import Topics
+from tests.support.events import observation, outcome, transform, turn
+from tests.support.processes import TURNSTREAM, Worker, run_cli
+from tests.support.waiting import wait_for
+from turnstream.cli import turn_records
+from turnstream.cli.explanation import explain
+from turnstream.kafka import offsets
+from turnstream.kafka.topics import find
+
+ESCAPED = 'jöb "\x1b[2J'
+
+
+def owner(job):
+    return murmur2(job.encode(), 4)
+
+
+@pytest.fixture(scope="module")
+def environment(kafka):
+    return {
+        "TURNSTREAM_BROKERS": kafka.address,
+        "TURNSTREAM_APP_ID": f"test-{uuid.uuid4().hex[:12]}",
+        "TURNSTREAM_PARTITIONS": "4",
+    }
+
+
+@pytest.fixture(scope="module")
+def topics(environment, tmp_path_factory):
+    """Turns of every kind, after a worker has been through them and stopped."""
+    topics = Topics(environment)
+    topics.send(turn("old"), timestamp=round(time.time() - 3 * 3600) * 1000)
+    topics.send([*turn("whole"), observation("whole", "call-0", sequence=0), *turn("whole-2")])
+    topics.send([observation("short", "a"), observation("short", "b", -5), outcome("short", 2)])
+    topics.send([observation("conflict", "a"), observation("conflict", "a", 7), outcome("conflict", 1)])
+    topics.send([observation("gap", "a"), observation("gap", "b", None), outcome("gap", 2)])
+    topics.send([observation("open", "a", prompt="private words"), transform("open", "cut")])
+    topics.send(turn("stray"), partition=(owner("stray") + 1) % 4)
+    topics.send(turn("ahead"), timestamp=round(time.time() + 3000) * 1000)
+    topics.send([*turn(ESCAPED), observation(ESCAPED, ESCAPED)])
+    with Worker(tmp_path_factory.mktemp("worker"), environment, grace_seconds=0.5):
+        topics.summaries(9)
+        topics.send([observation("short", "b")])
+        topics.wait("rejects", 4)
+    return topics
+
+
+def explained(topics, job, since=0):
+    return explain(turn_records.TurnRecords(topics.settings, job), job, since)
+
+
+def fates(found):
+    return [seen.fate for seen in found.events]
+
+
+def test_a_whole_turn(environment, topics):
+    (found,) = rows(run_cli(environment, "explain", "whole"))
+    assert (found["state"], found["summary"]["usage"]["input_tokens"]) == ("closed", 200)
+    assert [seen["fate"] for seen in found["events"]] == ["accepted"] * 3 + ["duplicate"]
+    assert found["why"] == ["Every one of its 2 calls is accounted for."]
+
+
+def test_an_unknown_turn_shows_what_was_missing_and_where_it_went(topics):
+    found = explained(topics, "short")
+    assert fates(found) == ["accepted", "accepted", "late"]
+    assert [reject["reason"] for reject in found.rejects] == ["invalid", "late"]
+    assert "missing_observations" in found.why[0]
+    assert found.why[1] == "Its outcome counts 2 calls; 1 shown were accepted."
+
+
+def test_a_conflict_points_at_the_second_event(topics):
+    found = explained(topics, "conflict")
+    assert (fates(found), "(conflict)" in found.why[0]) == (["accepted", "conflict", "accepted"], True)
+
+
+def test_a_null_total_names_the_call_that_lacks_the_count(topics):
+    assert explained(topics, "gap").why[1:] == ["input_tokens is null: it is missing from b."]
+
+
+def test_an_open_turn_shows_what_it_waits_for_and_no_content(environment, topics):
+    run = run_cli(environment, "explain", "open")
+    (found,) = rows(run)
+    assert (found["state"], found["summary"], found["so_far"]["transform_count"]) == ("open", None, 1)
+    assert "waits for an outcome" in found["why"][0]
+    assert "private" not in run.stdout
+
+
+def test_forwarded_events_show_once_where_their_producer_wrote_them(topics):
+    found = explained(topics, "stray")
+    assert [(seen.partition, seen.fate) for seen in found.events] == [
+        ((owner("stray") + 1) % 4, "accepted")
+    ] * 3
+
+
+def test_events_that_no_worker_has_read_are_waiting_on_any_partition(topics):
+    for number, event in enumerate(turn("unread")):
+        topics.send([event], partition=(owner("unread") + number) % 4)
+    found = explained(topics, "unread")
+    assert (found.state, fates(found)) == ("waiting", ["waiting"] * 3)
+
+
+def test_a_producer_whose_clock_is_ahead_does_not_hide_the_summary(topics):
+    assert explained(topics, "ahead").summary["call_count"] == 2
+
+
+def test_hours_leave_older_records_unread(environment, topics):
+    (found,) = rows(run_cli(environment, "explain", "old", "--hours", 1))
+    assert (found["events"], found["summary"]["call_count"]) == ([], 2)
+
+
+def test_a_closed_turn_costs_one_partition_of_each_topic(topics, monkeypatch):
+    scanned, scan = [], turn_records.scan
+
+    def watched(settings, topic, **options):
+        scanned.append((topic.rpartition(".")[2], list(options["partitions"])))
+        return scan(settings, topic, **options)
+
+    monkeypatch.setattr(turn_records, "scan", watched)
+    assert explained(topics, "whole").summary
+    home = [owner("whole")]
+    assert scanned == [
+        ("observations", home),
+        ("turns-changelog", home),
+        ("turn-usage", home),
+        ("rejects", [0]),
+    ]
+
+
+def test_a_job_that_left_no_record_exits_1(environment, topics):
+    run = run_cli(environment, "explain", "whol")
+    assert (run.returncode, run.stdout, "no record of job whol" in run.stderr) == (1, "", True)
+
+
+def test_a_terminal_gets_tables_that_an_id_cannot_steer(environment, topics):
+    ours, theirs = pty.openpty()
+    variables = os.environ | environment | {"COLUMNS": "140"}
+    with subprocess.Popen([*TURNSTREAM, "explain", ESCAPED], stdout=theirs, env=variables) as child:
+        os.close(theirs)
+        shown = b""
+        with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+            while chunk := terminal.read(4096):
+                shown += chunk
+    assert child.returncode == 0
+    assert all(word in shown for word in (b"Events", b"Rejects", b"Summary", b"100 in, 10 out", b"\\x1b[2J"))
+    assert b"\x1b[2J" not in shown
+
+
+def test_the_summary_is_found_after_its_events_expire_and_partitions_are_added(topics):
+    """Last in this file, since it changes the topics."""
+    inputs, summaries = topics.settings.observations_topic, topics.settings.turn_usage_topic
+    ends = offsets.ends(topics.admin, inputs, range(4))
+    for answer in topics.admin.delete_records(
+        [TopicPartition(inputs, *end) for end in ends.items()]
+    ).values():
+        answer.result()
+    count = next(count for count in range(5, 20) if murmur2(b"whole", count) != owner("whole"))
+    topics.admin.create_partitions([NewPartitions(summaries, count)])[summaries].result()
+    wait_for(lambda: find(topics.admin, summaries).partitions == count, "the new partitions")
+    found = explained(topics, "whole")
+    assert (found.events, found.summary["call_count"]) == ([], 2)

@@ -1,0 +1,161 @@
+# promtool test rules ops/prometheus/alerts.test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+
+tests:
+  # The relay's workers go away at 5m. The accounting keeps one worker with partitions and one without.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_worker_group{group="app"}', values: 1+0x10}
+      - {series: 'turnstream_worker_group{group="app.relay"}', values: 1+0x10}
+      - {series: 'turnstream_assigned_partitions{group="app",instance="a"}', values: 8+0x10}
+      - {series: 'turnstream_assigned_partitions{group="app",instance="b"}', values: 0+0x10}
+      - {series: 'turnstream_assigned_partitions{group="app.relay",instance="a"}', values: 8 0 8 8 8 stale}
+    alert_rule_test:
+      - {alertname: TurnstreamNoWorker, eval_time: 1m, exp_alerts: []}
+      - alertname: TurnstreamNoWorker
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, group: app.relay}
+            exp_annotations:
+              summary: No worker holds a partition of group app.relay.
+              runbook: docs/runbook.md#turnstreamnoworker
+
+  # Partition 0 is stuck, 1 is behind but moving, 2 is idle, and a reader's group may rest.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_worker_group{group="app"}', values: 1+0x10}
+      - {series: 'turnstream_consumer_lag_records{group="app",topic="in",partition="0"}', values: 5+5x10}
+      - {series: 'turnstream_consumer_offset{group="app",topic="in",partition="0"}', values: 7+0x10}
+      - {series: 'turnstream_consumer_lag_records{group="app",topic="in",partition="1"}', values: 5+5x10}
+      - {series: 'turnstream_consumer_offset{group="app",topic="in",partition="1"}', values: 7+1x10}
+      - {series: 'turnstream_consumer_lag_records{group="app",topic="in",partition="2"}', values: 0+0x10}
+      - {series: 'turnstream_consumer_offset{group="app",topic="in",partition="2"}', values: 7+0x10}
+      - {series: 'turnstream_consumer_lag_records{group="bill",topic="out",partition="0"}', values: 5+5x10}
+      - {series: 'turnstream_consumer_offset{group="bill",topic="out",partition="0"}', values: 7+0x10}
+    alert_rule_test:
+      - {alertname: TurnstreamStalled, eval_time: 4m, exp_alerts: []}
+      - alertname: TurnstreamStalled
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, group: app, topic: in, partition: "0"}
+            exp_annotations:
+              summary: Group app has work on partition 0 and does none.
+              runbook: docs/runbook.md#turnstreamstalled
+
+  # Two sources of one partition's lag are not added up.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_consumer_lag_seconds{group="app",topic="in",job="lag"}', values: 200+0x15}
+      - {series: 'turnstream_consumer_lag_seconds{group="app",topic="in",job="worker"}', values: 200+0x15}
+      - {series: 'turnstream_consumer_lag_seconds{group="bill",topic="out",job="lag"}', values: 0+60x15}
+    alert_rule_test:
+      - {alertname: TurnstreamLagHigh, eval_time: 10m, exp_alerts: []}
+      - alertname: TurnstreamLagHigh
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, group: bill, topic: out}
+            exp_annotations:
+              summary: Group bill is 12m 0s behind on out.
+              runbook: docs/runbook.md#turnstreamlaghigh
+
+  # Partition 0 is held back. Partition 1 has a busy transactional producer.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_consumer_uncommitted_records{topic="in",partition="0"}', values: 3+2x10}
+      - {series: 'turnstream_consumer_offset{topic="in",partition="0"}', values: 7+0x10}
+      - {series: 'turnstream_consumer_uncommitted_records{topic="in",partition="1"}', values: 3+0x10}
+      - {series: 'turnstream_consumer_offset{topic="in",partition="1"}', values: 7+50x10}
+    alert_rule_test:
+      - alertname: TurnstreamOpenTransaction
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: in, partition: "0"}
+            exp_annotations:
+              summary: An open transaction holds back in, partition 0.
+              runbook: docs/runbook.md#turnstreamopentransaction
+
+  # The exporter measures until 5m and is gone at 13m. A worker that goes on measuring does not hide that.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_worker_group{job="lag",group="app"}', values: 1+0x12 stale}
+      - {series: 'turnstream_lag_measured_timestamp_seconds{job="lag"}', values: 0+60x5 300+0x6 stale}
+      - {series: 'turnstream_lag_measured_timestamp_seconds{job="worker"}', values: 0+60x20}
+    alert_rule_test:
+      - {alertname: TurnstreamLagUnknown, eval_time: 8m, exp_alerts: []}
+      - alertname: TurnstreamLagUnknown
+        eval_time: 11m
+        exp_alerts: &unknown
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: The lag exporter is down, or cannot measure.
+              runbook: docs/runbook.md#turnstreamlagunknown
+      - {alertname: TurnstreamLagUnknown, eval_time: 20m, exp_alerts: *unknown}
+
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_rejects_total{job="w",reason="invalid"}', values: 0+0x4 2+0x30}
+      - {series: 'turnstream_rejects_total{job="w",reason="late"}', values: 0+0x35}
+    alert_rule_test:
+      - alertname: TurnstreamRejects
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: w, reason: invalid}
+            exp_annotations:
+              summary: Records were rejected as invalid.
+              runbook: docs/runbook.md#turnstreamrejects
+      - {alertname: TurnstreamRejects, eval_time: 25m, exp_alerts: []}
+
+  # 10% unknown, 1% unknown, and too few turns to tell.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_summaries_total{job="bad",accounting="unknown"}', values: 0+1x60}
+      - {series: 'turnstream_summaries_total{job="bad",accounting="per_call_sum"}', values: 0+9x60}
+      - {series: 'turnstream_summaries_total{job="good",accounting="unknown"}', values: 0+1x60}
+      - {series: 'turnstream_summaries_total{job="good",accounting="per_call_sum"}', values: 0+99x60}
+      - {series: 'turnstream_summaries_total{job="quiet",accounting="unknown"}', values: 0+0.25x60}
+    alert_rule_test:
+      - alertname: TurnstreamUnknownShare
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: 10% of turns close without known totals.
+              runbook: docs/runbook.md#turnstreamunknownshare
+
+  # One count is there at the first scrape, and one rises later.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_mirror_drops_total{job="w",reason="expired"}', values: 40+0x60}
+      - {series: 'turnstream_mirror_drops_total{job="w",reason="refused"}', values: 0+0x29 1+0x30}
+    alert_rule_test:
+      - alertname: TurnstreamMirrorDrops
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: w, reason: expired}
+            exp_annotations:
+              summary: Tool calls will never reach Temporal (expired).
+              runbook: docs/runbook.md#turnstreammirrordrops
+      - alertname: TurnstreamMirrorDrops
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: w, reason: refused}
+            exp_annotations:
+              summary: Tool calls will never reach Temporal (refused).
+              runbook: docs/runbook.md#turnstreammirrordrops
+      - {alertname: TurnstreamMirrorDrops, eval_time: 55m, exp_alerts: []}
+
+  # A loss before the first scrape, and another at 100m.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_input_lost_records_total{topic="in"}', values: 40+0x99 45+0x20}
+    alert_rule_test:
+      - alertname: TurnstreamInputLost
+        eval_time: 2m
+        exp_alerts: &lost
+          - exp_labels: {severity: critical, topic: in}
+            exp_annotations:
+              summary: Records left in before they were read.
+              runbook: docs/runbook.md#turnstreaminputlost
+      - {alertname: TurnstreamInputLost, eval_time: 70m, exp_alerts: []}
+      - {alertname: TurnstreamInputLost, eval_time: 105m, exp_alerts: *lost}

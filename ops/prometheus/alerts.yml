@@ -1,0 +1,101 @@
+# A worker and the lag exporter both report a partition's lag, so lag is always taken with `max`.
+groups:
+  - name: turnstream
+    rules:
+      - alert: TurnstreamNoWorker
+        expr: |
+          max by (group) (turnstream_worker_group)
+            unless sum by (group) (turnstream_assigned_partitions) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No worker holds a partition of group {{ $labels.group }}.
+          runbook: docs/runbook.md#turnstreamnoworker
+
+      - alert: TurnstreamStalled
+        expr: |
+          max by (group, topic, partition) (turnstream_consumer_lag_records) > 0
+            and max by (group, topic, partition) (changes(turnstream_consumer_offset[2m])) == 0
+            and on (group) turnstream_worker_group
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Group {{ $labels.group }} has work on partition {{ $labels.partition }} and does none.
+          runbook: docs/runbook.md#turnstreamstalled
+
+      - alert: TurnstreamLagHigh
+        expr: max by (group, topic) (turnstream_consumer_lag_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}.
+          runbook: docs/runbook.md#turnstreamlaghigh
+
+      # What a transaction holds back only ever grows. A busy producer's comes and goes.
+      - alert: TurnstreamOpenTransaction
+        expr: |
+          max by (topic, partition) (
+            turnstream_consumer_uncommitted_records > 0
+              and resets(turnstream_consumer_uncommitted_records[2m]) == 0
+              and changes(turnstream_consumer_offset[2m]) == 0
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An open transaction holds back {{ $labels.topic }}, partition {{ $labels.partition }}.
+          runbook: docs/runbook.md#turnstreamopentransaction
+
+      # Only the lag exporter has turnstream_worker_group.
+      - alert: TurnstreamLagUnknown
+        expr: |
+          absent(
+            time() - turnstream_lag_measured_timestamp_seconds < 120
+              and on (job, instance) turnstream_worker_group
+          )
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: The lag exporter is down, or cannot measure.
+          runbook: docs/runbook.md#turnstreamlagunknown
+
+      - alert: TurnstreamRejects
+        expr: sum by (job, reason) (increase(turnstream_rejects_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Records were rejected as {{ $labels.reason }}.
+          runbook: docs/runbook.md#turnstreamrejects
+
+      - alert: TurnstreamUnknownShare
+        expr: |
+          sum by (job) (increase(turnstream_summaries_total{accounting="unknown"}[30m]))
+            / (sum by (job) (increase(turnstream_summaries_total[30m])) >= 20) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of turns close without known totals.'
+          runbook: docs/runbook.md#turnstreamunknownshare
+
+      # A worker finds expired input as it starts, before its first scrape, where `increase` cannot see it.
+      - alert: TurnstreamMirrorDrops
+        expr: |
+          sum by (job, reason) (
+            increase(turnstream_mirror_drops_total[15m]) > 0
+              or turnstream_mirror_drops_total > 0
+                unless last_over_time(turnstream_mirror_drops_total[1h] offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: Tool calls will never reach Temporal ({{ $labels.reason }}).
+          runbook: docs/runbook.md#turnstreammirrordrops
+
+      - alert: TurnstreamInputLost
+        expr: |
+          sum by (topic) (
+            increase(turnstream_input_lost_records_total[1h]) > 0
+              or turnstream_input_lost_records_total > 0
+                unless last_over_time(turnstream_input_lost_records_total[1h] offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Records left {{ $labels.topic }} before they were read.
+          runbook: docs/runbook.md#turnstreaminputlost

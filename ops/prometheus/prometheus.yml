@@ -1,0 +1,14 @@
+# For docker-compose.yml. Elsewhere, keep alerts.yml and find the two kinds of target your own way.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files: [alerts.yml]
+
+scrape_configs:
+  - job_name: turnstream-worker
+    dns_sd_configs:  # the service's name resolves to every replica
+      - {names: [worker], type: A, port: 6066}
+  - job_name: turnstream-lag
+    static_configs:
+      - targets: ["lag-exporter:6067"]

@@ -7,8 +7,9 @@ from numbers import Integral, Real
 from typing import Any, get_args
 from uuid import UUID
 
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
+from turnstream.client.diagnostics import ContextSize
 from turnstream.model.events import ModelUsage, WindowSource
 from turnstream.model.limits import MAX_LABELS
 from turnstream.providers.fields import count, name
@@ -20,51 +21,52 @@ _WINDOW_SOURCES = get_args(WindowSource)
 
 def text(value: object) -> str | None:
     """Numbers and UUIDs are the only other things that cannot hold content."""
-    if type(value) is str or not (isinstance(value, UUID) or type(value) is int):
-        return name(value)
-    return str(value) if isinstance(value, UUID) or value.bit_length() <= 128 else None
+    return name(str(value) if type(value) is int or isinstance(value, UUID) else value)
 
 
-def identifier(argument: str, value: object, complain: Complain) -> str | None:
+def identifier(argument: str, value: object, complain: Complain) -> Any:
     """An id that does not fit becomes its digest, so that it still names the same thing each time."""
-    if value is None:
-        return None
-    if fitting := text(value):
-        return fitting
-    complain(f"{argument}: expected text of 1 to 256 bytes")
-    if isinstance(value, str) and value:
+    fitting = optional(argument, value, text, complain)
+    if fitting is None and type(value) is str and value:
         return sha256(value.encode(errors="surrogatepass")).hexdigest()
-    return None
+    return fitting
 
 
 def optional(argument: str, value: object, read: Callable[[Any], Any], complain: Complain) -> Any:
     """None, after a complaint, for what `read` cannot take."""
     if value is None:
         return None
-    if (found := read(value)) is None:
+    try:
+        found = read(value)
+    except Exception:
+        found = None
+    if found is None:
         complain(f"{argument}: expected {_EXPECTED[read]}")
     return found
 
 
 def labels(given: object, complain: Complain) -> dict[str, str] | None:
-    if given is None:
-        return None
-    if not isinstance(given, Mapping):
-        complain("labels: expected a mapping")
-        return None
     kept: dict[str, str] = {}
-    for raw_key, raw in given.items():
-        if raw is None:
-            continue
-        key, value = text(raw_key), "" if isinstance(raw, str) and not raw else text(raw)
+    for raw_key, raw in optional("labels", given, _pairs, complain) or ():
+        key = optional("labels", raw_key, text, complain)
+        value = raw if type(raw) is str and not raw else optional("labels", raw, text, complain)
         if key is None or value is None:
-            complain("labels: expected names and values that are text of at most 256 bytes")
-        elif len(kept) < MAX_LABELS:
-            kept[key] = value
-        else:
+            continue
+        if len(kept) == MAX_LABELS:
             complain(f"labels: expected at most {MAX_LABELS}")
             break
+        kept[key] = value
     return kept or None
+
+
+def _pairs(value: object) -> list[tuple[object, object]] | None:
+    return list(value.items()) if isinstance(value, Mapping) else None
+
+
+def sizes(value: object) -> dict[str, int | None] | None:
+    if not isinstance(value, ContextSize):
+        return None
+    return {field: whole_number(size) for field, size in asdict(value).items()}
 
 
 def whole_number(value: Any) -> int | None:
@@ -102,6 +104,8 @@ def current_trace_id() -> str | None:
 
 
 _EXPECTED: dict[Callable[[Any], Any], str] = {
+    _pairs: "a mapping",
+    sizes: "what `measure_context` returns",
     text: "text of 1 to 256 bytes",
     whole_number: "a whole number from 0 to 2^63-1",
     window_source: f"one of {', '.join(_WINDOW_SOURCES)}",

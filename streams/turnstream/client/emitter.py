@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 from turnstream.client import arguments
+from turnstream.client.arguments import identifier
 from turnstream.client.forks import LOCK
 from turnstream.client.ledger import Ledger, RecordingError
 from turnstream.client.turn import Turn, in_thread
@@ -66,34 +67,21 @@ class Emitter:
         The job id is made up unless given, and names one attempt: a retry needs a new one. `turn_id`
         defaults to it. `trace_id` defaults to the current OpenTelemetry trace, and else is made up.
         """
-        problems: list[str] = []
-        envelope: dict[str, Any] = {}
-        for field, value in (
-            ("runtime_job_id", runtime_job_id),
-            ("session_id", session_id),
-            ("turn_id", turn_id),
-            ("trace_id", trace_id),
-            ("parent_job_id", parent_job_id),
-            ("generation", generation),
-            ("labels", labels),
-        ):
-            try:
-                envelope[field] = _read(field, value, problems.append)
-            except Exception as error:
-                problems.append(f"{field}: reading it raised {type(error).__name__}")
-        for problem in problems:
-            if self._ack_seconds:
-                raise RecordingError(f"cannot start a turn: {problem}")
-            self._sender.losses.warn(f"ignores part of a turn: {problem}")
-
-        job_id = envelope.get("runtime_job_id") or os.urandom(16).hex()
-        trace_id = envelope.get("trace_id") or arguments.current_trace_id() or os.urandom(16).hex()
-        defaults = {"session_id": job_id, "turn_id": job_id, "generation": 0}
-        envelope |= {field: envelope.get(field) or default for field, default in defaults.items()}
-        envelope |= {"runtime_job_id": job_id, "trace_id": trace_id}
+        complain = self._complain
+        job_id = identifier("runtime_job_id", runtime_job_id, complain) or _made_up_id()
+        trace = identifier("trace_id", trace_id, complain) or arguments.current_trace_id() or _made_up_id()
+        envelope = {
+            "runtime_job_id": job_id,
+            "session_id": identifier("session_id", session_id, complain) or job_id,
+            "turn_id": identifier("turn_id", turn_id, complain) or job_id,
+            "generation": arguments.optional("generation", generation, arguments.whole_number, complain) or 0,
+            "trace_id": trace,
+            "parent_job_id": identifier("parent_job_id", parent_job_id, complain),
+            "labels": arguments.labels(labels, complain),
+        }
         receipt = self._sender.new_receipt() if self._ack_seconds else None
         ledger = Ledger(self._sender, envelope, receipt)
-        return Turn(self._sender, ledger, job_id, trace_id, self._ack_seconds, self._new_agent_reader)
+        return Turn(self._sender, ledger, job_id, trace, self._ack_seconds, self._new_agent_reader)
 
     def flush(self, seconds: float = 10) -> bool:
         """Blocks until every record so far is delivered or dropped. False if that took too long."""
@@ -115,14 +103,15 @@ class Emitter:
     async def __aexit__(self, *_: object) -> None:
         await in_thread(self.close)
 
+    def _complain(self, problem: str) -> None:
+        if self._ack_seconds:
+            raise RecordingError(f"cannot start a turn: {problem}")
+        self._sender.losses.warn(f"ignores part of a turn: {problem}")
+
     def _new_agent_reader(self, format: str) -> AgentReader:
         # Codex reports a thread's running total, so each turn needs to know where the last one ended.
         return Codex(self._codex_threads) if format == "codex" else AGENT_READERS[format]()
 
 
-def _read(field: str, value: object, complain: arguments.Complain) -> object:
-    if field == "labels":
-        return arguments.labels(value, complain)
-    if field == "generation":
-        return arguments.optional(field, value, arguments.whole_number, complain)
-    return arguments.identifier(field, value, complain)
+def _made_up_id() -> str:
+    return os.urandom(16).hex()

@@ -2,8 +2,6 @@
 
 import os
 import time
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -41,13 +39,12 @@ class RecordingError(TurnstreamError):
     """Only a strict Emitter raises this: a turn's usage could not be recorded."""
 
 
-@dataclass(slots=True)
-class Place:
+class Place(msgspec.Struct):
     """A call's place in its turn. `given` holds the caller's fields for its observation."""
 
     sequence: int
     id: str | None = None
-    given: dict[str, Any] = field(default_factory=dict)
+    given: dict[str, Any] = msgspec.field(default_factory=dict)
     stream: CallReader | None = None
 
 
@@ -58,6 +55,8 @@ class Ledger:
         self.ended = False
         self._sender = sender
         self._envelope = envelope
+        # Reused under the lock. Events carry no time: the record's timestamp is that of the call.
+        self._event = ObservationEvent(**envelope, observation=Observation(""))
         self._receipt = receipt
         self._forks = forks.count()
         self._failed = False
@@ -130,7 +129,7 @@ class Ledger:
                 self._sender.losses.drop("capacity", f"a turn takes {MAX_TRANSFORMS:,} transforms")
                 return
             self._transforms.setdefault(transform.id, transform)
-            self._send(TransformEvent(**self._stamp(), transform=transform), OPTIONAL_SHARE, None)
+            self._send(TransformEvent(**self._envelope, transform=transform), OPTIONAL_SHARE, None)
             if earlier:
                 self._fail(self._conflict("a transform"))
 
@@ -149,7 +148,7 @@ class Ledger:
         problem = (problem or self._receipt.wait(until)) if self._receipt else None
         if problem or self._failed:
             outcome.status, outcome.fault_code, outcome.failure_cause = "failed", _BOUNDARY, None
-        refused = self._send(OutcomeEvent(**self._stamp(), outcome=outcome), 1, self._receipt)
+        refused = self._send(OutcomeEvent(**self._envelope, outcome=outcome), 1, self._receipt)
         if self._receipt and (problem := problem or refused or self._receipt.wait(until)):
             self._fail(problem)
 
@@ -161,7 +160,7 @@ class Ledger:
             self.give_back(place)
             return None
         del self._open[place.sequence]
-        observations = call.observations(id, place.sequence, **place.given)
+        observations = call.observations(id, place.sequence, place.given)
         self._count += len(observations) - 1
         problem = self._conflict("a call") if conflicts else None
         for observation in observations:
@@ -199,8 +198,8 @@ class Ledger:
         if self._offered > MAX_OBSERVATIONS + 1:
             self._sender.losses.drop("capacity", _FULL)
             return full
-        event = ObservationEvent(**self._stamp(), observation=observation)
-        problem = self._send(event, _OBSERVATION_SHARE, self._receipt) or full
+        self._event.observation = observation
+        problem = self._send(self._event, _OBSERVATION_SHARE, self._receipt) or full
         if self.ended:
             problem = "a call was observed after its turn had ended"
             self.warn(f"cannot count it: {problem}")
@@ -208,13 +207,7 @@ class Ledger:
 
     def _send(self, event: Event, share: float, receipt: "Receipt | None") -> str | None:
         sender = self._sender
-        return sender.send(
-            sender.observations_topic, event.runtime_job_id, _encode(event), share=share, receipt=receipt
-        )
-
-    def _stamp(self) -> dict[str, Any]:
-        self._envelope["occurred_at"] = datetime.now(UTC)
-        return self._envelope
+        return sender.send(sender.observations_topic, event.runtime_job_id, _encode(event), share, receipt)
 
     def _conflict(self, what: str) -> str:
         problem = f"id: {what} of this turn already has this id, with other values"

@@ -73,7 +73,7 @@ class Sender:
         self._at_exit: Finalize | None = None
 
     def send(
-        self, topic: str, key: str, value: bytes, *, share: float = 1, receipt: Receipt | None = None
+        self, topic: str, key: str, value: bytes, share: float, receipt: Receipt | None = None
     ) -> str | None:
         """Queues a record if less than that `share` of the queue is in use. Otherwise says why not."""
         with LOCK:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterable, Iterable, Mapping
 from typing import Any, Protocol
 
-_STAINLESS_SDKS = ("openai.", "anthropic.")
+_TAPPED_IN_PLACE = ("openai", "anthropic")
 
 
 class Watcher(Protocol):
@@ -16,7 +16,7 @@ class Watcher(Protocol):
 def is_stream(value: object) -> bool:
     """Also true of a context manager, as the SDKs' `stream()` helpers give, which opens one."""
     kind = type(value)
-    if kind is dict or hasattr(kind, "__pydantic_fields__") or hasattr(kind, "__config__"):
+    if kind is dict or hasattr(value, "__pydantic_extra__") or hasattr(kind, "__config__"):
         return False  # a pydantic model iterates over its fields
     if isinstance(value, Mapping | str | bytes | bytearray):
         return False
@@ -35,9 +35,11 @@ def watch(stream: Any, watcher: Watcher) -> Any:
         watcher.end(None)
         return stream
     # These SDKs' streams have many ways out (`text_stream`, `get_final_message`), all fed by one iterator.
-    if type(stream).__module__.startswith(_STAINLESS_SDKS) and hasattr(stream, "_iterator"):
-        stream._iterator = watch(stream._iterator, watcher)
-        return stream
+    if type(stream).__module__.partition(".")[0] in _TAPPED_IN_PLACE:
+        raw = getattr(stream, "_raw_stream", stream)
+        if hasattr(raw, "_iterator"):
+            raw._iterator = watch(raw._iterator, watcher)
+            return stream
     is_async = isinstance(stream, AsyncIterable) or hasattr(stream, "__aenter__")
     if is_async and (isinstance(stream, Iterable) or hasattr(stream, "__enter__")):
         return _EitherTap(stream, watcher)

@@ -83,25 +83,25 @@ class Turn:
         ledger = self._ledger
         place = ledger.take_place()
         try:
+            # Spelled out, since a loop over these would take a tenth of the call's time.
             given, complain = place.given, ledger.complain
             if id is not None:
                 place.id = arguments.identifier("id", id, complain)
-            for field, value, read in (
-                ("model", model, text),
-                ("service_tier", service_tier, text),
-                ("finish_reason", finish_reason, text),
-                ("context_limit_tokens", context_limit_tokens, whole_number),
-                ("context_window_source", context_window_source, arguments.window_source),
-            ):
-                if value is not None and (value := optional(field, value, read, complain)) is not None:
-                    given[field] = value
-            if "context_limit_tokens" in given:
-                given.setdefault("context_window_source", "configured_model_endpoint")
+            if model is not None:
+                self._give(place, "model", model, text)
+            if service_tier is not None:
+                self._give(place, "service_tier", service_tier, text)
+            if finish_reason is not None:
+                self._give(place, "finish_reason", finish_reason, text)
+            if window := optional("context_limit_tokens", context_limit_tokens, whole_number, complain):
+                given["context_limit_tokens"] = window
+                given["context_window_source"] = "configured_model_endpoint"
+            if context_window_source is not None:
+                self._give(place, "context_window_source", context_window_source, arguments.window_source)
             if auxiliary:
                 given["auxiliary"] = True
             if context is not None:
-                for field in ContextSize.__struct_fields__:
-                    given[field] = optional(field, getattr(context, field, None), whole_number, complain)
+                given.update(optional("context", context, arguments.sizes, complain) or ())
             return self._read(response, format, place)  # type: ignore[no-any-return]
         except RecordingError:
             ledger.abandon(place)
@@ -109,6 +109,10 @@ class Turn:
         except Exception as error:
             ledger.lose(place, unreadable(error))
             return response
+
+    def _give(self, place: Place, field: str, value: object, read: Callable[[Any], Any]) -> None:
+        if (found := optional(field, value, read, self._ledger.complain)) is not None:
+            place.given[field] = found
 
     def _read(self, response: Any, format: Any, place: Place) -> Any:
         ledger = self._ledger
@@ -162,7 +166,7 @@ class Turn:
         except Exception as error:
             sender.losses.drop("invalid", f"tool call: {unreadable(error)}")
         else:
-            sender.send(sender.tool_calls_topic, trace_id, record, share=OPTIONAL_SHARE)
+            sender.send(sender.tool_calls_topic, trace_id, record, OPTIONAL_SHARE)
 
     def transform(
         self,

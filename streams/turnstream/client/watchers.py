@@ -44,7 +44,7 @@ class CallWatcher:
             return
         try:
             record = fields(item)
-            # The SDKs' helpers mix events of their own in with the provider's.
+            # A stream may hold kinds of event that are newer than its reader.
             if self._reader.is_filler(record):
                 return
             if self._reader.accepts(record):

@@ -2,13 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec import Struct
 
 from turnstream.model.events import FailureCause, ModelUsage, Observation
 from turnstream.providers.failures import cause_of_error
-from turnstream.providers.fields import Fields, total
+from turnstream.providers.fields import NOTHING, Fields, total
 
 
 class Call(Struct):
@@ -25,31 +24,27 @@ class Call(Struct):
     created: object = None
     passes: Sequence["Call"] = ()
 
-    def observations(self, id: str, sequence: int, **given: Any) -> list[Observation]:
+    def observations(self, id: str, sequence: int, given: Fields = NOTHING) -> list[Observation]:
         """The call's own, which takes the `given` fields, and then one for each pass."""
-        own = self._observation(id, sequence)
-        for field, value in given.items():
-            setattr(own, field, value)
-        found = [own]
-        for number, side in enumerate(self.passes, 1):
-            found.append(side._observation(f"{made_up_id(sequence)}.{number}", sequence))
-            found[-1].auxiliary = True
-            found[-1].model = side.model or own.model
-            found[-1].service_tier = own.service_tier
-        return found
-
-    def _observation(self, id: str, sequence: int) -> Observation:
-        return Observation(
+        own = Observation(
             id,
-            sequence=sequence,
-            model=self.model,
-            service_tier=self.service_tier,
-            finish_reason=self.finish_reason,
-            usage=self.usage,
-            failure_cause=self.failure_cause,
-            cache_write_1h_input_tokens=self.cache_write_1h_input_tokens,
+            "per_call",
+            sequence,
+            self.model,
+            self.service_tier,
+            self.finish_reason,
+            self.usage,
+            self.failure_cause,
+            self.cache_write_1h_input_tokens,
             multi_pass=self.multi_pass,
         )
+        for field in given:
+            setattr(own, field, given[field])
+        found = [own]
+        for side in self.passes:
+            shared = {"auxiliary": True, "model": side.model or own.model, "service_tier": own.service_tier}
+            found += side.observations(f"{made_up_id(sequence)}.{len(found)}", sequence, shared)
+        return found
 
 
 def made_up_id(sequence: int) -> str:
@@ -75,7 +70,7 @@ class CallReader(ABC):
     # No later record can belong to this call.
     closed = False
 
-    def __init__(self, *, streaming: bool = False) -> None:
+    def __init__(self, streaming: bool = False) -> None:
         self._streaming = streaming
         self._call = Call()
 

@@ -68,9 +68,8 @@ class ClaudeSdk(AgentReader):
         if call.usage:  # its output count is a placeholder
             call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)
         turn.snapshots += 1
-        (snapshot,) = call.observations(
-            id, turn.snapshots, scope="provider_snapshot", auxiliary=not is_main or None
-        )
+        given = {"scope": "provider_snapshot", "auxiliary": not is_main or None}
+        (snapshot,) = call.observations(id, turn.snapshots, given)
         if is_main:
             turn.last_main = snapshot
         yield turn.key, snapshot

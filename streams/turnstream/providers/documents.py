@@ -24,19 +24,20 @@ def documents(lines: Iterable[tuple[int, bytes]]) -> Iterator[Document]:
     pending = bytearray()
     start = depth = open_arrays = number = 0
     for number, line in lines:
-        if depth and line.startswith((b"{", b"data:")):  # no part of a pretty-printed object starts so
+        line = line.strip()
+        if depth and line.startswith((b"{", b"data:")) and not pending.endswith((b"[", b",", b":")):
             yield start, Unreadable("record: expected JSON; the object is cut short")
             depth = 0
         if depth:
-            if len(pending) <= MAX_DOCUMENT_BYTES:
-                pending += b"\n" + line
+            del pending[MAX_DOCUMENT_BYTES + 1 :]  # enough to be refused
+            pending += b"\n" + line
             depth = max(0, depth + _nesting(line))
             if depth:
                 continue
             text = bytes(pending)
             pending.clear()
         else:
-            start, text = number, line.strip()
+            start, text = number, line
             if text.startswith(b"data:"):
                 text = text[5:].lstrip()
             if text == b"[DONE]" or text.startswith(_SSE_FILLER):

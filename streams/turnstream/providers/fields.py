@@ -13,6 +13,8 @@ Fields = Mapping[str, Any]
 
 NOTHING: Fields = {}
 
+_SEQUENCES = (list, tuple)
+
 
 class _Attributes:
     """The little of a mapping that the readers use, for an object with slots or properties."""
@@ -36,7 +38,8 @@ def fields(value: Any) -> Fields:
     # Asking a pydantic model for a member that it lacks costs microseconds, so go to its dicts.
     extra = getattr(value, "__pydantic_extra__", NOTHING)
     if extra is not NOTHING:
-        return cast(Fields, value.__dict__ | extra if extra else value.__dict__)
+        members: Fields = value.__dict__ | extra if extra else value.__dict__
+        return members
     if isinstance(value, Mapping):
         return value
     if isinstance(value, str | bytes | int | float | list | tuple):
@@ -45,34 +48,42 @@ def fields(value: Any) -> Fields:
 
 
 def items(value: object) -> Sequence[Any]:
-    return value if isinstance(value, list | tuple) else ()
+    return value if isinstance(value, _SEQUENCES) else ()
 
 
 def camel(record: Fields, key: str) -> Any:
     """A member that is camelCase on the wire and snake_case in its Python SDK."""
     value = record.get(key)
-    return record.get(_snake_case(key)) if value is None else value
+    return record.get(snake_case(key)) if value is None else value
 
 
 @cache
-def _snake_case(key: str) -> str:
+def snake_case(key: str) -> str:
     return re.sub("[A-Z]", lambda capital: f"_{capital[0].lower()}", key)
 
 
-def count(value: object) -> int | None:
-    if value is None or (type(value) is int and 0 <= value <= MAX_COUNT):
-        return value
-    return read_count(value)
+def count(value: object, absent: int | None = None) -> int | None:
+    """None for what is no count."""
+    if value is None:
+        return absent
+    return value if type(value) is int and 0 <= value <= MAX_COUNT else read_count(value)
 
 
 def total(*parts: int | None) -> int | None:
     """Unknown if any part is."""
-    return None if None in parts else count(sum(cast(tuple[int, ...], parts)))
+    whole = 0
+    for part in parts:
+        if part is None:
+            return None
+        whole += part
+    return whole if whole <= MAX_COUNT else None
 
 
 def name(value: object) -> str | None:
     """Text that fits an event. Nothing else is turned into text, since that could be content."""
     if type(value) is not str:
+        if value is None:
+            return None
         if isinstance(value, Enum):
             return name(value.value if isinstance(value.value, str) else value.name)
         return name(str.__str__(value)) if isinstance(value, str) else None

@@ -1,8 +1,29 @@
 """Gemini's `generateContent`, on Google AI and on Vertex."""
 
+from typing import NamedTuple
+
 from turnstream.model.events import ModelUsage
 from turnstream.providers.calls import CallReader
-from turnstream.providers.fields import Fields, camel, count, fields, items, name, total
+from turnstream.providers.fields import Fields, count, fields, items, name, snake_case, total
+
+
+class _Keys(NamedTuple):
+    id: str = "responseId"
+    model: str = "modelVersion"
+    finish_reason: str = "finishReason"
+    feedback: str = "promptFeedback"
+    block_reason: str = "blockReason"
+    usage: str = "usageMetadata"
+    tier: str = "serviceTier"
+    prompt: str = "promptTokenCount"
+    tool_prompt: str = "toolUsePromptTokenCount"
+    cached: str = "cachedContentTokenCount"
+    candidates: str = "candidatesTokenCount"
+    thoughts: str = "thoughtsTokenCount"
+
+
+_WIRE = _Keys()
+_PYTHON = _Keys(*map(snake_case, _WIRE))
 
 
 class Gemini(CallReader):
@@ -12,13 +33,12 @@ class Gemini(CallReader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        return any(
-            camel(record, key) is not None for key in ("usageMetadata", "candidates", "promptFeedback")
-        )
+        keys = _spelling(record)
+        return keys.usage in record or "candidates" in record or keys.feedback in record
 
     @staticmethod
     def id_of(record: Fields) -> str | None:
-        return name(camel(record, "responseId"))
+        return name(record.get(_spelling(record).id))
 
     def continues_with(self, record: Fields) -> bool:
         if not self.recognises(record):
@@ -28,7 +48,8 @@ class Gemini(CallReader):
         # Without ids: a stream keeps its prompt, its output only grows, and only usage follows its end.
         if self.finished and (record.get("candidates") or not self._call.finish_reason):
             return False
-        before, now = self._call.usage, _read_usage(fields(camel(record, "usageMetadata")))
+        keys = _spelling(record)
+        before, now = self._call.usage, _read_usage(fields(record.get(keys.usage)), keys)
         if before is None or now is None:
             return True
         return before.input_tokens == now.input_tokens and (before.output_tokens or 0) <= (
@@ -36,36 +57,39 @@ class Gemini(CallReader):
         )
 
     def _read(self, record: Fields) -> None:
-        call = self._call
-        call.id = call.id or self.id_of(record)
-        call.model = name(camel(record, "modelVersion")) or call.model
-        for candidate in map(fields, items(record.get("candidates"))):
-            index = count(candidate.get("index")) or 0
-            reason = name(camel(candidate, "finishReason"))
-            if reason and reason != "FINISH_REASON_UNSPECIFIED":
-                call.finish_reason = reason
-                self._open_candidates -= {index}
-            else:
-                self._open_candidates |= {index}
-        if blocked := name(camel(fields(camel(record, "promptFeedback")), "blockReason")):
+        call, keys = self._call, _spelling(record)
+        call.id = call.id or name(record.get(keys.id))
+        call.model = name(record.get(keys.model)) or call.model
+        candidates = items(record.get("candidates"))
+        for candidate in candidates:
+            candidate = fields(candidate)
+            reason = name(candidate.get(keys.finish_reason))
+            if not reason or reason == "FINISH_REASON_UNSPECIFIED":
+                self._open_candidates |= {count(candidate.get("index")) or 0}
+                continue
+            call.finish_reason = reason
+            if self._open_candidates:
+                self._open_candidates -= {count(candidate.get("index")) or 0}
+        if not candidates and (blocked := name(fields(record.get(keys.feedback)).get(keys.block_reason))):
             call.finish_reason, call.failure_cause = blocked, "content_filtered"
-        metadata = fields(camel(record, "usageMetadata"))
-        call.service_tier = name(camel(metadata, "serviceTier")) or call.service_tier
+        metadata = fields(record.get(keys.usage))
+        call.service_tier = name(metadata.get(keys.tier)) or call.service_tier
         # An earlier chunk's figure leaves out whatever this one added.
-        if (usage := _read_usage(metadata)) or record.get("candidates"):
+        if (usage := _read_usage(metadata, keys)) or candidates:
             call.usage = usage
-            call.multi_pass = bool(count(camel(metadata, "toolUsePromptTokenCount")))
+            call.multi_pass = bool(count(metadata.get(keys.tool_prompt)))
         self.finished = not self._open_candidates and bool(call.finish_reason or not self._streaming)
 
 
-def _read_usage(metadata: Fields) -> ModelUsage | None:
-    def tokens(key: str) -> int | None:
-        value = camel(metadata, key)
-        return 0 if value is None else count(value)  # Gemini omits zeros
+def _spelling(record: Fields) -> _Keys:
+    return _PYTHON if "usage_metadata" in record or "model_version" in record else _WIRE
 
-    prompt, thoughts = tokens("promptTokenCount"), tokens("thoughtsTokenCount")
-    output = total(tokens("candidatesTokenCount"), thoughts)
+
+def _read_usage(metadata: Fields, keys: _Keys) -> ModelUsage | None:
+    get = metadata.get  # Gemini omits zeros
+    prompt, thoughts = count(get(keys.prompt), 0), count(get(keys.thoughts), 0)
+    output = total(count(get(keys.candidates), 0), thoughts)
     if prompt == output == 0:  # Vertex sends the object without any count until the last chunk
         return None
-    input = total(prompt, tokens("toolUsePromptTokenCount"))
-    return ModelUsage(True, input, output, tokens("cachedContentTokenCount"), None, thoughts)
+    input = total(prompt, count(get(keys.tool_prompt), 0))
+    return ModelUsage(True, input, output, count(get(keys.cached), 0), None, thoughts)

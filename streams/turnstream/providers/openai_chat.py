@@ -2,7 +2,7 @@
 
 from turnstream.providers.calls import CallReader
 from turnstream.providers.fields import Fields, count, fields, items, name
-from turnstream.providers.openai_usage import read_usage
+from turnstream.providers.openai_usage import CHAT, read_usage
 
 
 class OpenAIChat(CallReader):
@@ -11,21 +11,18 @@ class OpenAIChat(CallReader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        record = _unwrapped(record)
         return "choices" in record or "prompt_tokens" in fields(record.get("usage"))
 
     @staticmethod
     def is_filler(record: Fields) -> bool:
         # Azure's content filter reports in chunks that have no id.
-        record = _unwrapped(record)
         return record.get("id") == "" and not record.get("usage") and record.get("object") == ""
 
     @staticmethod
     def id_of(record: Fields) -> str | None:
-        return name(_unwrapped(record).get("id"))
+        return name(record.get("id"))
 
     def continues_with(self, record: Fields) -> bool:
-        record = _unwrapped(record)
         if "error" in record and "choices" not in record:
             return not self.finished
         if not _is_chunk(record):  # unless it is such a server's last chunk
@@ -37,8 +34,8 @@ class OpenAIChat(CallReader):
         return not opens or (self._call.id is not None and not self.finished)
 
     def _read(self, record: Fields) -> None:
-        call, record = self._call, _unwrapped(record)
-        call.id = call.id or self.id_of(record)
+        call = self._call
+        call.id = call.id or name(record.get("id"))
         call.model = name(record.get("model")) or call.model
         call.service_tier = name(record.get("service_tier")) or call.service_tier
         call.created = call.created or record.get("created")
@@ -55,7 +52,7 @@ class OpenAIChat(CallReader):
             call.finish_reason = name(fields(choices[0]).get("finish_reason")) if choices else None
             self.finished = self.closed = True
         if usage:
-            call.usage = read_usage(fields(usage), "prompt_tokens", "completion_tokens")
+            call.usage = read_usage(fields(usage), CHAT)
 
     def _follow(self, chunk: Fields) -> None:
         for choice in map(fields, items(chunk.get("choices"))):
@@ -66,11 +63,6 @@ class OpenAIChat(CallReader):
                 self._unfinished_choices -= {index}
             elif index not in self._finished_choices:
                 self._unfinished_choices |= {index}
-
-
-def _unwrapped(record: Fields) -> Fields:
-    """The SDK's `stream()` helper wraps each chunk in an event."""
-    return fields(record.get("chunk")) if "chunk" in record else record
 
 
 def _is_chunk(record: Fields) -> bool:

@@ -3,7 +3,7 @@
 from turnstream.providers.calls import CallReader
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, fields, name
-from turnstream.providers.openai_usage import read_usage
+from turnstream.providers.openai_usage import RESPONSES, read_usage
 
 _UNDER_WAY = ("queued", "in_progress")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
@@ -53,7 +53,7 @@ class OpenAIResponses(CallReader):
         if not is_last:
             return
         self.finished = self.closed = True
-        call.usage = read_usage(fields(response.get("usage")), "input_tokens", "output_tokens")
+        call.usage = read_usage(fields(response.get("usage")), RESPONSES)
         call.finish_reason = status = name(response.get("status"))
         if status == "failed":
             call.failure_cause = cause_of_error(

@@ -3,19 +3,24 @@
 from turnstream.model.events import ModelUsage
 from turnstream.providers.fields import Fields, count, fields
 
+Keys = tuple[str, str, str, str]
+
+CHAT: Keys = "prompt_tokens", "completion_tokens", "prompt_tokens_details", "completion_tokens_details"
+RESPONSES: Keys = "input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details"
 _OTHER_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
 
 
-def read_usage(usage: Fields, input_key: str, output_key: str) -> ModelUsage | None:
+def read_usage(usage: Fields, keys: Keys) -> ModelUsage | None:
+    input_key, output_key, input_details, output_details = keys
     input, output = count(usage.get(input_key)), count(usage.get(output_key))
     if input is None and output is None:
         return None
-    cache = fields(usage.get(f"{input_key}_details"))
+    cache = fields(usage.get(input_details))
     read, write = count(cache.get("cached_tokens")), count(cache.get("cache_write_tokens"))
     for key in _OTHER_CACHE_READS:
-        if not read and key in usage and (other := count(usage.get(key))) is not None:
+        if key in usage and not read and (other := count(usage.get(key))) is not None:
             read = other
-    reasoning = count(fields(usage.get(f"{output_key}_details")).get("reasoning_tokens"))
+    reasoning = count(fields(usage.get(output_details)).get("reasoning_tokens"))
 
     # Some servers leave tokens out of the input or the output. Their total tells.
     whole = count(usage.get("total_tokens"))

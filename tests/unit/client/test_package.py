@@ -1,0 +1,30 @@
+import subprocess
+import sys
+
+import pytest
+
+import turnstream
+from turnstream import Emitter, TurnstreamError
+
+
+def test_every_export_loads():
+    assert [getattr(turnstream, name).__name__ for name in turnstream.__all__] == turnstream.__all__
+    assert set(turnstream.__all__) <= set(dir(turnstream))
+    assert not hasattr(turnstream, "Emiter")
+
+
+def test_importing_the_emitter_loads_nothing_heavy():
+    code = "import sys; from turnstream import Emitter; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    assert "turnstream.client.emitter" in loaded
+    heavy = {"faust", "temporalio", "rocksdict", "pyarrow", "confluent_kafka", "pydantic", "opentelemetry"}
+    assert not loaded & heavy
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"max_queued": 0}, "max_queued"), ({"ack_seconds": 0}, "ack_seconds"), ({"borkers": "x"}, "BORKERS")],
+)
+def test_a_bad_setting_is_refused_before_any_turn(options, message):
+    with pytest.raises(TurnstreamError, match=message):
+        Emitter(**options)

@@ -1,0 +1,146 @@
+import pytest
+
+from tests.unit.providers.records import Read, assistant, codex_turn, codex_usage, result
+from turnstream import ModelUsage
+
+
+def reported(read):
+    return [one.reported_usage and one.reported_usage.input_tokens for one in read.outcomes]
+
+
+def test_codex_turns_are_differences_of_the_threads_total():
+    read = Read(
+        "codex",
+        [
+            {"id": 1, "result": {}},
+            *codex_turn("1", (16504, 16504)),
+            *codex_turn("2", (46504, 30000), (85681, 39177)),
+            *codex_turn("3", (103779, 18098)),
+        ],
+    )
+    assert (read.jobs, read.problems) == (["th:1", "th:2", "th:3"], [])
+    assert reported(read) == [16504, 69177, 18098]
+    assert [one.observation_count for one in read.outcomes] == [1, 2, 1]
+    assert [one.usage.input_tokens for one in read.observations] == [16504, 30000, 39177, 18098]
+    assert {(one.scope, one.context_window_source) for one in read.observations} == {
+        ("provider_snapshot", "provider_reported")
+    }
+
+
+def test_codex_repeats_are_dropped_and_a_changed_window_is_new():
+    read = Read("codex", codex_turn("1", (500, 500), (500, 500), (500, 500, None)))
+    assert [one.context_limit_tokens for one in read.observations] == [200_000, None]
+    assert reported(read) == [500]
+
+
+@pytest.mark.parametrize("window", [200_000, 100_000])
+def test_a_codex_turn_that_opens_with_the_last_turns_figure_does_not_count_it(window):
+    read = Read("codex", codex_turn("1", (500, 500)) + codex_turn("2", (500, 500, window), (800, 300)))
+    assert reported(read) == [500, 300]
+
+
+def test_a_resumed_codex_thread_replays_a_figure_that_is_no_turn():
+    read = Read("codex", [codex_usage("1", 500, 200), *codex_turn("2", (500, 200), (800, 300))])
+    assert (read.jobs, reported(read)) == (["th:2"], [300])
+
+
+def test_codex_totals_that_reset_report_nothing():
+    turns = (
+        codex_turn("1", (500, 500), (200, 200)) + codex_turn("2", (100, 100)) + codex_turn("3", (400, 300))
+    )
+    assert reported(Read("codex", turns)) == [None, None, 300]
+
+
+def test_a_codex_turn_with_a_gap_reports_nothing():
+    started, *rest = codex_turn("1", (900, 400))
+    assert reported(Read("codex", [started, *rest])) == [400]
+    assert reported(Read("codex", rest)) == [None]
+    assert reported(Read("codex", [started, b'{"method":"thread/tok', *rest])) == [None]
+
+
+def test_codex_threads_may_interleave_and_files_repeat():
+    pairs = zip(codex_turn("1", (500, 500)), codex_turn("1", (70, 70), thread="other"), strict=True)
+    assert reported(Read("codex", [one for pair in pairs for one in pair] * 2)) == [500, 70]
+
+
+@pytest.mark.parametrize(
+    ("status", "info", "expected"),
+    [
+        ("interrupted", None, ("cancelled", None)),
+        ("failed", "contextWindowExceeded", ("failed", "context_window_exceeded")),
+        ("failed", "usageLimitExceeded", ("failed", "quota_exceeded")),
+        ("failed", "serverOverloaded", ("failed", "overloaded")),
+        ("failed", "unauthorized", ("failed", "authentication")),
+        ("failed", "badRequest", ("failed", "invalid_request")),
+        ("failed", "internalServerError", ("failed", "provider_error")),
+        ("failed", {"httpConnectionFailed": {"httpStatusCode": 502}}, ("failed", "connection")),
+        ("failed", {"responseStreamDisconnected": {}}, ("failed", "connection")),
+        ("failed", "somethingNew", ("failed", "other")),
+        ("somethingNew", None, ("uncertain", None)),
+    ],
+)
+def test_how_a_codex_turn_ends(status, info, expected):
+    (outcome,) = Read("codex", codex_turn("1", status=status, info=info)).outcomes
+    assert (outcome.status, outcome.failure_cause) == expected
+
+
+CLAUDE_TURN = [
+    {"type": "system", "subtype": "init", "session_id": "se"},
+    assistant("m1"),
+    assistant("m1"),
+    assistant("m2", read=150),
+    assistant("m3", parent="toolu_1", read=700),
+    result(),
+]
+
+
+def test_claude_messages_are_snapshots_and_the_result_is_the_report():
+    read = Read("claude-sdk", CLAUDE_TURN)
+    assert read.tokens == [(100, None), (250, None), (800, None), (250, None)]
+    assert [one.auxiliary for one in read.observations] == [None, None, True, None]
+    assert {one.scope for one in read.observations} == {"provider_snapshot"}
+    (outcome,) = read.outcomes
+    assert (outcome.observation_count, outcome.reported_usage) == (4, ModelUsage(True, 739, 619, 650, 80))
+
+
+def test_claudes_window_comes_only_from_the_result():
+    assert Read("claude-sdk", CLAUDE_TURN).observations[-1].context_limit_tokens == 1000
+    read = Read("claude-sdk", [assistant("m1"), result(modelUsage={"claude-other": {"contextWindow": 5}})])
+    assert read.observations[-1].context_limit_tokens is None
+
+
+def test_a_claude_file_that_grew_repeats_its_events_exactly():
+    whole = Read("claude-sdk", CLAUDE_TURN).events
+    for length in range(2, len(CLAUDE_TURN)):
+        part = Read("claude-sdk", CLAUDE_TURN[:length]).events
+        assert part and part == whole[: len(part)]
+
+
+def test_each_claude_result_ends_a_turn():
+    read = Read("claude-sdk", [*CLAUDE_TURN, result(), assistant("m4"), result("r-2")])
+    assert read.jobs == ["se:m1", "se:m4"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "expected"),
+    [
+        ({"is_error": True, "api_error_status": 529}, ("failed", "overloaded", None)),
+        ({"is_error": True, "result": "Prompt is too long"}, ("failed", "context_window_exceeded", None)),
+        ({"is_error": True}, ("failed", "other", None)),
+        ({"subtype": "error_max_turns"}, ("failed", None, "error_max_turns")),
+        (
+            {"subtype": "error_during_execution", "terminal_reason": "aborted_tools"},
+            ("cancelled", None, None),
+        ),
+    ],
+)
+def test_how_a_claude_turn_ends(ending, expected):
+    (outcome,) = Read("claude-sdk", [result(**ending)]).outcomes
+    assert (outcome.status, outcome.failure_cause, outcome.fault_code) == expected
+
+
+def test_a_synthetic_claude_message_gives_the_cause_and_is_no_call():
+    synthetic = {**assistant("m2", fresh=0), "error": "billing_error"}
+    synthetic["message"]["model"] = "<synthetic>"
+    read = Read("claude-sdk", [assistant("m1"), synthetic, result(is_error=True)])
+    assert (read.tokens[-1], read.outcomes[0].failure_cause) == ((100, None), "quota_exceeded")

@@ -10,12 +10,13 @@ from uuid import UUID
 from msgspec.structs import asdict, astuple
 
 from turnstream.client.diagnostics import ContextSize
-from turnstream.model.events import ModelUsage, WindowSource
+from turnstream.model.events import ModelUsage, OutcomeStatus, WindowSource
 from turnstream.model.limits import MAX_LABELS
 from turnstream.providers.fields import count, name
 
 Complain = Callable[[str], None]
 
+_STATUSES = get_args(OutcomeStatus)
 _WINDOW_SOURCES = get_args(WindowSource)
 
 
@@ -83,6 +84,10 @@ def window_source(value: object) -> str | None:
     return name(value) if name(value) in _WINDOW_SOURCES else None
 
 
+def status(value: object) -> str | None:
+    return name(value) if name(value) in _STATUSES else None
+
+
 def usage(value: object) -> ModelUsage | None:
     """Nothing checks a `ModelUsage` when it is built."""
     if not isinstance(value, ModelUsage):
@@ -109,5 +114,6 @@ _EXPECTED: dict[Callable[[Any], Any], str] = {
     text: "text of 1 to 256 bytes",
     whole_number: "a whole number from 0 to 2^63-1",
     window_source: f"one of {', '.join(_WINDOW_SOURCES)}",
+    status: f"one of {', '.join(_STATUSES)}",
     usage: "a ModelUsage of whole numbers from 0 to 2^63-1",
 }

@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_STATUSES = get_args(OutcomeStatus)
 _SOURCES = get_args(TransformSource)
 _ERRORS_KEPT = 32
 
@@ -206,19 +205,16 @@ class Turn:
         reported_usage: ModelUsage | None = None,
     ) -> None:
         """Ends the turn now; leaving its block then does nothing. When strict, blocks as leaving does."""
-        outcome = Outcome("uncertain")
-        with suppress(Exception):  # if strict, the ledger has marked the turn as failed
-            complain = self._ledger.complain
-            if name(status) not in _STATUSES:
-                complain(f"status: expected one of {', '.join(_STATUSES)}")
-            else:
-                outcome = Outcome(
-                    status,
-                    fault_code=optional("fault_code", fault_code, text, complain),
-                    failure_cause=optional("failure_cause", failure_cause, text, complain),
-                    reported_usage=optional("reported_usage", reported_usage, arguments.usage, complain),
-                )
-        self._end(outcome, [None] if outcome.status == "cancelled" else [])
+        outcome, complain = Outcome("uncertain"), self._ledger.complain
+        try:
+            outcome = Outcome(
+                optional("status", status, arguments.status, complain) or "uncertain",
+                fault_code=optional("fault_code", fault_code, text, complain),
+                failure_cause=optional("failure_cause", failure_cause, text, complain),
+                reported_usage=optional("reported_usage", reported_usage, arguments.usage, complain),
+            )
+        finally:  # a strict turn that refuses an argument still ends
+            self._end(outcome, [None] if outcome.status == "cancelled" else [])
 
     def __enter__(self) -> Self:
         return self

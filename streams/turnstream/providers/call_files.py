@@ -109,7 +109,8 @@ class CallFile:
             self._ids.add(call.id)
         if entry.reader:
             self._cause = call.failure_cause
-        millis = 1000 * (count(call.created) or 0)
+        created = count(call.created) or 0
+        millis = 1000 * created if 1000 * created <= LATEST else created  # some servers give milliseconds
         time = to_datetime(millis) if 0 < millis <= LATEST else None
         self._time = time or self._time
         for observation in call.observations(id, self._calls):

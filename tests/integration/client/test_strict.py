@@ -90,3 +90,14 @@ def test_a_full_queue_raises_and_a_cancellation_is_not_masked(app, kafka):
         with pytest.raises(KeyboardInterrupt), strict.turn(session_id="s"):
             raise KeyboardInterrupt
     assert (app.summary(turn).terminal_code, app.summary(turn).accounting) == ("model_boundary", "unknown")
+
+
+def test_an_unknown_status_is_uncertain_and_when_strict_raises(app, emitter, strict):
+    lenient, refused = emitter.turn(session_id="s"), strict.turn(session_id="s")
+    lenient.end("done")
+    with pytest.raises(RecordingError, match="status: expected one of"):
+        refused.end("done")
+    assert (app.summary(lenient).status, app.summary(refused).terminal_code) == (
+        "uncertain",
+        "model_boundary",
+    )

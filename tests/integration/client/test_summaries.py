@@ -5,6 +5,7 @@ from confluent_kafka import TopicPartition
 
 from tests.integration.client.output import Output, summary
 from tests.support.registry import schema_registry
+from tests.support.waiting import wait_for
 from turnstream import TurnstreamError, read_summaries
 from turnstream.kafka import clients, offsets
 from turnstream.kafka.schemas import Schema, packaged
@@ -19,13 +20,14 @@ def test_only_committed_summaries_are_read_typed_and_no_lag_is_left(output):
     output.write("a")
     output.write("aborted", commit=False)
     output.write("b")
+    topic = output.settings.turn_usage_topic
+    wait_for(
+        lambda: offsets.stable_ends(output.admin, topic, [0]) == {0: 6}, "three records and their markers"
+    )
     with output.reader() as reader:
         assert list(reader) == [summary("a"), summary("b")]
-    topic, consumer = output.settings.turn_usage_topic, clients.consumer(output.settings, "billing")
-    assert (
-        consumer.committed([TopicPartition(topic, 0)], 10)[0].offset
-        >= offsets.ends(output.admin, topic, [0])[0] - 1
-    )
+    consumer = clients.consumer(output.settings, "billing")
+    assert consumer.committed([TopicPartition(topic, 0)], 10)[0].offset == 6
     consumer.close()
     assert output.unread() == []
 

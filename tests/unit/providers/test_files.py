@@ -120,8 +120,9 @@ def test_a_repeated_response_is_one_call_and_a_reused_id_is_two():
     assert Read("openai-chat", [chat(None), chat(None)]).tokens == [(100, 10)] * 2
 
 
-def test_events_take_the_providers_time():
-    assert {one.occurred_at for one in Read("openai-chat", [chat()]).events} == {
+@pytest.mark.parametrize("created", [1767225600, 1767225600_000])
+def test_events_take_the_providers_time(created):
+    assert {one.occurred_at for one in Read("openai-chat", [{**chat(), "created": created}]).events} == {
         datetime(2026, 1, 1, tzinfo=UTC)
     }
 

@@ -11,7 +11,7 @@ from msgspec.structs import asdict, astuple
 
 from turnstream.client.diagnostics import ContextSize
 from turnstream.model.events import ModelUsage, OutcomeStatus, WindowSource
-from turnstream.model.limits import MAX_LABELS
+from turnstream.model.limits import MAX_COUNT, MAX_LABELS
 from turnstream.providers.fields import count, name
 
 Complain = Callable[[str], None]
@@ -72,7 +72,9 @@ def sizes(value: object) -> dict[str, int | None] | None:
 
 def whole_number(value: Any) -> int | None:
     """Also takes NumPy's integers."""
-    return count(value if isinstance(value, int) or not isinstance(value, Integral) else int(value))
+    if type(value) is int:
+        return value if 0 <= value <= MAX_COUNT else None
+    return count(int(value) if isinstance(value, Integral) and not isinstance(value, int) else value)
 
 
 def milliseconds(value: Any) -> int | None:

@@ -43,8 +43,8 @@ class Place(msgspec.Struct):
     """A call's place in its turn. `given` holds the caller's fields for its observation."""
 
     sequence: int
+    given: dict[str, Any]
     id: str | None = None
-    given: dict[str, Any] = msgspec.field(default_factory=dict)
     stream: CallReader | None = None
 
 
@@ -78,7 +78,7 @@ class Ledger:
         with LOCK:
             self._sequence += 1
             self._count += 1
-            place = self._open[self._sequence] = Place(self._sequence)
+            place = self._open[self._sequence] = Place(self._sequence, {})
         return place
 
     def lose(self, place: Place | None, problem: str) -> None:

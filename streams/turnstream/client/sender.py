@@ -19,6 +19,7 @@ from turnstream.settings import Settings
 CLOSE_SECONDS = 10.0
 
 _DELIVERY_MS = 300_000
+_BY_KEY = -1  # in place of a partition
 _POLL_SECONDS = 0.05
 # Time that `close` keeps back for the thread to stop.
 _WIND_UP_SECONDS = 0.5
@@ -84,7 +85,7 @@ class Sender:
             report = self._report if receipt is None else partial(self._report, receipt=receipt)
             try:
                 (self._connect() if self._producer is None else self._producer).produce(
-                    topic, value, key, on_delivery=report
+                    topic, value, key, _BY_KEY, report
                 )
             except BufferError:
                 return self._drop("queue_full", "librdkafka's queue is full")

@@ -9,6 +9,7 @@ from turnstream.providers.fields import NOTHING, Fields, count, fields, items, n
 _EVENTS = ("message_start", "message_delta", "message_stop", "ping", "error")
 _BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
 _SERVER_TOOL_BLOCKS = ("server_tool_use", "mcp_tool_use")
+_SERVER_TOOL_COUNTS = ("web_search_requests", "web_fetch_requests")
 _INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _MEMBERS = (
     *_INPUTS,
@@ -85,28 +86,30 @@ class Anthropic(CallReader):
         self.closed = True
         call = read_counts(usage, self._call)
         call.service_tier = name(usage.get("service_tier"))
-        if iterations := [fields(one) for one in items(usage.get("iterations"))]:
+        if listed := usage.get("iterations"):
+            iterations = [fields(one) for one in items(listed)]
             left_out = _left_out(usage, iterations)
             call.passes = [read_counts(one, Call(model=name(one.get("model")))) for one in left_out]
             call.multi_pass = len(iterations) - len(left_out) > 1
             call.model = _fallback_model(iterations) or call.model
         elif self._several_passes:
             call.multi_pass = True
-        elif tools := fields(usage.get("server_tool_use")):
-            call.multi_pass = any(count(tools.get(f"web_{use}_requests")) for use in ("search", "fetch"))
+        elif tools := usage.get("server_tool_use"):
+            call.multi_pass = any(count(fields(tools).get(key)) for key in _SERVER_TOOL_COUNTS)
 
 
 def read_counts(usage: Fields, call: Call) -> Call:
     """Puts a usage object's counts into `call`."""
+    details, by_lifetime = usage.get("output_tokens_details"), usage.get("cache_creation")
     call.usage = usage_from_parts(
         count(usage.get("input_tokens")),
         count(usage.get("output_tokens")),
         count(usage.get("cache_read_input_tokens")),
         count(usage.get("cache_creation_input_tokens")),
-        count(fields(usage.get("output_tokens_details")).get("thinking_tokens")),
+        count(fields(details).get("thinking_tokens")) if details else None,
     )
-    by_lifetime = fields(usage.get("cache_creation"))
-    call.cache_write_1h_input_tokens = count(by_lifetime.get("ephemeral_1h_input_tokens"))
+    if by_lifetime:
+        call.cache_write_1h_input_tokens = count(fields(by_lifetime).get("ephemeral_1h_input_tokens"))
     return call
 
 

@@ -26,7 +26,7 @@ class Call(Struct):
 
     def observations(self, id: str, sequence: int, given: Fields = NOTHING) -> list[Observation]:
         """The call's own, which takes the `given` fields, and then one for each pass."""
-        own = Observation(
+        own = Observation(  # by position, which is quicker on the Emitter's hot path
             id,
             "per_call",
             sequence,
@@ -36,7 +36,8 @@ class Call(Struct):
             self.usage,
             self.failure_cause,
             self.cache_write_1h_input_tokens,
-            multi_pass=self.multi_pass,
+            None,
+            self.multi_pass,
         )
         for field in given:
             setattr(own, field, given[field])

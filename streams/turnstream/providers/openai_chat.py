@@ -70,7 +70,7 @@ def _is_chunk(record: Fields) -> bool:
     kind, choices = record.get("object"), record.get("choices")
     if kind == "chat.completion.chunk" or (choices == [] and kind != "chat.completion"):
         return True
-    for choice in map(fields, items(choices)):
-        if "delta" in choice and not (choice.get("message") and choice.get("finish_reason")):
+    for one in items(choices):
+        if "delta" in (choice := fields(one)) and not (choice.get("message") and choice.get("finish_reason")):
             return True
     return False

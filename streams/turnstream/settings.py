@@ -132,6 +132,13 @@ class Settings(BaseSettings):
             where = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
             raise TurnstreamError(where + problem) from None
 
+    @field_validator("brokers")
+    @classmethod
+    def _without_credentials(cls, brokers: str) -> str:
+        if "@" in brokers:  # errors quote the address
+            raise ValueError(f"expected host:port; credentials go in {_KAFKA_PREFIX}SASL_*")
+        return brokers
+
     @field_validator("log_level", mode="before")
     @classmethod
     def _in_any_case(cls, level: object) -> object:

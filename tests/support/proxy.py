@@ -22,6 +22,7 @@ class Fault:
         self.hits = 0
         self.fired = threading.Event()
         self.released = threading.Event()
+        self.answered = threading.Event()  # the server has replied to a stranded request
 
     def release(self):
         """Stop matching, and let what is held go on."""
@@ -66,6 +67,16 @@ class Proxy:
     def cut(self, when=bool, *, reply=False, times=1):
         """Close the connection in place of passing the bytes on."""
         return self._add(Fault("cut", when, reply, times))
+
+    def strand(self, when=bool, *, times=1):
+        """Close the client's side at once, yet deliver its bytes to the server when the fault is released."""
+        return self._add(Fault("strand", when, False, times))
+
+    def replace(self, old, new, when=bool, *, times=1):
+        """Change bytes in a request that holds them, so that the server refuses it."""
+        fault = Fault("replace", lambda request: old in request and when(request), False, times)
+        fault.change = lambda request: request.replace(old, new)
+        return self._add(fault)
 
     def disconnect(self):
         """Close every open connection now."""
@@ -127,6 +138,7 @@ class Connection:
         self._fault_for = fault_for
         self._delay = delay
         self._reply_fault = None
+        self._stranded = None
 
     def run(self):
         with self._client, self._server:
@@ -155,6 +167,8 @@ class Connection:
         return fault
 
     def _judge_reply(self, _data):
+        if self._stranded:
+            self._stranded.answered.set()
         fault, self._reply_fault = self._reply_fault, None
         return fault
 
@@ -176,6 +190,12 @@ class Connection:
                     match fault.action:
                         case "hold":
                             fault.released.wait()
+                        case "strand":
+                            self._client.shutdown(socket.SHUT_RDWR)
+                            fault.released.wait()
+                            self._stranded = fault
+                        case "replace":
+                            data = fault.change(data)
                         case "drop":
                             dropping = True
                         case "cut":
@@ -183,7 +203,8 @@ class Connection:
                             return
                 if not dropping:
                     sink.sendall(data)
-            sink.shutdown(socket.SHUT_WR)
+            if not self._stranded:  # a server may discard a request that is followed by a close
+                sink.shutdown(socket.SHUT_WR)
         except OSError:
             self.cut()
 

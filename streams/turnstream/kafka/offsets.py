@@ -1,11 +1,20 @@
 """Where partitions start and end. Each call blocks, and raises `KafkaException` rather than guess."""
 
+import time
 from collections.abc import Iterable
 
 from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
 from turnstream.kafka.clients import REQUEST_SECONDS
+
+_LEADER_MOVING = {
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.OFFSET_NOT_AVAILABLE,
+    KafkaError.FENCED_LEADER_EPOCH,
+    KafkaError.UNKNOWN_LEADER_EPOCH,
+}
 
 
 def starts(admin: AdminClient, topic: str, partitions: Iterable[int]) -> dict[int, int]:
@@ -28,12 +37,16 @@ def _list(
     wanted = {TopicPartition(topic, partition): spec for partition in partitions}
     if not wanted:
         return {}
-    try:
-        return _ask(admin, topic, wanted, isolation)
-    except KafkaException:
-        # The client would go on asking a former leader, or under a former epoch, for many minutes.
-        admin.list_topics(topic, timeout=REQUEST_SECONDS / 5)
-        return _ask(admin, topic, wanted, isolation)
+    give_up = time.monotonic() + REQUEST_SECONDS / 2
+    while True:
+        try:
+            return _ask(admin, topic, wanted, isolation)
+        except KafkaException as failure:
+            # The client would go on asking a former leader, or under a former epoch, for many minutes.
+            admin.list_topics(topic, timeout=REQUEST_SECONDS / 5)
+            if failure.args[0].code() not in _LEADER_MOVING or time.monotonic() > give_up:
+                raise
+            time.sleep(0.05)
 
 
 def _ask(

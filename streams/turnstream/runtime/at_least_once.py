@@ -187,11 +187,6 @@ class AtLeastOnceSource(Source[Records]):
         self._seldom = Seldom()
 
     @property
-    def partitions(self) -> tuple[int, ...]:
-        grant = self._membership.grant
-        return grant.partitions if grant else ()
-
-    @property
     def is_ready(self) -> bool:
         return self._claim is not None
 

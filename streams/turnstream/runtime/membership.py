@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
-from turnstream.kafka import clients, offsets
+from turnstream.kafka import clients, offsets, topics
 from turnstream.logs import log
 from turnstream.runtime.folder import MemberFolder
 from turnstream.settings import Settings
@@ -45,6 +45,7 @@ class Membership:
         self._topic = topic
         self._folder = folder
         self._before_revoke = before_revoke
+        self._partition_count = topics.require(clients.admin(settings), topic).partitions
         self._consumer = self._join()
 
     def poll(self, wait_seconds: float) -> Grant | None:
@@ -97,7 +98,8 @@ class Membership:
 
     def _join(self) -> Consumer:
         properties = {
-            "group.instance.id": self._folder.member_id,
+            # A restart takes its old seat with no rebalance, so partitions added meanwhile would go unread.
+            "group.instance.id": f"{self._folder.member_id}.{self._partition_count}",
             "topic.metadata.refresh.interval.ms": 5000,  # how soon added partitions are noticed
         }
         consumer = clients.consumer(self._settings, self._group, properties)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import faust
 
+from turnstream.runtime.membership import Membership
+
 if TYPE_CHECKING:
     from turnstream.runtime.app import App
 
@@ -21,6 +23,8 @@ STUCK_SECONDS = 120
 
 class Source(faust.Channel[Item], Generic[Item]):
     """Asking for an item says that the agent has finished with all earlier ones."""
+
+    _membership: Membership
 
     def __init__(self, app: "App", group: str, topic: str) -> None:
         super().__init__(app, is_iterator=True)
@@ -39,9 +43,10 @@ class Source(faust.Channel[Item], Generic[Item]):
         """Runs on the source's thread, once, after the agents have stopped."""
 
     @property
-    @abstractmethod
     def partitions(self) -> tuple[int, ...]:
         """The partitions held now. Any thread may ask."""
+        grant = self._membership.grant
+        return grant.partitions if grant else ()
 
     @property
     @abstractmethod

@@ -58,11 +58,6 @@ class TransactionalSource(Source[Batch], Generic[V]):
             metrics.ABORTS.labels(cause)
 
     @property
-    def partitions(self) -> tuple[int, ...]:
-        grant = self._membership.grant
-        return grant.partitions if grant else ()
-
-    @property
     def is_ready(self) -> bool:
         assignment = self._assignment
         return assignment is not None and assignment.is_restored

@@ -1,7 +1,9 @@
 """The transactional producer."""
 
 import logging
-from collections.abc import Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -32,13 +34,17 @@ class Writer:
         properties = {
             "transactional.id": f"{settings.app_id}.{member_id}",
             "transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS,
-            "queue.buffering.max.messages": 0,  # no limit here: the source bounds each transaction
             "linger.ms": 20,  # the commit does not wait for it
+        }
+        fixed = {
+            "queue.buffering.max.messages": 0,  # no limit here: the source bounds each transaction
+            "queue.buffering.max.kbytes": 2**31 - 1,
             "logger": self._watch,
             "log_level": 6,
+            "log.connection.close": True,
         }
-        self._producer = clients.producer(settings, properties)
-        self._producer.init_transactions(clients.REQUEST_SECONDS)
+        self._producer = clients.producer(settings, properties, fixed=fixed)
+        _in_time(self._producer.init_transactions)
         self._changelog_ends: dict[int, int] = {}
 
     @property
@@ -51,7 +57,7 @@ class Writer:
         self._changelog_ends = {}
         self._producer.begin_transaction()
         offsets = [TopicPartition(topic, *position) for position in positions.items()]
-        self._producer.send_offsets_to_transaction(offsets, grant.group_metadata, clients.REQUEST_SECONDS)
+        _in_time(self._producer.send_offsets_to_transaction, offsets, grant.group_metadata)
 
     def send(self, records: Iterable[Outgoing]) -> None:
         produce = self._producer.produce
@@ -70,7 +76,7 @@ class Writer:
 
     def commit(self) -> dict[int, int]:
         """Returns the offset after the last change that each changelog partition was sent."""
-        self._producer.commit_transaction(clients.REQUEST_SECONDS)
+        _in_time(self._producer.commit_transaction)
         self._producer.poll(0)
         return self._changelog_ends
 
@@ -83,3 +89,23 @@ class Writer:
         # A record that was sent twice may be acknowledged without its offset.
         if error is None and (offset := message.offset()) is not None and offset >= 0:
             self._changelog_ends[message.partition() or 0] = offset + 1
+
+
+def _in_time(call: Callable[..., object], *arguments: object) -> None:
+    """Makes a call that takes a timeout last, and leaves it behind if it overstays that.
+
+    After a broker's restart, librdkafka can lose a transactional request together with its timer.
+    """
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call(*arguments, clients.REQUEST_SECONDS))
+        except Exception as failure:
+            outcome.set_exception(failure)
+
+    threading.Thread(target=run, name="transaction", daemon=True).start()
+    try:
+        outcome.result(clients.REQUEST_SECONDS + 1)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{call.__name__} did not return")) from None

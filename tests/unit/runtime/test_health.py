@@ -13,7 +13,6 @@ from turnstream.settings import Settings
 
 
 class Stalling(source.Source):
-    partitions = ()
     is_ready = True
 
     def __init__(self, app):

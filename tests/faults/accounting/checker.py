@@ -1,0 +1,207 @@
+"""The judge of every fault test: the committed output must equal a pure replay of the committed input.
+
+A deadline is the one thing that the input does not fix. The replay passes it after a turn's last event or,
+where `early_deadlines` allows, after whichever event explains the output; such a turn must be unknown.
+"""
+
+from collections import Counter, defaultdict
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import msgspec
+from confluent_kafka import murmur2
+
+from turnstream import accounting
+from turnstream.accounting import state
+from turnstream.kafka import schemas
+from turnstream.kafka.forwarding import forwarded_from
+from turnstream.kafka.framing import AvroReader
+from turnstream.kafka.scanning import scan
+from turnstream.model import times
+from turnstream.model.decoding import Unreadable, decode_event
+from turnstream.model.events import ObservationEvent
+from turnstream.model.summary import JobEvent, TurnUsage
+from turnstream.runtime.codec import RESERVED
+from turnstream.runtime.store import Store
+
+
+def records(settings, topic):
+    return (record for batch in scan(settings, topic) for record in batch)
+
+
+def values_by_key(settings, topic):
+    values = defaultdict(list)
+    for record in records(settings, topic):
+        values[record.key()].append(record.value())
+    return values
+
+
+@dataclass
+class Input:
+    """The input topic. A place is the partition and offset where a producer wrote a record."""
+
+    written: int = 0
+    arrivals: dict = field(default_factory=lambda: defaultdict(list))
+    unreadable: list = field(default_factory=list)
+    strays: dict = field(default_factory=dict)
+    forwarded: list = field(default_factory=list)
+
+    @classmethod
+    def read(cls, settings, owners):
+        self = cls()
+        for record in records(settings, settings.observations_topic):
+            place, timestamp = (record.partition(), record.offset()), record.timestamp()[1]
+            first = forwarded_from(record)
+            if first and first.app != settings.app_id:
+                continue
+            self.written += first is None
+            try:
+                event = decode_event(record.value())
+            except Unreadable as problem:
+                self.unreadable.append((*place, problem.reason))
+                continue
+            if first:
+                place, timestamp = (first.partition, first.offset), first.timestamp
+                self.forwarded.append((place, event))
+            elif timestamp < 0:
+                timestamp = None
+            key = event.runtime_job_id.encode()
+            if murmur2(key, owners) == record.partition():
+                self.arrivals[key].append((key, event, timestamp, place))
+            else:
+                self.strays[place] = event
+        return self
+
+
+@dataclass
+class Output:
+    """What the workers left in Kafka and on their disks. `stores` lists each partition's current ones."""
+
+    summaries: dict
+    feed: dict
+    rejects: list
+    table: dict
+    stores: dict
+
+    @classmethod
+    def read(cls, settings, owners, data_dirs):
+        table, ends = {partition: {} for partition in range(owners)}, Counter()
+        for record in records(settings, settings.changelog_topic):
+            ends[record.partition()] = record.offset() + 1
+            table[record.partition()][record.key()] = record.value()
+        table = {
+            partition: {key: value for key, value in values.items() if value and key < RESERVED}
+            for partition, values in table.items()
+        }
+        stores = defaultdict(list)
+        for path in (path for folder in data_dirs for path in folder.glob("*/partition-*")):
+            partition = int(path.name.removeprefix("partition-"))
+            with closing(Store(path, 1 << 20)) as store:
+                if store.checkpoint and store.checkpoint.offset >= ends[partition]:
+                    keys = list(store.keys())
+                    stores[partition].append(dict(zip(keys, store.get(keys), strict=True)))
+        return cls(
+            values_by_key(settings, settings.turn_usage_topic),
+            values_by_key(settings, settings.job_events_topic),
+            [msgspec.json.decode(record.value()) for record in records(settings, settings.rejects_topic)],
+            table,
+            stores,
+        )
+
+
+class Checker:
+    """`flaws` lists what is lost, doubled or wrong. `counts` says what was looked at."""
+
+    def __init__(self, settings, source, output, *, early_deadlines=False, markers_expire=False):
+        self.flaws = []
+        self.counts = Counter(events=source.written, forwarded=len(source.forwarded))
+        self._output = output
+        self._early_deadlines = early_deadlines
+        self._markers_expire = markers_expire
+        self._summary_reader = AvroReader(settings, schemas.packaged("TurnUsage"))
+        self._feed_reader = AvroReader(settings, schemas.packaged("JobEvent"))
+        self._rules = accounting.Rules(1, 1, round(settings.closed_retention_seconds * 1000), "whole")
+        self._unexplained = {key: one for values in output.table.values() for key, one in values.items()}
+        self._rejects = defaultdict(list)
+        for reject in output.rejects:
+            job = reject["event"] and reject["runtime_job_id"].encode()
+            self._rejects[job].append((reject["partition"], reject["offset"], reject["reason"]))
+        self.counts["rejects"] = len(output.rejects)
+
+        for key, arrivals in source.arrivals.items():
+            self._check_turn(key, arrivals)
+        strangers = {*output.summaries, *output.feed, *self._rejects} - {*source.arrivals, None}
+        self._expect(not strangers, f"output: no input for {sorted(strangers)[:5]}")
+        self._expect(
+            sorted(self._rejects[None]) == sorted(source.unreadable), "rejects: not one per unreadable record"
+        )
+        self._expect(
+            len(source.forwarded) == len(source.strays) and dict(source.forwarded) == source.strays,
+            "forwarding: not one copy of each stray event",
+        )
+        self._expect(not self._unexplained, f"table: no input for {sorted(self._unexplained)[:5]}")
+        for partition, restored in output.table.items():
+            stores = output.stores[partition]
+            self._expect(
+                stores and all(store == restored for store in stores),
+                f"store: partition {partition} differs from a fresh restore",
+            )
+
+    def _expect(self, holds, flaw):
+        if not holds:
+            self.flaws.append(flaw)
+
+    def _check_turn(self, key, arrivals):
+        written = self._output.summaries.get(key, [])
+        if len(written) != 1:
+            self.flaws.append(f"summaries: {len(written)} for {key}")
+            return
+        summary = msgspec.convert(self._summary_reader.read(written[0]), TurnUsage)
+        feed = [msgspec.convert(self._feed_reader.read(one), JobEvent) for one in self._output.feed[key]]
+        seen = {"summary": [summary], "feed": feed, "rejects": sorted(self._rejects[key])}
+        now = times.to_millis(summary.closed_at)
+        expected, table = self._replay(arrivals, len(arrivals), now)
+        if seen != expected and self._early_deadlines and summary.accounting == "unknown":
+            replays = (self._replay(arrivals, cut, now) for cut in range(1, len(arrivals)))
+            expected, table = next((one for one in replays if one[0] == seen), (expected, table))
+            self.counts["closed early"] += 1
+        self.flaws += [
+            f"{part}: {key} has {seen[part]}, not {expected[part]}"
+            for part in seen
+            if seen[part] != expected[part]
+        ]
+        for name, value in table.items():
+            stored = self._unexplained.pop(name, None)
+            self._expect(
+                state.decode(stored) == value if stored else self._markers_expire, f"table: {name} differs"
+            )
+        if summary.accounting != "unknown":
+            self._expect(_is_plain_sum(summary, arrivals, seen["rejects"]), f"summary: {key} is not the sum")
+        self.counts["turns"] += 1
+        self.counts[summary.unknown_reason or "known"] += 1
+
+    def _replay(self, arrivals, cut, now):
+        turns = accounting.MemoryTurns()
+        results = [accounting.apply(turns, arrivals[:cut], self._rules, now, settled_until=now + 1)]
+        if cut < len(arrivals):
+            results.append(accounting.apply(turns, arrivals[cut:], self._rules, now))
+        return {
+            "summary": [summary for result in results for summary in result.summaries],
+            "feed": [record for result in results for record in result.feed],
+            "rejects": sorted((*one.origin, one.reason) for result in results for one in result.refusals),
+        }, turns.values
+
+
+def _is_plain_sum(summary, arrivals, rejects):
+    """Without the accounting's code, so that the replay cannot share a mistake with the worker."""
+    refused = {(partition, offset) for partition, offset, _ in rejects}
+    calls = {
+        event.observation.id: event.observation.usage
+        for _, event, _, place in arrivals
+        if isinstance(event, ObservationEvent) and place not in refused
+    }.values()
+    return (summary.call_count, summary.usage.input_tokens, summary.usage.output_tokens) == (
+        len(calls),
+        sum(usage.input_tokens for usage in calls),
+        sum(usage.output_tokens for usage in calls),
+    )

@@ -1,0 +1,92 @@
+"""`turnstream worker`, wrapped so that it signals itself at a chosen step: `python launcher.py TRAP`.
+
+The file TRAP holds a step, a signal's number, and `any` or `deadline-only`. It is removed as it springs.
+With `--at-least-once` the outputs bypass the transaction, which gives the checker something to find.
+"""
+
+import faulthandler
+import signal
+import sys
+from pathlib import Path
+
+from turnstream.cli.main import main
+from turnstream.kafka import clients
+from turnstream.runtime.assignment import Assignment
+from turnstream.runtime.restore import Restore
+from turnstream.runtime.state import PartitionState
+from turnstream.runtime.writer import Writer
+from turnstream.settings import Settings
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+        self.kinds = set()
+
+    def enter_commit(self, assignment, _writer):
+        """A commit with no output would prove little, so it springs nothing."""
+        self.kinds = set()
+        if len(assignment._outbox):
+            unmoved = assignment._input.positions.items() <= assignment._committed.items()
+            self.kinds = {"any", "deadline-only"} if unmoved else {"any"}
+        self.reach("processed")
+
+    def enter_restore(self, _restore, _partition, records, _checkpoint):
+        self.kinds = {"any"} if records else set()
+        self.reach("restoring")
+
+    def reach(self, step, writer=None):
+        if not self.path.exists():
+            return
+        wanted, number, kind = self.path.read_text().split()
+        if wanted == step and kind in self.kinds:
+            if writer:
+                writer._producer.flush()  # or the broker would have nothing to abort
+            self.path.unlink(missing_ok=True)
+            signal.raise_signal(int(number))
+
+
+def wrap(owner, name, before=None, after=None):
+    original = getattr(owner, name)
+
+    def wrapped(*args):
+        if before:
+            before(*args)
+        result = original(*args)
+        if after:
+            after(*args)
+        return result
+
+    setattr(owner, name, wrapped)
+
+
+def send_outside_the_transaction():
+    producer = clients.producer(Settings.load())
+
+    def send(_writer, records):
+        for topic, value, key, partition, headers in records:
+            producer.produce(topic, value, key, partition, headers=headers)
+        producer.flush()
+
+    Writer.send = send
+
+
+if __name__ == "__main__":
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1)  # shows where a hung worker is
+    trap = Trap(Path(sys.argv[1]))
+    if "--at-least-once" in sys.argv:
+        send_outside_the_transaction()
+    wrap(Assignment, "commit", before=trap.enter_commit)
+    wrap(Writer, "begin", after=lambda *_: trap.reach("offsets-sent"))
+    wrap(Writer, "send", after=lambda writer, _: trap.reach("outputs-sent", writer))
+    wrap(
+        Writer,
+        "commit",
+        before=lambda writer: trap.reach("changes-sent", writer),
+        after=lambda _: trap.reach("committed"),
+    )
+    wrap(PartitionState, "committed", after=lambda *_: trap.reach("partly-stored"))
+    wrap(Restore, "_apply", after=trap.enter_restore)
+    sys.argv[1:] = ["worker", "--only", "accounting"]
+    main()

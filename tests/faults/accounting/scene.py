@@ -1,0 +1,185 @@
+"""One app under test: its topics, its traffic, its workers, and the verdict on them."""
+
+import os
+import shutil
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
+
+from tests.faults.accounting.checker import Checker, Input, Output, records
+from tests.faults.accounting.traffic import Traffic
+from tests.support.cluster import Topics
+from tests.support.waiting import wait_for
+from turnstream.kafka import clients, offsets, topics
+
+STEPS = ("processed", "offsets-sent", "outputs-sent", "changes-sent", "committed", "partly-stored")
+# A limit for a loaded machine, never a pause.
+PATIENCE = 120
+
+_SHORT_PERIODS = {
+    "kafka_session_timeout_ms": 2000,
+    "kafka_heartbeat_interval_ms": 200,
+    "kafka_transaction_timeout_ms": 4000,
+}
+
+
+class Scene:
+    def __init__(self, environment, start_worker, folder, **settings):
+        settings = {"grace_seconds": 1, "model_event_consumer": "model-events-v1", **settings}
+        self.environment = environment | {f"TURNSTREAM_{n.upper()}": str(v) for n, v in settings.items()}
+        self.topics = Topics(self.environment)
+        self.settings, self.admin = self.topics.settings, self.topics.admin
+        self.workers = []
+        self.traffic = None
+        self._start_worker = start_worker
+        self._folder = folder
+        self._group = clients.consumer(
+            self.settings, self.settings.app_id, {"isolation.level": "read_uncommitted"}
+        )
+
+    def close(self):
+        if self.traffic:
+            self.traffic.stop()
+        self._group.close()
+
+    def flow(self, **options):
+        self.traffic = Traffic(self.settings, **options)
+        return self.traffic
+
+    def worker(self, *arguments, **settings):
+        trap = self._folder / f"{self.settings.app_id}-trap-{len(self.workers)}"
+        command = sys.executable, Path(__file__).with_name("launcher.py"), trap, *arguments
+        worker = self._start_worker(self.environment, command=command, **_SHORT_PERIODS | settings)
+        worker.trap = trap
+        self.workers.append(worker)
+        return worker
+
+    def configure(self, topic, config):
+        entries = [ConfigEntry(*one, incremental_operation=AlterConfigOpType.SET) for one in config.items()]
+        resource = ConfigResource(ResourceType.TOPIC, topic, incremental_configs=entries)
+        self.admin.incremental_alter_configs([resource])[resource].result()
+        self.until(lambda: config.items() <= topics.config(self.admin, topic).items(), "the new settings")
+
+    def partitions(self, topic=None):
+        return range(topics.find(self.admin, topic or self.settings.observations_topic).partitions)
+
+    def ends(self):
+        return offsets.ends(self.admin, self.settings.observations_topic, self.partitions())
+
+    def committed(self):
+        asked = [TopicPartition(self.settings.observations_topic, number) for number in self.partitions()]
+        return {one.partition: max(one.offset, 0) for one in self._group.committed(asked, timeout=5)}
+
+    def lag(self):
+        committed = self.committed()
+        return sum(end - committed.get(partition, 0) for partition, end in self.ends().items())
+
+    def open_transactions(self):
+        """The topics whose readers an open transaction holds up."""
+        return [
+            topic
+            for topic in self.settings.topics.values()
+            if offsets.ends(self.admin, topic, numbers := self.partitions(topic))
+            != offsets.stable_ends(self.admin, topic, numbers)
+        ]
+
+    def until(self, condition, what):
+        """Waits through an outage, but not for a worker that has exited by itself."""
+
+        def attempt():
+            for worker in self.workers:
+                assert worker.exit_code in (None, 0, -signal.SIGKILL), f"{worker.name}: {worker.exit_code}"
+            with suppress(KafkaException, ConnectionError):
+                return condition()
+            return None
+
+        return wait_for(attempt, what, PATIENCE)
+
+    def catch_up(self):
+        """Returns once all that has been sent by now is committed."""
+        ends = self.until(lambda: any((ends := self.ends()).values()) and ends, "some input")
+        self.until(lambda: all(at >= ends.get(n, 0) for n, at in self.committed().items()), "a catch-up")
+
+    def share_out(self, *workers):
+        """Returns once these workers hold all partitions between them, and have restored them."""
+
+        def settled():
+            held = [worker.is_ready() and worker.metric("assigned_partitions") for worker in workers]
+            return all(held) and sum(held) == len(self.partitions())
+
+        self.until(settled, "the partitions to be shared out")
+
+    def spring(self, worker, step, signum, kind="any"):
+        """Returns once the worker has killed or frozen itself at the step."""
+        arm(worker, step, signum, kind)
+        self.sprung(worker, signum)
+
+    def sprung(self, worker, signum):
+        self.until(lambda: not worker.trap.exists(), f"{worker.name} to reach its trap")
+        if signum == signal.SIGKILL:
+            assert worker.wait(PATIENCE) == -signal.SIGKILL
+        else:
+            self.until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED, "the freeze")
+
+    def evidence(self):
+        """Ends the input, lets the workers finish, stops them, and reads all that they did."""
+        settings = self.settings
+        if self.traffic:
+            self.traffic.finish()
+        self.until(lambda: not self.open_transactions() and self.lag() == 0, "a lag of 0")
+        owners = len(self.partitions(settings.changelog_topic))
+        source = Input.read(settings, owners)
+        self.until(
+            lambda: (
+                source.arrivals.keys() <= {one.key() for one in records(settings, settings.turn_usage_topic)}
+            ),
+            "a summary of every turn",
+        )
+        running = [worker for worker in self.workers if worker.is_running()]
+        self.share_out(*running)
+        assert sum(worker.metric("open_turns") for worker in running) == 0
+        for worker in running:
+            os.kill(worker.pid, signal.SIGTERM)
+        assert [worker.wait(PATIENCE) for worker in running] == [0] * len(running)
+        assert not self.open_transactions()
+        assert self.lag() == 0
+        assert not [worker.name for worker in self.workers if "Traceback" in worker.log()]
+        return source, Output.read(settings, owners, [worker.data_dir for worker in running])
+
+    def check(self, *, sent_apart=0, **allowances):
+        """Fails unless every turn was accounted for exactly once. Returns what it counted."""
+        checker = Checker(self.settings, *self.evidence(), **allowances)
+        assert not checker.flaws, f"{len(checker.flaws)} flaws, such as {checker.flaws[:3]}"
+        assert checker.counts["turns"]
+        if self.traffic:
+            assert checker.counts["events"] == self.traffic.delivered + sent_apart, checker.counts
+        return checker.counts
+
+
+def arm(worker, step, signum, kind="any"):
+    draft = worker.trap.with_name("draft")
+    draft.write_text(f"{step} {int(signum)} {kind}")
+    draft.replace(worker.trap)
+
+
+def thaw(worker):
+    os.kill(worker.pid, signal.SIGCONT)
+
+
+def lose_folder(worker):
+    shutil.rmtree(worker.data_dir)
+
+
+def garble(worker, pattern):
+    """Inverts bytes near the start of the stores' matching files, and returns how many files it hit."""
+    paths = [path for path in worker.data_dir.glob(f"*/partition-*/{pattern}") if path.stat().st_size]
+    for path in paths:
+        content = bytearray(path.read_bytes())
+        content[8:40] = bytes(byte ^ 0xFF for byte in content[8:40])
+        path.write_bytes(content)
+    return len(paths)

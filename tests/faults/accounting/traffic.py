@@ -1,0 +1,110 @@
+"""Seeded input that never stops: interleaved turns, some resent, conflicting, incomplete, late or broken."""
+
+import random
+import threading
+import zlib
+from collections import deque
+
+import msgspec
+
+from tests.support.events import observation, outcome, transform
+from turnstream.kafka import clients
+
+_OPEN_TURNS = 40
+_TICK_SECONDS = 0.05
+
+
+def one_turn(rng, job):
+    calls = 70 if rng.random() < 0.01 else rng.randint(1, 6)  # 70 seal a chunk of digests
+    events = [
+        observation(job, f"call-{n}", rng.randrange(100_000), rng.randrange(4000), sequence=n)
+        for n in range(calls)
+    ]
+    ending = [outcome(job, calls)]
+    match rng.randrange(16):
+        case 0:
+            events.append(rng.choice(events))
+        case 1:
+            ending.append(rng.choice(events))
+        case 2:
+            events.append(observation(job, "call-0", 100_000))
+        case 3:
+            events.pop()
+        case 4:
+            ending.append(observation(job, "too-late"))
+        case 5:
+            events.append(observation(job, "broken", -1))
+        case 6:
+            events.insert(0, transform(job, "trim"))
+    return deque(events + ending)
+
+
+def by_job(_rng, job):
+    return {"key": job}
+
+
+def any_key(rng, job):
+    """As Java's client would place it, as librdkafka's would among four partitions, or with no key."""
+    return rng.choice([{"key": job}, {"key": job, "partition": zlib.crc32(job.encode()) % 4}, {}])
+
+
+class Traffic:
+    """Sends `rate` events a second on a thread of its own. `route` gives each one's `produce` options."""
+
+    def __init__(self, settings, seed=1, rate=300, route=by_job):
+        self.delivered = 0
+        self._topic = settings.observations_topic
+        self._producer = clients.producer(
+            settings,
+            {
+                "queue.buffering.max.messages": 0,
+                "message.timeout.ms": 0,
+                "topic.metadata.refresh.interval.ms": 1000,
+            },
+        )
+        self._rng = random.Random(seed)
+        self._seed = seed
+        self._route = route
+        self._per_tick = round(rate * _TICK_SECONDS)
+        self._turns = []
+        self._begun = self._sent = 0
+        self._bursts = deque()
+        self._ending = threading.Event()
+        self._thread = threading.Thread(target=self._flow, daemon=True)
+        self._thread.start()
+
+    def burst(self, events):
+        self._bursts.append(events)
+
+    def finish(self):
+        """Completes the turns under way, and returns once Kafka has every event."""
+        self.stop()
+        while self._turns:
+            self._send_one()
+        assert self._producer.flush(120) == 0
+        assert self.delivered == self._sent
+
+    def stop(self):
+        self._ending.set()
+        self._thread.join()
+
+    def _flow(self):
+        while not self._ending.wait(_TICK_SECONDS) or self._bursts:
+            for _ in range(self._bursts.popleft() if self._bursts else self._per_tick):
+                while len(self._turns) < _OPEN_TURNS:
+                    self._begun += 1
+                    self._turns.append(one_turn(self._rng, f"job-{self._seed}-{self._begun}"))
+                self._send_one()
+            self._producer.poll(0)
+
+    def _send_one(self):
+        index = self._rng.randrange(len(self._turns))
+        event = self._turns[index].popleft()
+        if not self._turns[index]:
+            del self._turns[index]
+        options = self._route(self._rng, event["runtime_job_id"])
+        self._producer.produce(self._topic, msgspec.json.encode(event), on_delivery=self._count, **options)
+        self._sent += 1
+
+    def _count(self, error, _message):
+        self.delivered += error is None

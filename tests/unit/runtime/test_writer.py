@@ -1,0 +1,26 @@
+import threading
+from types import SimpleNamespace
+
+import pytest
+from confluent_kafka import KafkaException
+
+from turnstream.kafka import clients
+from turnstream.runtime.membership import Grant
+from turnstream.runtime.writer import Writer
+from turnstream.settings import Settings
+
+
+def test_a_call_that_ignores_its_timeout_fails_like_any_other(monkeypatch):
+    """As librdkafka's does, now and then, after a broker's restart."""
+    over = threading.Event()
+    producer = SimpleNamespace(
+        init_transactions=lambda _: None,
+        begin_transaction=lambda: None,
+        send_offsets_to_transaction=lambda *_: over.wait(60),
+    )
+    monkeypatch.setattr(clients, "producer", lambda *_, **__: producer)
+    writer = Writer(Settings.load(), "member")
+    monkeypatch.setattr(clients, "REQUEST_SECONDS", 0)
+    with pytest.raises(KafkaException, match="did not return"):
+        writer.begin("topic", {0: 1}, Grant((0,), None))
+    over.set()

@@ -30,16 +30,16 @@ class NoPermit(Exception):
 class RateBound(ABC):
     """For one task at a time."""
 
+    _held_up = 0.0  # how long the news of the last booking may have been delayed
+
     async def take(self, wanted: int) -> int:
         """Waits for a turn, and returns how many attempts may start at once: 0 to `wanted`."""
         count, seconds = await self._book(wanted)
+        due = time.monotonic() + max(seconds, 0) - self._held_up
         if seconds > 0:
-            due = time.monotonic() + seconds
             await asyncio.sleep(seconds)
             MIRROR_WAIT.inc(seconds)
-            if time.monotonic() - due > _LATE:
-                return 0
-        return count
+        return 0 if time.monotonic() - due > _LATE else count
 
     @abstractmethod
     async def _book(self, wanted: int) -> tuple[int, float]:
@@ -56,6 +56,7 @@ class Shared(RateBound):
 
         self._key = key
         self._rate = rate
+        self._usual_round_trip = math.inf
         timeouts = {"SOCKET_TIMEOUT": _REDIS_TIMEOUT, "SOCKET_CONNECT_TIMEOUT": _REDIS_TIMEOUT}
         # With an endless burst, GCRA refuses nothing, and its `reset_after` is the end of the schedule.
         quota = per_sec(cast(int, rate), burst=2**40)
@@ -70,10 +71,15 @@ class Shared(RateBound):
         from throttled.exceptions import StoreUnavailableError
 
         count = _at_once(wanted, self._rate)
+        asked_at = time.monotonic()
         try:
             booked = await self._schedule.limit(self._key, count)
         except StoreUnavailableError as error:
             raise NoPermit(str(error.__cause__ or error)) from None
+        # A steady delay shifts every turn alike, so only what exceeds it makes a turn late.
+        round_trip = time.monotonic() - asked_at
+        self._usual_round_trip = min(round_trip, self._usual_round_trip + _EARLY)
+        self._held_up = round_trip - self._usual_round_trip
         if booked.limited:
             return 0, _REDIS_TIMEOUT
         return count, booked.state.reset_after - count / self._rate - _EARLY

@@ -19,10 +19,17 @@ IDENTITY = "turnstream"  # the SDK's default gives away the host's name and a pr
 _TEMPORAL = f"{PREFIX}TEMPORAL_"
 _MAX_ID_BYTES = 1000
 _HOST_AND_PORT = re.compile(r"(?:[\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", re.ASCII)
+# The SDK gives the status of a connection's first request only as text.
+_TURNED_AWAY = {"code: Unauthenticated": "unauthenticated", "code: PermissionDenied": "permission_denied"}
 
 
 class Unreachable(TurnstreamError):
     """No connection to Temporal could be made."""
+
+    @property
+    def reason(self) -> str:
+        """One of a fixed few, fit for a metric's label."""
+        return next((reason for text, reason in _TURNED_AWAY.items() if text in str(self)), "unavailable")
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""Which call goes next: the oldest whose trace has none under way."""
+"""Which call goes next: the oldest whose trace has none under way and did not have the last turn."""
 
 import asyncio
 import heapq
@@ -17,6 +17,7 @@ class Lanes(Generic[T]):
         self._lanes: dict[str, deque[tuple[int, T]]] = {}
         self._ready: list[tuple[int, str]] = []
         self._arrivals = count()
+        self._last_taken: str | None = None
         self._some_ready = asyncio.Event()
 
     def add(self, trace_id: str, item: T) -> None:
@@ -33,7 +34,11 @@ class Lanes(Generic[T]):
 
     def take(self) -> T:
         """The item stays at the head of its lane, and holds it, until `offer` or `finish`."""
-        _, trace_id = heapq.heappop(self._ready)
+        place, trace_id = heapq.heappop(self._ready)
+        # At the rate bound, a busy trace is ready again by each next turn, and would take them all.
+        if trace_id == self._last_taken and self._ready:
+            _, trace_id = heapq.heapreplace(self._ready, (place, trace_id))
+        self._last_taken = trace_id
         if not self._ready:
             self._some_ready.clear()
         return self._lanes[trace_id][0][1]

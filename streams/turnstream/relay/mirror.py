@@ -69,7 +69,7 @@ class Mirror:
                 granted = await self._bound.take(wanted)
                 return granted if self._share() else 0
             except Unreachable as error:
-                self._note_retry("unavailable", error)
+                self._note_retry(error.reason, error)
             except rate.NoPermit as error:
                 self._note_retry("redis", error)
             failures += 1

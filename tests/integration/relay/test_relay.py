@@ -9,6 +9,7 @@ from base64 import b64encode
 from confluent_kafka import TopicPartition
 from google.protobuf.json_format import MessageToDict
 
+from tests.integration.relay.front import Front
 from tests.integration.relay.scene import call, traces
 from tests.support.processes import run_cli
 from tests.support.waiting import wait_for
@@ -151,3 +152,30 @@ def test_the_boot_names_what_the_mirror_lacks(environment, tmp_path):
     off = run_cli(environment, "worker", "--only", "relay")
     assert off.returncode == 2
     assert "TURNSTREAM_TEMPORAL_HOST" in off.stderr
+
+
+def test_a_busy_trace_does_not_take_every_turn_at_the_rate_bound(scene, workers, front):
+    scene.make_calls(["busy"], 500, partition=0)
+    worker = workers(scene.environment, "--only", "relay", relay_rate=4, temporal_host=front.address)
+    wait_for(scene.committed, "the busy trace's first calls")
+    scene.make_calls(["quiet"], 3, partition=1)
+
+    def places():
+        return [
+            place for place, one in enumerate(front.signals) if one.request.workflow_id.endswith("-quiet")
+        ]
+
+    wait_for(lambda: len(places()) >= 3, "the quiet trace's calls", 20)
+    assert places()[2] - places()[0] <= 4
+    assert worker.metric("mirror_pending") > 300
+
+
+def test_a_key_that_is_wrong_from_the_start_is_not_counted_as_an_outage(scene, workers, temporal):
+    with Front(temporal.address, api_key="right-key") as front:
+        wrong = {"temporal_api_key": "secret-guess", "temporal_tls": False}
+        worker = relay(workers, scene, temporal_host=front.address, **wrong)
+        scene.make_calls(["trace"], 1)
+        wait_for(lambda: worker.metric("mirror_retries_total") > 1, "retries")
+        assert worker.metric("mirror_retries_total", reason="unauthenticated") > 1
+    assert "check the namespace and the credentials" in worker.log()
+    assert "secret-guess" not in worker.log()

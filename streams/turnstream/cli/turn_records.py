@@ -39,7 +39,9 @@ class TurnRecords:
         self._admin = clients.admin(settings)
         self._owner = murmur2(self._key, topics.require(self._admin, settings.changelog_topic).partitions)
         # First of all, so that whatever a processed event caused is there to be found.
-        self._processed = groups.committed(self._admin, settings.app_id).get(settings.observations_topic, {})
+        inputs = settings.observations_topic
+        committed = groups.committed(settings, settings.app_id, {inputs: self._partitions(inputs)})
+        self._processed = committed.get(inputs, {})
 
     def events(self, since: int) -> list[Found]:
         """From the owner's partition, to which the workers forward all others."""

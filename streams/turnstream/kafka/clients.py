@@ -97,7 +97,7 @@ def admin(settings: Settings) -> AdminClient:
             error = failures[0] if failures else failure.args[0]
             if error.code() == KafkaError._AUTHENTICATION or time.monotonic() > give_up:
                 raise TurnstreamError(
-                    f"cannot reach Kafka at {settings.brokers}: {error.str()}. "
+                    f"cannot reach Kafka at {settings.brokers}: {describe(KafkaException(error))}. "
                     "Check TURNSTREAM_BROKERS, or run `turnstream dev` for a local broker"
                 ) from None
 
@@ -113,7 +113,8 @@ def explained(action: str) -> Iterator[None]:
 
 def describe(failure: KafkaException) -> str:
     error = failure.args[0]
-    return error.str() if isinstance(error, KafkaError) else str(error)
+    text = error.str() if isinstance(error, KafkaError) else str(error)
+    return text.partition(" beginning at:")[0]  # librdkafka goes on to quote sasl.oauthbearer.config
 
 
 def _build(

@@ -65,27 +65,27 @@ def serve(settings: Settings, port: int, named: Sequence[str], seconds: float, s
         ) from None
     log.info("exporting lag", host=settings.web_host, port=port)
     meter = LagMeter(settings)
+    watched = (lambda: dict.fromkeys(named)) if named else _Discovery(meter, groups.of_workers(settings))
     with server:
-        _export(meter, (lambda: dict.fromkeys(named)) if named else _Discovery(meter), seconds, stop)
+        _export(meter, watched, seconds, stop)
         server.shutdown()
 
 
 class _Discovery:
-    """Finding the readers takes a request for every group of the cluster, so it is done seldom."""
+    """Finding the readers takes a connection for every idle group of the cluster, so it is done seldom."""
 
-    def __init__(self, meter: LagMeter) -> None:
+    def __init__(self, meter: LagMeter, known: Iterable[str]) -> None:
         self._meter = meter
-        self._found: Watched = {}
+        self._found: Watched = dict.fromkeys(known)
         self._again_at = 0.0
 
     def __call__(self) -> Watched:
-        if time.monotonic() >= self._again_at:
+        if (began := time.monotonic()) >= self._again_at:
             try:
                 self._found = dict.fromkeys(self._meter.groups())
-            except TurnstreamError:
-                if not self._found:
-                    raise
-            self._again_at = time.monotonic() + _DISCOVERY_SECONDS
+            except TurnstreamError as error:  # one broker that is down fails it; those known still count
+                log.warning("cannot look for readers' groups", error=str(error))
+            self._again_at = began + max(_DISCOVERY_SECONDS, 20 * (time.monotonic() - began))
         return self._found
 
 
@@ -96,24 +96,19 @@ def _export(meter: LagMeter, watched: Callable[[], Watched], seconds: float, sto
         while not stop.is_set():
             rows: list[Lag] = []
             failures: list[TurnstreamError] = []
-            with _noting(failures):
-                for group, partitions in watched().items():
-                    with _noting(failures):
-                        rows += [] if stop.is_set() else meter.measure(group, partitions)
+            for group, partitions in watched().items():
+                if stop.is_set():
+                    return
+                try:
+                    rows += meter.measure(group, partitions)
+                except TurnstreamError as error:
+                    failures.append(error)
             _show(rows, shown)
             if failures:
                 seldom.warning("cannot measure the lag", error=str(failures[0]))
             else:
                 metrics.LAG_MEASURED.set_to_current_time()
             stop.wait(seconds)
-
-
-@contextmanager
-def _noting(failures: list[TurnstreamError]) -> Iterator[None]:
-    try:
-        yield
-    except TurnstreamError as error:
-        failures.append(error)
 
 
 def _show(rows: list[Lag], shown: dict[str, set[tuple[str, str, int]]]) -> None:

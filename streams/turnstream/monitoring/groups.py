@@ -1,22 +1,62 @@
 """Consumer groups, looked at without joining. Each call blocks, and raises `KafkaException`."""
 
-from collections.abc import Callable, Collection, Iterable
-from concurrent.futures import Future
-from functools import partial
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from typing import Any
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaError, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from turnstream.kafka.clients import REQUEST_SECONDS
+from turnstream.kafka import clients
 from turnstream.settings import Settings
 
-Offsets = dict[str, dict[int, int]]
-"""By topic and partition."""
+Partitions = Mapping[str, Collection[int]]
+"""By topic."""
 
-_SECONDS = REQUEST_SECONDS / 2
-_GROUPS_AT_ONCE = 100
+_SECONDS = clients.REQUEST_SECONDS / 2
+_DESCRIBED_AT_ONCE = 100
+_ASKED_AT_ONCE = 8
 _TOO_EARLY = {KafkaError._TIMED_OUT, KafkaError.NOT_COORDINATOR, KafkaError.COORDINATOR_LOAD_IN_PROGRESS}
+
+
+class GroupOffsets:
+    """Asks through a consumer that never subscribes.
+
+    `AdminClient.list_consumer_group_offsets` crashes the process in librdkafka 2.16 if the group's
+    coordinator is moving, as it is whenever a broker restarts.
+    """
+
+    def __init__(self, settings: Settings, group: str) -> None:
+        self._settings = settings
+        self._group = group
+        self._consumer: Consumer | None = None
+
+    def committed(self, wanted: Partitions) -> dict[str, dict[int, int]]:
+        """By topic and partition, for those that have an offset."""
+        # Under read_committed the answer would wait for a moment when no transaction holds an offset.
+        consumer = self._consumer = self._consumer or clients.consumer(
+            self._settings, self._group, {"isolation.level": "read_uncommitted"}
+        )
+        asked = [TopicPartition(topic, number) for topic, numbers in wanted.items() for number in numbers]
+        try:
+            answers = consumer.committed(asked, timeout=_SECONDS) if asked else []
+        except KafkaException as failure:
+            cause = consumer.poll(0)  # a missing permission shows only here
+            self.close()
+            raise KafkaException(cause.error()) if cause is not None else failure from None
+        found: dict[str, dict[int, int]] = {}
+        for answer in answers:
+            if answer.error:
+                raise KafkaException(answer.error)
+            if answer.offset >= 0:
+                found.setdefault(answer.topic, {})[answer.partition] = answer.offset
+        return found
+
+    def close(self) -> None:
+        consumer, self._consumer = self._consumer, None
+        if consumer is not None:
+            consumer.close()
 
 
 def of_workers(settings: Settings) -> dict[str, str]:
@@ -25,64 +65,52 @@ def of_workers(settings: Settings) -> dict[str, str]:
     return {settings.app_id: settings.observations_topic} | relay
 
 
-def committed(admin: AdminClient, group: str) -> Offsets:
-    return _offsets(_from_coordinator(partial(_ask, admin, group)))
+def committed(settings: Settings, group: str, wanted: Partitions) -> dict[str, dict[int, int]]:
+    with closing(GroupOffsets(settings, group)) as offsets:
+        return offsets.committed(wanted)
 
 
 def describe(admin: AdminClient, group: str) -> Any:
     """With its members, and what this principal may do with it."""
 
-    def ask(seconds: float) -> "Future[Any]":
+    def ask(seconds: float) -> Any:
         return admin.describe_consumer_groups(
             [group], include_authorized_operations=True, request_timeout=seconds
-        )[group]
+        )[group].result()
 
-    return _from_coordinator(ask)
-
-
-def reading(admin: AdminClient, topics: Collection[str]) -> list[str]:
-    """The groups with an offset on one of the topics, among those that this principal may describe."""
-    listed = admin.list_consumer_groups(request_timeout=_SECONDS).result()
-    for error in listed.errors:
-        raise KafkaException(error)
-    names = sorted(group.group_id for group in listed.valid)
-    found: list[str] = []
-    for first in range(0, len(names), _GROUPS_AT_ONCE):
-        found += _among(admin, names[first : first + _GROUPS_AT_ONCE], topics)
-    return found
-
-
-def _among(admin: AdminClient, groups: Iterable[str], topics: Collection[str]) -> Iterable[str]:
-    for group, answer in [(group, _ask(admin, group, _SECONDS)) for group in groups]:
-        try:
-            if any(topic in topics for topic in _offsets(answer.result())):
-                yield group
-        except KafkaException as failure:
-            if failure.args[0].code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
-                raise
-
-
-def _from_coordinator(ask: Callable[[float], "Future[Any]"]) -> Any:
-    """On a cluster whose first group this is, there is no coordinator yet, and librdkafka asks only once."""
+    # A cluster whose first group this is has no coordinator yet, and librdkafka looks for one only once.
     for seconds in (1, 2):
         try:
-            return ask(seconds).result()
+            return ask(seconds)
         except KafkaException as failure:
             if failure.args[0].code() not in _TOO_EARLY:
                 raise
-    return ask(_SECONDS).result()
+    return ask(_SECONDS)
 
 
-def _ask(admin: AdminClient, group: str, seconds: float) -> "Future[Any]":
-    request = [ConsumerGroupTopicPartitions(group)]
-    return admin.list_consumer_group_offsets(request, request_timeout=seconds)[group]
+def reading(admin: AdminClient, settings: Settings, wanted: Partitions) -> list[str]:
+    """The groups with an offset on one of the partitions, among those that this principal may describe."""
+    candidates = list(_candidates(admin, wanted))
+    with ThreadPoolExecutor(_ASKED_AT_ONCE) as threads:
+        offsets = threads.map(lambda group: committed(settings, group, wanted), candidates)
+        return [group for group, found in zip(candidates, offsets, strict=True) if found]
 
 
-def _offsets(answer: Any) -> Offsets:
-    found: Offsets = {}
-    for entry in answer.topic_partitions:
-        if entry.error:
-            raise KafkaException(entry.error)
-        if entry.offset >= 0:
-            found.setdefault(entry.topic, {})[entry.partition] = entry.offset
-    return found
+def _candidates(admin: AdminClient, topics: Collection[str]) -> Iterator[str]:
+    """Asking for a group's offsets takes a connection, so leave out those at work on other topics."""
+    listed = admin.list_consumer_groups(request_timeout=_SECONDS).result()
+    for error in listed.errors:
+        raise KafkaException(error)
+    names = sorted(group.group_id for group in listed.valid if group.group_id)
+    for first in range(0, len(names), _DESCRIBED_AT_ONCE):
+        some = names[first : first + _DESCRIBED_AT_ONCE]
+        for name, answer in admin.describe_consumer_groups(some, request_timeout=_SECONDS).items():
+            try:
+                members = answer.result().members
+            except KafkaException as failure:
+                if failure.args[0].code() == KafkaError.GROUP_AUTHORIZATION_FAILED:
+                    continue
+                members = []
+            held = {one.topic for member in members for one in member.assignment.topic_partitions}
+            if not held or not held.isdisjoint(topics):
+                yield name

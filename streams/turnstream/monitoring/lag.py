@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
+from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
@@ -33,6 +34,7 @@ class LagMeter:
         self._settings = settings
         self._worker_groups = groups.of_workers(settings)
         self._oldest = OldestRecords(settings)
+        self._offsets: dict[str, groups.GroupOffsets] = {}
 
     @cached_property
     def _admin(self) -> AdminClient:
@@ -41,27 +43,48 @@ class LagMeter:
     def groups(self) -> list[str]:
         """The workers' groups, then every other that has committed an offset on one of the app's topics."""
         with clients.explained("list the consumer groups"):
-            readers = groups.reading(self._admin, self._settings.topics.values())
+            readers = groups.reading(self._admin, self._settings, self._every_partition())
+        for gone in self._offsets.keys() - {*self._worker_groups, *readers}:
+            self._offsets.pop(gone).close()
         return list(dict.fromkeys([*self._worker_groups, *readers]))
 
     def measure(self, group: str, partitions: Collection[int] | None = None) -> list[Lag]:
-        """On each of the app's topics that the group reads; by default, on all their partitions."""
+        """On each of the app's topics that the group reads. `partitions` narrows a worker's group."""
         with clients.explained(f"measure the lag of group {group}"):
-            committed = groups.committed(self._admin, group)
-            own = self._worker_groups.get(group)
-            read = [own] if own else [name for name in self._settings.topics.values() if name in committed]
-            if not read:
+            if own := self._worker_groups.get(group):
+                wanted: groups.Partitions = {
+                    own: partitions or range(topics.require(self._admin, own).partitions)
+                }
+            else:
+                wanted = self._every_partition()
+            group_offsets = self._offsets.setdefault(group, groups.GroupOffsets(self._settings, group))
+            committed = group_offsets.committed(wanted)
+            if not (own or committed):
                 raise TurnstreamError(
                     f"group {group} has committed no offset on a topic of app {self._settings.app_id}"
                 )
-            rows: list[Lag] = []
-            for topic in read:
-                chosen = partitions or range(topics.require(self._admin, topic).partitions)
-                rows += self._on_topic(group, topic, chosen, committed.get(topic, {}))
-            return rows
+            return [
+                row
+                for topic in ([own] if own else committed)
+                for row in self._on_topic(group, topic, wanted[topic], committed.get(topic, {}))
+            ]
 
     def close(self) -> None:
         self._oldest.close()
+        for group_offsets in self._offsets.values():
+            group_offsets.close()
+
+    def _every_partition(self) -> dict[str, range]:
+        """Of those of the app's topics that exist, and that this principal may see."""
+        found = {}
+        for name in self._settings.topics.values():
+            try:
+                if topic := topics.find(self._admin, name):
+                    found[name] = range(topic.partitions)
+            except KafkaException as failure:
+                if failure.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+                    raise
+        return found
 
     def _on_topic(
         self, group: str, topic: str, partitions: Collection[int], committed: dict[int, int]

@@ -11,7 +11,7 @@ from tests.support.cluster import Topics
 from tests.support.events import turn
 from tests.support.processes import run_cli
 from tests.support.waiting import wait_for
-from turnstream.local import jars, java
+from turnstream.local import Kafka, jars, java
 from turnstream.local.kafka import VERSION
 from turnstream.monitoring.lag import LagMeter
 
@@ -157,3 +157,18 @@ def test_a_worker_exports_the_lag_of_the_partitions_that_it_holds(environment, t
         worker.wait_ready()
     wait_for(lambda: sorted(map(sorted, map(exported, pair))) == [["0", "1"], ["2", "3"]], "half each")
     wait_for(lambda: sum(worker.metric("consumer_offset") for worker in pair) == 60, "their offsets")
+
+
+@pytest.mark.chaos
+def test_both_exporters_outlive_broker_restarts(environment, workers, tmp_path):
+    """Meanwhile the group has no coordinator, which crashes librdkafka's admin call for its offsets."""
+    with Kafka(tmp_path / "kafka") as broker:
+        environment["TURNSTREAM_BROKERS"] = broker.address
+        worker = workers(environment).wait_ready()
+        exporter = start_exporter(workers, environment)
+        for number in range(1, 4):
+            broker.kill()
+            broker.start()
+            Topics(environment).send(turn(f"job-{number}"))
+            for one in (worker, exporter):
+                one.wait_until(lambda one=one, read=3 * number: one.metric("consumer_offset") == read)

@@ -223,3 +223,23 @@ def test_a_bad_setting_gets_one_line_without_a_secret(app, workers, name, value,
 def test_a_broker_that_another_authority_signed_is_refused(app, tmp_path):
     other = {"TURNSTREAM_KAFKA_SSL_CA_LOCATION": str(Authority(tmp_path, "other").pem)}
     assert "certificate verify failed" in doctor(app.as_user("worker") | other, code=1)["brokers"]
+
+
+@pytest.mark.chaos
+def test_a_malformed_oauth_setting_is_not_quoted(app):
+    oauth = {
+        "TURNSTREAM_KAFKA_SASL_MECHANISM": "OAUTHBEARER",
+        "TURNSTREAM_KAFKA_ENABLE_SASL_OAUTHBEARER_UNSECURE_JWT": "true",
+        "TURNSTREAM_KAFKA_SASL_OAUTHBEARER_CONFIG": "token=s3cret",
+    }
+    run = run_cli(app.as_user("monitor") | oauth, "lag")
+    assert ("sasl.oauthbearer.config" in run.stderr, "s3cret" in run.stderr) == (True, False)
+
+
+@pytest.mark.chaos
+def test_lag_names_the_group_that_it_may_not_describe(app):
+    Topics(app.as_administrator)
+    app.grant([("monitor", "Read", "Topic", "APP.*")])
+    run = run_cli(app.as_user("monitor"), "lag")
+    assert (run.returncode, f"group {app.id}" in run.stderr) == (2, True)
+    assert "authorization failed" in run.stderr

@@ -6,8 +6,12 @@ import typer
 from turnstream.cli import output
 
 _COLUMNS: output.Columns = {
-    name: attrgetter(name)
-    for name in ("group", "topic", "partition", "lag_records", "lag_seconds", "uncommitted_records")
+    "group": attrgetter("group"),
+    "topic": attrgetter("topic"),
+    "partition": attrgetter("partition"),
+    "records": attrgetter("lag_records"),
+    "seconds": attrgetter("lag_seconds"),
+    "held": attrgetter("uncommitted_records"),
 }
 
 

@@ -12,7 +12,6 @@ from turnstream.client.forks import LOCK
 from turnstream.errors import TurnstreamError
 from turnstream.model.events import (
     Event,
-    ModelUsage,
     Observation,
     ObservationEvent,
     Outcome,
@@ -22,6 +21,7 @@ from turnstream.model.events import (
 )
 from turnstream.model.limits import MAX_OBSERVATIONS, MAX_TRANSFORMS
 from turnstream.providers.calls import Call, CallReader, made_up_id
+from turnstream.providers.repeats import SeenCalls, is_same_call, judge_repeat
 
 if TYPE_CHECKING:
     from turnstream.client.sender import Receipt, Sender
@@ -62,8 +62,8 @@ class Ledger:
         self._failed = False
         self._sequence = self._count = self._offered = self._transform_count = 0
         self._open: dict[int, Place] = {}
-        self._calls: dict[str, tuple[ModelUsage | None, str | None]] = {}
-        self._reused_ids: set[tuple[str, ModelUsage | None]] = set()
+        self._calls: SeenCalls = {}
+        self._polled: dict[str | None, Place] = {}
         self._transforms: dict[str, Transform] = {}
 
     def warn(self, message: str) -> None:
@@ -106,6 +106,18 @@ class Ledger:
         with LOCK:
             if problem := self._fill(place, call):
                 self._fail(problem)
+
+    def await_result(self, place: Place, reader: CallReader) -> None:
+        """Keeps one place for a background call, however often it is polled, until its result comes."""
+        call = reader.call()
+        with LOCK:
+            if call.id in self._calls:
+                self.give_back(place)
+            elif call.id is None or self.ended:
+                self.record(place, call)
+            else:
+                self._take_over(place, call)
+                place.stream, self._polled[call.id] = reader, place
 
     def record_snapshot(self, snapshot: Observation) -> None:
         with LOCK:
@@ -155,37 +167,51 @@ class Ledger:
     def _fill(self, place: Place, call: Call) -> str | None:
         if place.sequence not in self._open:
             return None
+        if self._polled:
+            self._take_over(place, call)
         id, conflicts = self._identify(place, call)
         if id is None:
             self.give_back(place)
             return None
         del self._open[place.sequence]
         observations = call.observations(id, place.sequence, place.given)
+        if conflicts:  # its passes may have been sent already, under other ids
+            del observations[1:]
         self._count += len(observations) - 1
         problem = self._conflict("a call") if conflicts else None
         for observation in observations:
             problem = self._send_observation(observation) or problem
         return problem
 
+    def _take_over(self, place: Place, call: Call) -> None:
+        """From an earlier poll of the same call, if there was one."""
+        if (poll := self._polled.pop(call.id, place)) is not place:
+            place.id, place.given = place.id or poll.id, poll.given | place.given
+            self.give_back(poll)
+
     def _identify(self, place: Place, call: Call) -> tuple[str | None, bool]:
         """The observation's id, or None for a repeat; and whether another call has that id."""
         id = place.id or call.id
         if id is None:
             return self._own(made_up_id(place.sequence)), False
-        meaning = call.usage, place.given.get("model", call.model)
+        call.model = place.given.get("model", call.model)
         earlier = self._calls.get(id)
         if earlier is None:
             if self._count <= MAX_OBSERVATIONS:
-                self._calls[id] = meaning
+                self._calls[id] = call
+                if place.id and call.id:  # it may come again without the caller's id
+                    self._calls.setdefault(call.id, replace(call, id=id))
             return id, False
         if place.id:
-            return (None, False) if earlier == meaning else (id, True)
-        if earlier[0] == call.usage or (id, call.usage) in self._reused_ids:
-            return None, False
-        # Some servers give every response the same id.
-        if self._count <= MAX_OBSERVATIONS:
-            self._reused_ids.add((id, call.usage))
-        return self._own(made_up_id(place.sequence)), False
+            same = is_same_call(earlier, call) and earlier.model == call.model
+            return (None, False) if same else (id, True)
+        match judge_repeat(self._calls, id, call):
+            case "same":
+                return None, False
+            case "another":
+                return self._own(made_up_id(place.sequence)), False
+            case _:
+                return earlier.id or id, True
 
     def _own(self, id: str) -> str:
         return id if self._forks == forks.count() else f"{id}@{os.getpid()}"
@@ -198,6 +224,8 @@ class Ledger:
         if self._offered > MAX_OBSERVATIONS + 1:
             self._sender.losses.drop("capacity", _FULL)
             return full
+        if self.ended:  # as a call, it could make up the count of a turn that lost one
+            observation.scope = "provider_snapshot"
         self._event.observation = observation
         problem = self._send(self._event, _OBSERVATION_SHARE, self._receipt) or full
         if self.ended:

@@ -133,7 +133,10 @@ class Turn:
                 raise Unreadable(mismatch(format, record))
             reader = kind()
             reader.feed(record)
-            ledger.record(place, reader.call())
+            if reader.polled:
+                ledger.await_result(place, reader)
+            else:
+                ledger.record(place, reader.call())
         elif format in AGENT_READERS:
             ledger.give_back(place)
             agent = self._agents.get(format) or self._agents.setdefault(

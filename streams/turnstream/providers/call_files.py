@@ -7,11 +7,12 @@ from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
-from turnstream.model.events import Event, FailureCause, ModelUsage, ObservationEvent, Outcome, OutcomeEvent
+from turnstream.model.events import Event, FailureCause, ObservationEvent, Outcome, OutcomeEvent
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.model.times import LATEST, to_datetime
 from turnstream.providers.calls import Call, CallReader, made_up_id
 from turnstream.providers.fields import Fields, count
+from turnstream.providers.repeats import SeenCalls, judge_repeat
 
 # How many later calls may start before a stream that has not ended counts as cut.
 _MOST_OPEN = 1000
@@ -37,8 +38,9 @@ class CallFile:
         self._latest: _Entry | None = None
         self._unnamed: list[tuple[_Entry, Call]] = []
         self._job_id: str | None = None
-        self._seen: set[tuple[str, ModelUsage | None]] = set()
-        self._ids: set[str] = set()
+        self._seen: SeenCalls = {}
+        # Some records could be one call or two. They count as one, and the turn has no total.
+        self._in_doubt = False
         self._calls = self._observations = 0
         self._cause: FailureCause | None = None
         self._time: datetime | None = None
@@ -54,9 +56,11 @@ class CallFile:
             if id:
                 entry.id, self._by_id[id] = id, entry
         assert entry.reader
-        entry.reader.feed(record)
-        if self._job_id is None and entry.id is None:
+        self._in_doubt |= entry.reader.may_be_another(record)
+        # Once a call has been counted, chunks that are added to the file must not rename its job.
+        if self._job_id is None and entry.id is None and not entry.reader.call().usage:
             entry.digest.update(json.dumps(record, sort_keys=True).encode())
+        entry.reader.feed(record)
         self._latest = entry
         yield from self._release(_MOST_OPEN)
 
@@ -72,6 +76,8 @@ class CallFile:
             yield from self._name(readable)
         if self._job_id:
             outcome = Outcome("failed" if self._cause else "completed", self._observations, None, self._cause)
+            if self._in_doubt:
+                outcome.status = "uncertain"
             yield line, OutcomeEvent(**self._envelope(self._time), outcome=outcome)
 
     def _release(self, keep: int) -> Iterator[tuple[int, Event]]:
@@ -100,13 +106,16 @@ class CallFile:
         self._unnamed.clear()
 
     def _events(self, entry: _Entry, call: Call) -> Iterator[tuple[int, Event]]:
-        if (call.id, call.usage) in self._seen:
-            return
+        id = call.id
+        if id and id in self._seen:
+            if (verdict := judge_repeat(self._seen, id, call)) != "another":
+                self._in_doubt |= verdict == "doubtful"
+                return
+            id = None
+        elif id and self._calls < MAX_OBSERVATIONS:
+            self._seen[id] = call
         self._calls += 1
-        id = call.id if call.id and call.id not in self._ids else made_up_id(self._calls)
-        if call.id and self._calls <= MAX_OBSERVATIONS:
-            self._seen.add((call.id, call.usage))
-            self._ids.add(call.id)
+        id = id or made_up_id(self._calls)
         if entry.reader:
             self._cause = call.failure_cause
         created = count(call.created) or 0

@@ -70,6 +70,8 @@ class CallReader(ABC):
     finished = False
     # No later record can belong to this call.
     closed = False
+    # The provider is still working on it, and a later response under its id will have the usage.
+    polled = False
 
     def __init__(self, streaming: bool = False) -> None:
         self._streaming = streaming
@@ -93,6 +95,10 @@ class CallReader(ABC):
     def continues_with(self, record: Fields) -> bool:
         """Whether a file's record, whose id does not say otherwise, is part of this call."""
 
+    def may_be_another(self, record: Fields) -> bool:
+        """Whether a record that this call continues with could as well be a call of its own."""
+        return False
+
     @abstractmethod
     def _read(self, record: Fields) -> None: ...
 
@@ -103,7 +109,9 @@ class CallReader(ABC):
     def starts_anew(self, record: Fields) -> bool:
         """Whether a stream that should be of one call goes on to another."""
         id = self.id_of(record)
-        return bool(id and self._call.id and id != self._call.id) or not self.continues_with(record)
+        if id and self._call.id and id != self._call.id:
+            return True
+        return not self.continues_with(record) or (self.finished and self.may_be_another(record))
 
     def feed(self, record: Fields) -> None:
         self._read(record)

@@ -40,7 +40,8 @@ class OpenAIResponses(CallReader):
 
     def _read(self, record: Fields) -> None:
         if (kind := record.get("type")) is None:
-            self._read_response(record, record.get("status") not in _UNDER_WAY)
+            self.polled = record.get("status") in _UNDER_WAY
+            self._read_response(record, not self.polled)
         elif response := record.get("response"):
             self._read_response(fields(response), kind in _LAST_EVENTS)
 

@@ -4,6 +4,8 @@ import json
 import time
 
 import psutil
+import pytest
+from confluent_kafka.admin import NewTopic
 
 from tests.integration.client.app import USAGE, App, totals
 from tests.support.processes import frozen
@@ -66,6 +68,27 @@ def test_a_record_that_times_out_is_a_drop():
     with Emitter(brokers=f"127.0.0.1:{free_port()}", kafka={"message.timeout.ms": 50}) as emitter:
         emitter.turn(session_id="s").end()
         assert wait_for(lambda: emitter.drops, "the drop") == {"timeout": 1}
+
+
+@pytest.mark.parametrize("fatal", [False, True])
+def test_a_refused_record_is_a_drop_and_later_ones_arrive(environment, caplog, fatal):
+    app = App(environment)
+    tiny = f"{app.settings.app_id}.tiny"
+    app.admin.create_topics([NewTopic(tiny, 1, config={"max.message.bytes": "1"})])[tiny].result()
+    # With this property, any refusal is the end of a producer.
+    with app.emitter(tool_calls_topic=tiny, kafka={"enable.gapless.guarantee": fatal}) as emitter:
+        with emitter.turn(session_id="s") as turn:
+            turn.tool_call(server="files", tool="read", outcome="ok", elapsed_millis=1)
+            assert wait_for(lambda: emitter.drops, "the drop") == {"refused": 1}
+            if fatal:
+                wait_for(lambda: "replaces its Kafka client" in caplog.text, "the replacement")
+            turn.observe(USAGE)
+        assert emitter.flush(30)
+        assert (emitter.drops, emitter.delivered, len(app.events(turn))) == ({"refused": 1}, 2, 2)
+        for _ in range(5000):  # those behind a refused one are accounted for too
+            turn.tool_call(server="files", tool="read", outcome="ok", elapsed_millis=1)
+        assert emitter.flush(30)
+    assert (emitter.drops, emitter.delivered) == ({"refused": 5001}, 2)
 
 
 def test_an_agent_may_start_before_its_topics_exist(environment, monkeypatch):

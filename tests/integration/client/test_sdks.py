@@ -31,7 +31,8 @@ def test_openai(app, emitter, options):
             == 3
         )
         with responses.stream(**RESPONSES) as helper:
-            turn.observe(helper, format="openai-responses").until_done()
+            final = turn.observe(helper, format="openai-responses").get_final_response()
+            turn.observe(final, format="openai-responses")
     assert totals(app.summary(turn)) == (6, 600, 60)
 
 
@@ -44,6 +45,7 @@ def test_anthropic(app, emitter, options):
             client.messages.stream(**CLAUDE), format="anthropic", context_limit_tokens=400
         ) as helper:
             assert "".join(helper.text_stream) == SECRET
+            turn.observe(helper.get_final_message(), format="anthropic")  # the same call again
     summary = app.summary(turn)
     assert totals(summary) == (3, 300, 30)
     assert (summary.last_model, summary.finish_reason) == ("claude-x", "end_turn")

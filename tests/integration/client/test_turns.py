@@ -68,9 +68,9 @@ def test_repeats_count_once_and_passes_raise_the_count(app, emitter):
         for _ in range(2):
             turn.observe(message(iterations=passes), format="anthropic")
             turn.observe(chat(), format="openai-chat")
-            turn.observe(chat(completion_tokens=20), format="openai-chat")
+            turn.observe(chat(prompt_tokens=200), format="openai-chat")
             turn.observe(USAGE, id="mine")
-    assert totals(app.summary(turn)) == (5, 1400, 150)
+    assert totals(app.summary(turn)) == (5, 1500, 140)
 
 
 def test_one_id_for_two_calls_is_a_conflict(app, emitter):
@@ -78,6 +78,43 @@ def test_one_id_for_two_calls_is_a_conflict(app, emitter):
         turn.observe(USAGE, id="mine")
         turn.observe(ModelUsage(True, 5, 5), id="mine")
     assert app.summary(turn).unknown_reason == "conflict"
+
+
+def test_a_call_seen_twice_is_never_summed_twice(app, emitter):
+    detailed = records.message_stream(output_tokens_details={"thinking_tokens": 4})
+    with emitter.turn(session_id="s") as same:
+        same.observe(detailed, format="anthropic", id="mine")
+        same.observe(message(), format="anthropic")
+    assert totals(app.summary(same)) == (1, 100, 10)
+    for id in (None, "mine"):
+        with emitter.turn(session_id="s") as grown:
+            grown.observe(records.gemini(candidatesTokenCount=3), format="gemini", id=id)
+            grown.observe(records.gemini(), format="gemini")
+        assert app.summary(grown).unknown_reason == "conflict"
+
+
+@pytest.mark.parametrize(
+    ("statuses", "expected"),
+    [
+        (["queued", "in_progress", "completed", "in_progress", "completed"], (1, 100, 10)),
+        (["queued", "in_progress"], (1, None, None)),
+    ],
+)
+def test_a_polled_background_response_is_one_call(app, strict, statuses, expected):
+    with strict.turn(session_id="s") as turn:
+        for status in statuses:
+            window = 400 if status == "queued" else None
+            polled = {**records.response(), "status": status}
+            turn.observe(polled, format="openai-responses", context_limit_tokens=window)
+    assert (totals(app.summary(turn)), app.summary(turn).context_limit_tokens) == (expected, 400)
+
+
+def test_a_late_call_cannot_stand_in_for_a_lost_one(app, emitter):
+    with emitter.turn(session_id="s") as turn:
+        turn.observe(USAGE)
+        turn.observe(None, format="gemini")
+    turn.observe(ModelUsage(True, 1, 1))
+    assert totals(app.summary(turn)) == (None, None, None)
 
 
 def test_a_stream_takes_its_place_when_observed(app, emitter):
@@ -180,6 +217,7 @@ def test_a_call_that_cannot_be_read_is_dropped_and_still_counted(app, counted, c
         ([Hostile()], "bedrock"),
         ([SECRET], "openai-chat"),
         (chat_stream("a") + chat_stream("b"), "openai-chat"),
+        ([records.gemini(None)] * 2, "gemini"),
     ]
     before, turns = exported(), []
     for response, format in cases:

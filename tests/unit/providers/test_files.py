@@ -20,7 +20,9 @@ from tests.unit.providers.records import (
     chat_stream,
     claude_usage,
     codex_turn,
+    gemini,
     message,
+    message_stream,
     result,
 )
 from turnstream import TurnstreamError
@@ -115,9 +117,42 @@ def test_the_job_comes_from_the_first_response(format):
 
 
 def test_a_repeated_response_is_one_call_and_a_reused_id_is_two():
-    records = [chat(), chat(), *chat_stream(), chat(completion_tokens=20), *chat_stream(completion_tokens=30)]
-    assert Read("openai-chat", records).tokens == [(100, 10), (100, 20), (100, 30)]
+    records = [chat(), chat(), *chat_stream(), chat(prompt_tokens=200), *chat_stream(prompt_tokens=300)]
+    read = Read("openai-chat", [*records, chat(prompt_tokens=200)])
+    assert (read.tokens, read.outcomes[0].status) == ([(100, 10), (200, 10), (300, 10)], "completed")
     assert Read("openai-chat", [chat(None), chat(None)]).tokens == [(100, 10)] * 2
+
+
+def test_a_final_message_without_its_streams_details_is_the_same_call():
+    read = Read("anthropic", [*message_stream(output_tokens_details={"thinking_tokens": 4}), message()])
+    assert (read.tokens, read.outcomes[0].status) == ([(100, 10)], "completed")
+
+
+@pytest.mark.parametrize(
+    ("format", "records", "at_least"),
+    [
+        ("openai-chat", [chat(), chat(completion_tokens=20)], (100, 10)),
+        ("anthropic", [*message_stream(input_tokens=900), message()], (900, 10)),
+        ("gemini", [gemini(None, candidatesTokenCount=output) for output in (3, 7, 10)], (100, 10)),
+        ("gemini", [gemini(None), gemini(None, toolUsePromptTokenCount=5)], (105, 10)),
+        ("gemini", [{**gemini(None), "usageMetadata": None}, gemini(None)], (100, 10)),
+        ("gemini", [gemini(), gemini(promptTokenCount=200)], (200, 10)),
+    ],
+)
+def test_what_may_be_one_call_or_two_counts_once_and_has_no_total(format, records, at_least):
+    read = Read(format, records)
+    assert (read.tokens, read.outcomes[0].status) == ([at_least], "uncertain")
+
+
+def test_gemini_replies_without_ids_are_apart_if_the_prompt_changes_or_the_output_falls():
+    last = gemini(None, promptTokenCount=200, candidatesTokenCount=4)
+    read = Read("gemini", [gemini(None), gemini(None, promptTokenCount=200), last])
+    assert (read.tokens, read.outcomes[0].status) == ([(100, 10), (200, 10), (200, 4)], "completed")
+
+
+def test_a_chunk_added_to_a_counted_call_does_not_rename_the_job():
+    trailer = {**gemini(None, candidatesTokenCount=12), "candidates": None}
+    assert Read("gemini", [gemini(None), trailer]).jobs == Read("gemini", [gemini(None)]).jobs
 
 
 @pytest.mark.parametrize("created", [1767225600, 1767225600_000])

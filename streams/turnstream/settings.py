@@ -21,6 +21,7 @@ RESERVED_KAFKA_PROPERTIES = frozenset(
         "auto.commit.enable",
         "auto.offset.reset",
         "bootstrap.servers",
+        "default.topic.config",
         "delivery.report.only.error",
         "enable.auto.commit",
         "enable.auto.offset.store",
@@ -119,6 +120,9 @@ class Settings(BaseSettings):
     @classmethod
     def load(cls, **overrides: Any) -> Self:
         """The environment under `overrides`. Raises `TurnstreamError`, which never repeats a value."""
+        for name, value in os.environ.items():
+            if name.startswith(PREFIX) and value != value.encode(errors="replace").decode():
+                raise TurnstreamError(f"{name}: expected UTF-8")
         kafka = _kafka_from_environment() | dict(overrides.pop("kafka", None) or {})
         try:
             return cls(kafka={name: str(value) for name, value in kafka.items()}, **overrides)

@@ -39,6 +39,7 @@ def test_the_feed_follows_the_acknowledgement(monkeypatch, consumer, legacy, pro
         ("GRACE_SECONDS", "soon-ish", "GRACE_SECONDS"),
         ("IDLE_SECONDS", "nan", "IDLE_SECONDS"),
         ("BROKERS", "user:hunter2@localhost:9092", "BROKERS"),
+        ("KAFKA_SASL_PASSWORD", "hunter\udcff", "KAFKA_SASL_PASSWORD"),
         ("APP_ID", "two words", "APP_ID"),
         ("REJECTS_TOPIC", "turnstream.observations", "OBSERVATIONS_TOPIC"),
         ("TEMPORAL_HOST", "127.0.0.1:7233", "TEMPORAL_NAMESPACE and TURNSTREAM_TEMPORAL_TASK_QUEUE"),

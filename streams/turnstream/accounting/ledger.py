@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from turnstream.accounting import digests, feed
@@ -155,7 +156,9 @@ class _Ledger:
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
                 return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
-            _observe(turn, event.observation, at)
+            _observe(
+                turn, event.observation, at if event.occurred_at is None else _finer(at, event.occurred_at)
+            )
             self.result.observations += 1
         elif type(event) is OutcomeEvent:
             turn.outcome = event.outcome
@@ -215,7 +218,12 @@ class _Ledger:
         return "late", "runtime_job_id: expected a turn that is still open"
 
 
-def _observe(turn: OpenTurn, call: Observation, at: int | None) -> None:
+def _finer(at: int | None, occurred_at: datetime) -> float | None:
+    """With the fraction of its millisecond, which may decide which call is last."""
+    return None if at is None else at + occurred_at.microsecond % 1000 / 1000
+
+
+def _observe(turn: OpenTurn, call: Observation, at: float | None) -> None:
     turn.observations += 1
     if call.scope == "per_call":
         usage = call.usage or NO_USAGE

@@ -9,7 +9,7 @@ from confluent_kafka import Message
 from turnstream.cli import views
 from turnstream.cli.output import Columns, complain
 from turnstream.kafka import schemas
-from turnstream.kafka.framing import AvroReader
+from turnstream.kafka.framing import AvroReader, BadRecord
 from turnstream.kafka.scanning import scan
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event, decode_tool_call
 from turnstream.settings import Settings
@@ -40,9 +40,15 @@ class Decoded:
             for record in records:
                 try:
                     rows.append(decode(record))
-                except (Unreadable, UnknownKind, msgspec.DecodeError) as problem:
+                except (
+                    Unreadable,
+                    BadRecord,
+                    UnknownKind,
+                    msgspec.DecodeError,
+                    UnicodeDecodeError,
+                ) as problem:
                     self.unreadable += 1
-                    why = problem.detail if isinstance(problem, Unreadable) else "not a known record"
+                    why = problem if isinstance(problem, Unreadable | BadRecord) else "not a known record"
                     complain(f"{name}[{record.partition()}]@{record.offset()}: {why}")
             yield rows
 

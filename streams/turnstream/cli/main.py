@@ -24,6 +24,6 @@ def main() -> None:
         )
     try:
         cli(prog_name="turnstream")
-    except TurnstreamError as error:
+    except (TurnstreamError, OSError) as error:
         complain(f"turnstream: {error}")
         sys.exit(2)

@@ -44,7 +44,7 @@ def send(settings: Settings, items: Iterable[Event | ToolCall]) -> int:
         "message.timeout.ms": 30_000,
         "linger.ms": 20,
     }
-    producer = clients.producer(settings, properties)
+    producer = clients.producer(settings, properties, fixed={"queue.buffering.max.messages": 0})
     encode = msgspec.json.Encoder().encode
     sent = 0
     with clients.explained("send"):

@@ -29,6 +29,10 @@ def publish(settings: Settings, schemas: Mapping[str, Schema]) -> dict[str, byte
     return {topic: _CONFLUENT + registry.register(topic, one).to_bytes(4) for topic, one in schemas.items()}
 
 
+class BadRecord(TurnstreamError):
+    """This one record cannot be read. Others may be."""
+
+
 class AvroReader:
     """Reads records in either framing into `schema`, whichever version of it wrote them."""
 
@@ -40,7 +44,7 @@ class AvroReader:
     def read(self, value: bytes | None) -> dict[str, Any]:
         """May block to look a new schema up. Raises `TurnstreamError`."""
         if not value or not value.startswith((_CONFLUENT, _SINGLE_OBJECT)):
-            raise TurnstreamError("a record is not Avro in either framing; who else writes to this topic?")
+            raise BadRecord("a record is not Avro in either framing; who else writes to this topic?")
         size = 10 if value[0] else 5
         writer = self._writers.get(value[:size]) or self._look_up(value[:size])
         # Resolving one schema against another doubles the cost, so skip it when they are the same.
@@ -48,7 +52,7 @@ class AvroReader:
         try:
             return fastavro.schemaless_reader(io.BytesIO(value[size:]), writer.parsed, reader)  # type: ignore[return-value]
         except Exception as error:  # fastavro has no one error for bytes that do not fit
-            raise TurnstreamError(f"a record does not fit its Avro schema ({type(error).__name__})") from None
+            raise BadRecord(f"a record does not fit its Avro schema ({type(error).__name__})") from None
 
     def _look_up(self, header: bytes) -> Schema:
         if header.startswith(_CONFLUENT):

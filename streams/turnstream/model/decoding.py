@@ -1,5 +1,6 @@
 """JSON records to checked values. An error names the field, and never repeats a value."""
 
+import json
 import re
 from contextlib import suppress
 from decimal import Decimal
@@ -18,6 +19,7 @@ T = TypeVar("T")
 _PLAIN_BYTES = 16 << 10
 _BACKSLASH = ord("\\")
 _NUMBER = re.compile(r"[0-9]{1,32}(\.[0-9]{1,32})?([eE][+-]?[0-9]{1,3})?")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _EXACT_FLOATS = 2**53
 
 
@@ -44,7 +46,8 @@ class _Spelled:
         self.text = text
 
 
-_any_json = msgspec.json.Decoder(float_hook=_Spelled)
+# Unlike msgspec it reads NaN and half a surrogate pair, which an unknown field is free to hold.
+_any_json = json.JSONDecoder(parse_float=_Spelled, parse_constant=_Spelled)
 
 
 class _Decoder(Generic[T]):
@@ -57,7 +60,11 @@ class _Decoder(Generic[T]):
     def decode(self, raw: bytes | None) -> T:
         """Raises `Unreadable` or `UnknownKind`, and nothing else, whatever the bytes."""
         # In ASCII without escapes a character is a byte, so msgspec's own checks are the whole of it.
-        if raw and len(raw) <= _PLAIN_BYTES and raw.isascii() and _BACKSLASH not in raw:
+        if (
+            raw
+            and len(raw) <= _PLAIN_BYTES
+            and ((raw.isascii() and _BACKSLASH not in raw) or _is_short_text(raw))
+        ):
             try:
                 return self._strict(raw)  # type: ignore[no-any-return]
             except (msgspec.DecodeError, RecursionError):
@@ -83,6 +90,15 @@ class _Decoder(Generic[T]):
         raise Unreadable(detail, _job_id(document))
 
 
+def _is_short_text(raw: bytes) -> bool:
+    """Whether it is UTF-8 and holds no string that could be over the limit in bytes."""
+    try:
+        raw.decode()
+    except UnicodeDecodeError:
+        return False
+    return b'\\"' not in raw and max(map(len, raw.split(b'"'))) <= MAX_NAME_BYTES
+
+
 def _parse(raw: bytes | None) -> dict[str, Any]:
     if not raw:
         raise Unreadable("record: expected a JSON object, got nothing")
@@ -94,8 +110,10 @@ def _parse(raw: bytes | None) -> dict[str, Any]:
         raise Unreadable(f"record: expected UTF-8 (byte {error.start})") from None
     except RecursionError:
         raise Unreadable("record: expected less nesting") from None
-    except msgspec.DecodeError as error:
-        raise Unreadable(f"record: expected JSON; {str(error).removeprefix('JSON is malformed: ')}") from None
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"record: expected JSON ({error.msg}: character {error.pos})") from None
+    except ValueError:
+        raise Unreadable("record: expected a shorter number") from None
     if not isinstance(document, dict):
         raise Unreadable("record: expected a JSON object")
     return document
@@ -111,6 +129,8 @@ def _tidy(value: Any, shape: inspect.Type, path: str) -> Any:
             if count is None:
                 raise ValueError(f"{path}: expected a whole number from 0 to 2^63-1")
             return count
+        case _, str() if not value.isascii() and _SURROGATE.search(value):
+            raise ValueError(f"{path}: expected whole characters, got half a surrogate pair")
         case inspect.StrType(max_length=int()), str() if len(value.encode()) > MAX_NAME_BYTES:
             raise ValueError(f"{path}: expected at most {MAX_NAME_BYTES} bytes")
         case inspect.LiteralType(values=choices), _ if value not in choices:
@@ -144,7 +164,7 @@ def read_count(value: object) -> int | None:
 
 
 def _job_id(document: dict[str, Any]) -> str | None:
-    with suppress(msgspec.ValidationError):
+    with suppress(msgspec.ValidationError, UnicodeEncodeError):
         job_id: str = msgspec.convert(document.get("runtime_job_id"), Id)
         if len(job_id.encode()) <= MAX_NAME_BYTES:
             return job_id

@@ -35,7 +35,7 @@ class Intake:
             origin: Any = record
             timestamp: int | None = record.timestamp()[1]
             try:
-                if record.headers() and (first_place := forwarded_from(record)):
+                if first_place := forwarded_from(record):
                     if first_place.app != self._app_id:
                         skipped["other_app"] += 1
                         continue

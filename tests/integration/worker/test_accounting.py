@@ -1,4 +1,10 @@
+import asyncio
 import json
+import operator
+
+import aiokafka
+import pytest
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
 from tests.support.cluster import Topics
 from tests.support.events import observation, outcome, transform, turn
@@ -113,3 +119,40 @@ def test_a_new_changelog_takes_the_partition_count_of_existing_input(environment
     )
     created = topics.ensure(clients.admin(settings), settings, settings.topics.values())
     assert created[settings.changelog_topic].partitions == 4
+
+
+def test_a_header_name_that_is_not_utf8_does_not_stop_the_worker(environment, workers, monkeypatch):
+    class Latin1(str):
+        def encode(self, *_):
+            return super().encode("latin-1")
+
+    async def send(app, events):
+        async with aiokafka.AIOKafkaProducer(bootstrap_servers=app.settings.brokers) as producer:
+            for event in events:
+                value = json.dumps(event).encode()
+                await producer.send_and_wait(
+                    app.settings.observations_topic, value, headers=[(Latin1("café"), b"")]
+                )
+
+    # Only this builder, the one in pure Python, can be made to write such a name.
+    for module in ("producer", "message_accumulator"):
+        monkeypatch.setattr(
+            f"aiokafka.producer.{module}.DefaultRecordBatchBuilder", _DefaultRecordBatchBuilderPy
+        )
+    app = Topics(environment | {"TURNSTREAM_PARTITIONS": "1"})
+    asyncio.run(send(app, turn("j", 30)))
+    first = next(scan(app.settings, app.settings.observations_topic))[0]
+    with pytest.raises((SystemError, UnicodeDecodeError)):
+        operator.call(first.headers)
+    workers(environment)
+    assert app.summaries(1)[0]["call_count"] == 30
+
+
+def test_tail_reports_a_foreign_record_and_prints_the_rest(environment, workers):
+    app = Topics(environment | {"TURNSTREAM_PARTITIONS": "1"})
+    clients.write_now(app.settings, app.settings.turn_usage_topic, {b"j": b"not Avro"})
+    app.send(turn("j"))
+    workers(environment)
+    run = wait_for(lambda: (run := run_cli(environment, "tail")).stdout and run, "the summary")
+    assert (run.returncode, run.stdout.count("\n")) == (1, 1)
+    assert "turn-usage[0]@0: a record is not Avro" in run.stderr

@@ -82,3 +82,9 @@ def test_a_time_that_no_reader_could_hold_is_unknown(timestamp):
     ancient = outcome("j", 1) | {"occurred_at": "0001-01-01T00:00:00+05:00"}
     summary = Books().take(observation("j", "a"), ancient, timestamps=[timestamp, None]).summary
     assert (summary["started_at"], summary["ended_at"], summary["call_count"]) == (None, None, 1)
+
+
+def test_the_last_call_is_found_to_the_microsecond():
+    later = observation("j", "a", model="later") | {"occurred_at": "2027-01-01T00:00:00.000002Z"}
+    earlier = observation("j", "b", model="earlier") | {"occurred_at": "2027-01-01T00:00:00.000001Z"}
+    assert Books().take(later).reload().take(earlier, outcome("j", 2)).summary["last_model"] == "later"

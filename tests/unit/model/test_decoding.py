@@ -76,6 +76,12 @@ def test_what_is_no_count_or_may_be_rounded_is_refused(spelling):
         (raw(outcome("j", 1) | {"turn_id": None}), "record: object missing required field `turn_id`"),
         (raw(outcome("", 1)), "runtime_job_id: expected `str` of length >= 1"),
         (raw(outcome("é" * 129, 1)), "runtime_job_id: expected at most 256 bytes"),
+        (raw(outcome('"' * 257, 1)), "runtime_job_id: expected at most 256 bytes"),
+        (raw(outcome("é" * 100 + '"' + "é" * 30, 1)), "runtime_job_id: expected at most 256 bytes"),
+        (raw(outcome("\ud83d", 1)), "runtime_job_id: expected whole characters"),
+        (raw(outcome("j", 1) | {"occurred_at": "\ud83d"}), "occurred_at: expected whole characters"),
+        (raw(outcome("j", 1) | {"labels": {"\ud83d": "x"}}), "labels: expected whole characters"),
+        (with_count("9" * 5000), "record: expected a shorter number"),
         (raw(outcome("j", 1, SECRET)), "outcome.status: expected one of cancelled, completed"),
         (raw(outcome("j", 1) | {"occurred_at": SECRET}), "occurred_at: invalid RFC3339"),
         (
@@ -115,7 +121,9 @@ def test_an_artifact_needs_its_sizes_and_its_whole_hash(flaw):
 def test_an_unknown_kind_is_not_an_error_and_unknown_fields_are_not_kept():
     with pytest.raises(UnknownKind):
         decode_event(raw({"kind": "newer"}))
-    event = decode_event(raw(observation("é" * 128, "a", prompt=SECRET) | {"reply": SECRET}))
+    event = decode_event(
+        raw(observation("é" * 128, "a", prompt=SECRET) | {"reply": SECRET + "\ud83d", "x": float("nan")})
+    )
     assert SECRET.encode() not in msgspec.json.encode(event)
 
 

@@ -3,7 +3,6 @@
 import logging
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
 from contextlib import suppress
 
 from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
@@ -96,16 +95,19 @@ def _in_time(call: Callable[..., object], *arguments: object) -> None:
 
     After a broker's restart, librdkafka can lose a transactional request together with its timer.
     """
-    outcome: Future[object] = Future()
+    # Not a `Future`: its exception would form a cycle, and keep a failed producer and its threads alive.
+    error: KafkaError | None = KafkaError(KafkaError._TIMED_OUT, f"{call.__name__} did not return")
 
     def run() -> None:
+        nonlocal error
         try:
-            outcome.set_result(call(*arguments, clients.REQUEST_SECONDS))
-        except Exception as failure:
-            outcome.set_exception(failure)
+            call(*arguments, clients.REQUEST_SECONDS)
+            error = None
+        except KafkaException as failure:
+            error = failure.args[0]
 
-    threading.Thread(target=run, name="transaction", daemon=True).start()
-    try:
-        outcome.result(clients.REQUEST_SECONDS + 1)
-    except TimeoutError:
-        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{call.__name__} did not return")) from None
+    thread = threading.Thread(target=run, name="transaction", daemon=True)
+    thread.start()
+    thread.join(clients.REQUEST_SECONDS + 1)
+    if error is not None:
+        raise KafkaException(error)

@@ -7,7 +7,7 @@ from signal import SIGKILL, SIGSTOP
 import pytest
 from confluent_kafka import ElectionType, TopicCollection, TopicPartition
 
-from tests.faults.accounting.checker import records
+from tests.faults.accounting.checker import records, values_by_key
 from tests.faults.accounting.compaction import compact_eagerly, until_compacted
 from tests.faults.accounting.scene import PATIENCE, arm, lose_folder, thaw
 from tests.faults.accounting.wire import ends_transaction, produces
@@ -92,15 +92,9 @@ def test_sigterm_while_the_broker_is_frozen(stage, own_kafka):
     scene.check()
 
 
-@pytest.mark.parametrize(
-    ("action", "reply"),
-    [
-        ("cut", True),
-        pytest.param("cut", False, marks=chaos),
-        pytest.param("drop", True, marks=chaos),
-        pytest.param("drop", False, marks=chaos),
-    ],
-)
+@chaos
+@pytest.mark.parametrize("action", ["cut", "drop"])
+@pytest.mark.parametrize("reply", [False, True], ids=["request", "reply"])
 def test_a_commit_or_its_reply_is_lost(stage, own_kafka, action, reply):
     scene = stage(own_kafka)
     scene.flow()
@@ -260,19 +254,26 @@ def test_restoring_from_a_compacted_changelog(stage, own_kafka):
 @chaos
 def test_expired_markers_leave_the_disk_and_the_changelog(stage, own_kafka):
     scene = stage(own_kafka, closed_retention_seconds=10, partitions=1)
-    compact_eagerly(scene)
     scene.flow().burst(30_000)
     worker = scene.worker()
     scene.traffic.finish()
     scene.catch_up()
     assert worker.stop() == 0
     full = table_bytes(worker)
+
+    def every_marker_is_deleted():
+        values = values_by_key(scene.settings, scene.settings.changelog_topic)
+        return all(values[key][-1] is None for key in values if key < RESERVED)
+
     worker.start()
-    until_compacted(scene, lambda keys: all(key >= RESERVED for key in keys))
-    assert worker.stop() == 0
+    scene.until(every_marker_is_deleted, "the markers to expire")
+    assert worker.stop() == 0  # which flushes the deletions, as later writes would
     worker.start()
     scene.until(lambda: table_bytes(worker) < full / 10, "the store's files to shrink")
+    assert "rebuilding" not in worker.log()
     assert scene.check(markers_expire=True)["turns"] > 4000
+    compact_eagerly(scene)
+    until_compacted(scene, lambda keys: all(key >= RESERVED for key in keys))
 
 
 def table_bytes(worker):

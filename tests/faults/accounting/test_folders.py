@@ -10,7 +10,7 @@ from tests.faults.accounting.compaction import compact_eagerly, until_compacted
 from tests.faults.accounting.scene import arm, garble, lose_folder, thaw
 from tests.support.events import turn
 
-chaos = pytest.mark.chaos
+pytestmark = pytest.mark.chaos
 
 
 @pytest.fixture
@@ -23,7 +23,6 @@ def stopped(scene):
     return worker
 
 
-@chaos
 def test_a_stale_folder(scene, stopped, tmp_path):
     shutil.copytree(stopped.data_dir, tmp_path / "backup")
     stopped.start().wait_ready()
@@ -37,9 +36,7 @@ def test_a_stale_folder(scene, stopped, tmp_path):
     scene.check()
 
 
-@pytest.mark.parametrize(
-    "files", ["*.sst", *(pytest.param(name, marks=chaos) for name in ("MANIFEST-*", "CURRENT"))]
-)
+@pytest.mark.parametrize("files", ["*.sst", "MANIFEST-*", "CURRENT"])
 def test_a_corrupt_folder(scene, stopped, files):
     assert garble(stopped, files)
     stopped.start()
@@ -47,7 +44,6 @@ def test_a_corrupt_folder(scene, stopped, files):
     assert '"cause": "store"' in stopped.output()
 
 
-@chaos
 def test_a_folder_removed_under_a_running_worker(scene, stopped):
     stopped.start().wait_ready()
     lose_folder(stopped)
@@ -58,7 +54,6 @@ def test_a_folder_removed_under_a_running_worker(scene, stopped):
     scene.check()
 
 
-@chaos
 def test_a_full_disk(scene):
     traffic = scene.flow()
     worker = scene.worker().wait_ready()
@@ -73,7 +68,6 @@ def test_a_full_disk(scene):
     scene.check()
 
 
-@chaos
 def test_the_folder_of_an_app_whose_topics_were_made_anew(scene, stage, kafka):
     scene.topics.send(event for number in range(20) for event in turn(f"job-{number}"))
     worker = scene.worker()
@@ -92,7 +86,6 @@ def test_the_folder_of_an_app_whose_topics_were_made_anew(scene, stage, kafka):
     assert "it belongs to another topic" in successor.output()
 
 
-@chaos
 def test_a_worker_that_slept_through_the_compaction_of_deletions(stage, own_kafka):
     """It froze between Kafka's commit and its own disk, so its store is older than its last write."""
     scene = stage(own_kafka, partitions=1, closed_retention_seconds=2)

@@ -66,6 +66,7 @@ def test_restoring_a_changelog_that_holds_only_aborted_records(scene):
     assert scene.check()["known"] == 20
 
 
+@chaos
 def test_a_transactional_upstream_with_aborts(scene):
     upstream = transactional_producer(scene)
     worker = scene.worker()
@@ -148,6 +149,7 @@ def any_key_and_time(rng, job):
     return any_key(rng, job) | {"timestamp": rng.choice([-1, 1, now - 10**11, now, now + 10**11, 2**62])}
 
 
+@chaos
 def test_mixed_partitioners_missing_keys_and_wild_timestamps(stage, kafka):
     scene = stage(kafka, grace_seconds=3)
     topic = scene.settings.observations_topic

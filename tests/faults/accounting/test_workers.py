@@ -11,10 +11,13 @@ from tests.support.events import observation, outcome
 chaos = pytest.mark.chaos
 
 
-def test_a_kill_at_each_step_of_the_commit(scene):
+@pytest.mark.parametrize(
+    "steps", [pytest.param(STEPS[3:5], id="around-it"), pytest.param(STEPS, id="each-step", marks=chaos)]
+)
+def test_a_kill_in_the_commit(scene, steps):
     scene.flow()
     worker = scene.worker()
-    for step in STEPS:
+    for step in steps:
         scene.catch_up()
         scene.spring(worker, step, SIGKILL)
         if step in ("outputs-sent", "changes-sent"):
@@ -64,12 +67,12 @@ def freeze_and_replace(scene, sleeper, survivor, *, wake_early=False):
     scene.share_out(sleeper, survivor)
 
 
+@chaos
 @pytest.mark.parametrize(
     ("steps", "wake_early"),
     [
-        pytest.param(("processed", "changes-sent"), False, id="main-steps"),
-        pytest.param(STEPS, False, id="each-step", marks=chaos),
-        pytest.param(STEPS[1:4], True, id="its-transaction-still-open", marks=chaos),
+        pytest.param(STEPS, False, id="each-step"),
+        pytest.param(STEPS[1:4], True, id="its-transaction-still-open"),
     ],
 )
 def test_a_freeze_past_the_session_timeout(scene, steps, wake_early):
@@ -105,6 +108,7 @@ def test_a_freeze_in_a_transaction_that_only_fires_deadlines(scene, steps):
     assert scene.check()["missing_observations"] == 20 * len(steps)
 
 
+@chaos
 def test_joins_and_leaves(scene):
     scene.flow()
     first = scene.worker()
@@ -118,33 +122,28 @@ def test_joins_and_leaves(scene):
     scene.check()
 
 
-@chaos
-def test_a_rebalance_during_restore(scene):
-    scene.flow().burst(20_000)
-    first = scene.worker(kafka_session_timeout_ms=3000)
-    scene.catch_up()
-    first.kill()
-    lose_folder(first)
-    arm(first, "restoring", SIGSTOP)
-    first.start()
-    scene.sprung(first, SIGSTOP)
-    assert "state restored" not in first.output()
-    second = scene.worker()
-    freeze_and_replace(scene, first, second)
-    scene.check()
-
-
-@chaos
-def test_a_kill_during_restore(scene):
+def interrupt_a_restore(scene, signum):
     scene.flow().burst(20_000)
     worker = scene.worker()
     scene.catch_up()
     worker.kill()
     lose_folder(worker)
-    arm(worker, "restoring", SIGKILL)
+    arm(worker, "restoring", signum)
     worker.start()
-    scene.sprung(worker, SIGKILL)
-    worker.start()
+    scene.sprung(worker, signum)
+    assert "state restored" not in worker.output()
+    return worker
+
+
+@chaos
+def test_a_rebalance_during_restore(scene):
+    freeze_and_replace(scene, interrupt_a_restore(scene, SIGSTOP), scene.worker())
+    scene.check()
+
+
+@chaos
+def test_a_kill_during_restore(scene):
+    interrupt_a_restore(scene, SIGKILL).start()
     scene.check()
 
 

@@ -144,6 +144,8 @@ def judge(report):
     )
     for name in (SPEED, EFFICIENCY):
         against(best(name), name, "at least", 2)
+    against(ENGINES["quix"].title, SPEED, "at least", 3)
+    report.target(MEMORY, report.median(OURS.title, MEMORY), "under", 500)
     for name in (P50, P99):
         against(defaults, name, "at most", 0.5)
     for title in dict.fromkeys([best(SPEED), defaults]):

@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from confluent_kafka import ConsumerGroupTopicPartitions, KafkaException
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import NewTopic
 
 from bench.report import Report
@@ -22,6 +22,7 @@ from tests.support.processes import Worker
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.local import Kafka, Process
+from turnstream.monitoring.groups import GroupOffsets
 from turnstream.settings import PREFIX
 
 _PATIENCE_SECONDS = 60
@@ -106,6 +107,7 @@ class Bench:
         try:
             yield app
         finally:
+            app.group.close()
             own = [name for name in self.admin.list_topics(timeout=30).topics if name.startswith(app.id)]
             for deletion in self.admin.delete_topics(own).values():
                 deletion.result()
@@ -145,16 +147,14 @@ class App:
         # No run should have to wait for a new partition's leader, or a new broker's coordinator.
         for topic in self.settings.topics.values():
             bench.end_of(topic)
+        self._inputs = range(topics.require(self.admin, self.settings.observations_topic).partitions)
+        self.group = GroupOffsets(self.settings, self.id)
         self.committed()
 
     def committed(self):
         """The group's offset in each partition that has one."""
-
-        def ask():
-            request = [ConsumerGroupTopicPartitions(self.id)]
-            return self.admin.list_consumer_group_offsets(request, request_timeout=2)[self.id].result()
-
-        return {one.partition: one.offset for one in _answer(ask).topic_partitions if one.offset >= 0}
+        topic = self.settings.observations_topic
+        return _answer(lambda: self.group.committed({topic: self._inputs})).get(topic, {})
 
     @contextmanager
     def worker(self, name="worker", **settings):

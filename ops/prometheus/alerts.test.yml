@@ -159,3 +159,29 @@ tests:
               runbook: docs/runbook.md#turnstreaminputlost
       - {alertname: TurnstreamInputLost, eval_time: 70m, exp_alerts: []}
       - {alertname: TurnstreamInputLost, eval_time: 105m, exp_alerts: *lost}
+
+  # Workers come back at 70m under their old names, and count before their first scrape.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_rejects_total{job="w",reason="late"}', values: 0+0x39 _x30 3+0x70}
+      - {series: 'turnstream_mirror_drops_total{job="w",reason="expired"}', values: 0+0x39 _x30 40+0x70}
+      - {series: 'turnstream_input_lost_records_total{topic="in"}', values: 5+0x4 _x65 40+0x70}
+    alert_rule_test:
+      - alertname: TurnstreamRejects
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: w, reason: late}
+            exp_annotations:
+              summary: Records were rejected as late.
+              runbook: docs/runbook.md#turnstreamrejects
+      - alertname: TurnstreamMirrorDrops
+        eval_time: 72m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: w, reason: expired}
+            exp_annotations:
+              summary: Tool calls will never reach Temporal (expired).
+              runbook: docs/runbook.md#turnstreammirrordrops
+      - {alertname: TurnstreamInputLost, eval_time: 72m, exp_alerts: *lost}
+      - {alertname: TurnstreamRejects, eval_time: 90m, exp_alerts: []}
+      - {alertname: TurnstreamMirrorDrops, eval_time: 90m, exp_alerts: []}
+      - {alertname: TurnstreamInputLost, eval_time: 135m, exp_alerts: []}

@@ -58,8 +58,15 @@ groups:
           summary: The lag exporter is down, or cannot measure.
           runbook: docs/runbook.md#turnstreamlagunknown
 
+      # A worker counts as it starts, before its first scrape, where `increase` cannot see it. So this rule
+      # and the last two also fire on a count that differs from the last one before their window.
       - alert: TurnstreamRejects
-        expr: sum by (job, reason) (increase(turnstream_rejects_total[15m])) > 0
+        expr: |
+          sum by (job, reason) (
+            increase(turnstream_rejects_total[15m]) > 0
+              or turnstream_rejects_total > 0
+                unless turnstream_rejects_total == last_over_time(turnstream_rejects_total[1h] offset 15m)
+          )
         labels: {severity: warning}
         annotations:
           summary: Records were rejected as {{ $labels.reason }}.
@@ -75,13 +82,13 @@ groups:
           summary: '{{ $value | humanizePercentage }} of turns close without known totals.'
           runbook: docs/runbook.md#turnstreamunknownshare
 
-      # A worker finds expired input as it starts, before its first scrape, where `increase` cannot see it.
       - alert: TurnstreamMirrorDrops
         expr: |
           sum by (job, reason) (
             increase(turnstream_mirror_drops_total[15m]) > 0
               or turnstream_mirror_drops_total > 0
-                unless last_over_time(turnstream_mirror_drops_total[1h] offset 15m)
+                unless turnstream_mirror_drops_total
+                  == last_over_time(turnstream_mirror_drops_total[1h] offset 15m)
           )
         labels: {severity: warning}
         annotations:
@@ -93,7 +100,8 @@ groups:
           sum by (topic) (
             increase(turnstream_input_lost_records_total[1h]) > 0
               or turnstream_input_lost_records_total > 0
-                unless last_over_time(turnstream_input_lost_records_total[1h] offset 1h)
+                unless turnstream_input_lost_records_total
+                  == last_over_time(turnstream_input_lost_records_total[1h] offset 1h)
           )
         labels: {severity: critical}
         annotations:

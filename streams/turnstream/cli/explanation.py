@@ -10,7 +10,7 @@ from turnstream.accounting.summary import summarize
 from turnstream.cli.turn_records import Found, TurnRecords
 from turnstream.model import times
 from turnstream.model.events import NO_USAGE, Event, Observation, ObservationEvent, Outcome, OutcomeEvent
-from turnstream.model.limits import MAX_LABELS, MAX_OBSERVATIONS
+from turnstream.model.limits import MAX_COUNT, MAX_LABELS, MAX_OBSERVATIONS
 
 # How far a producer's clock may be ahead of a worker's before a search has to start over.
 _SKEW_MILLIS = 600_000
@@ -51,13 +51,15 @@ class Explanation(msgspec.Struct):
 
 
 def explain(records: TurnRecords, job_id: str, since: int) -> Explanation:
-    """Looks at nothing from before `since`, in milliseconds."""
+    """Lists no event or reject from before `since`, in milliseconds."""
     found = records.events(since)
     stamps = [one.place.timestamp or 0 for one in found]
     turn, summary = None, None
-    for start in dict.fromkeys([max(since, min(stamps, default=0) - _SKEW_MILLIS), since]):
-        if found and not any(one.is_processed for one in found) and start != since:
-            continue  # they say nothing of when the turn began
+    starts = [since]
+    if any(one.is_processed for one in found):
+        # A repeat or a late event leaves no trace in the state, so its turn may have closed before `since`.
+        starts = [max(since, min(stamps) - _SKEW_MILLIS), since, 0]
+    for start in dict.fromkeys(starts):
         turn = records.stored(start)
         if not isinstance(turn, state.OpenTurn):
             summary = records.summary(start, is_certain=turn is not None)
@@ -83,6 +85,8 @@ def explain(records: TurnRecords, job_id: str, since: int) -> Explanation:
     elif events or rejects:
         result.state = "waiting" if any(one.fate == "waiting" for one in events) else "rejected"
     result.why += _about_input(events, rejects)
+    if since:
+        result.why.append(f"Events and rejects from before {_when(since)} were not read.")
     return result
 
 
@@ -105,8 +109,11 @@ def _about_deadline(turn: state.OpenTurn) -> str:
         awaited = "the end of its grace"
     else:
         awaited = f"{turn.outcome.observation_count - turn.observations} more of its observations"
-    deadline = times.to_datetime(turn.deadline)
-    return f"It is open, and waits for {awaited}. A worker closes it after {deadline:%Y-%m-%d %H:%M:%S} UTC."
+    return f"It is open, and waits for {awaited}. A worker closes it after {_when(turn.deadline)}."
+
+
+def _when(millis: int) -> str:
+    return f"{times.to_datetime(millis):%Y-%m-%d %H:%M:%S} UTC"
 
 
 def _about_totals(summary: Mapping[str, Any], events: Sequence[Seen], verb: str) -> Iterator[str]:
@@ -138,6 +145,8 @@ def _about_nulls(usage: Mapping[str, Any], calls: Sequence[Observation]) -> Iter
         if usage[name] is None and lacking and is_expected:
             more = f" and {len(lacking) - _LISTED} more" if len(lacking) > _LISTED else ""
             yield f"{name} is null: it is missing from {', '.join(lacking[:_LISTED])}{more}."
+        elif usage[name] is None and sum(getattr(one, name) or 0 for one in usages.values()) > MAX_COUNT:
+            yield f"{name} is null: its sum is over {MAX_COUNT:,}."
 
 
 def _about_input(events: Sequence[Seen], rejects: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -73,16 +73,18 @@ class TurnRecords:
         return None
 
     def rejects(self, since: int) -> list[dict[str, Any]]:
+        """A record's first. A replay rejects it again, and as `late` if its turn has closed since."""
         topic = self._settings.rejects_topic
-        found = []
+        found: dict[str, dict[str, Any]] = {}
         for record in self._mentioning(topic, self._offsets_at(topic, list(self._partitions(topic)), since)):
             try:
                 reject = msgspec.json.decode(record.value() or b"", type=dict[str, Any])
             except msgspec.DecodeError:
                 continue
             if reject.get("runtime_job_id") == self._job_id:
-                found.append(reject)
-        return found
+                place = [reject.get(name) for name in ("topic", "partition", "offset", "timestamp")]
+                found.setdefault(repr(place), reject)
+        return list(found.values())
 
     def _events(self, first: Mapping[int, int]) -> Iterator[Found]:
         app = self._settings.app_id

@@ -53,4 +53,4 @@ def _retention(settings: Settings, topic: str, millis: int) -> Iterator[Verdict]
 
 
 def _days(seconds: float) -> str:
-    return f"{seconds / _DAY_SECONDS:.3g} days"
+    return f"{round(seconds / _DAY_SECONDS, 4):,g} days"

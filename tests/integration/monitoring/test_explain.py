@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -16,7 +17,7 @@ from tests.support.processes import TURNSTREAM, Worker, run_cli
 from tests.support.waiting import wait_for
 from turnstream.cli import turn_records
 from turnstream.cli.explanation import explain
-from turnstream.kafka import offsets
+from turnstream.kafka import clients, offsets
 from turnstream.kafka.topics import find
 
 ESCAPED = 'jöb "\x1b[2J'
@@ -44,12 +45,13 @@ def topics(environment, tmp_path_factory):
     topics.send([observation("short", "a"), observation("short", "b", -5), outcome("short", 2)])
     topics.send([observation("conflict", "a"), observation("conflict", "a", 7), outcome("conflict", 1)])
     topics.send([observation("gap", "a"), observation("gap", "b", None), outcome("gap", 2)])
+    topics.send([observation("huge", "a", 2**63 - 1), observation("huge", "b"), outcome("huge", 2)])
     topics.send([observation("open", "a", prompt="private words"), transform("open", "cut")])
     topics.send(turn("stray"), partition=(owner("stray") + 1) % 4)
     topics.send(turn("ahead"), timestamp=round(time.time() + 3000) * 1000)
     topics.send([*turn(ESCAPED), observation(ESCAPED, ESCAPED)])
     with Worker(tmp_path_factory.mktemp("worker"), environment, grace_seconds=0.5):
-        topics.summaries(9)
+        topics.summaries(10)
         topics.send([observation("short", "b")])
         topics.wait("rejects", 4)
     return topics
@@ -87,6 +89,10 @@ def test_a_null_total_names_the_call_that_lacks_the_count(topics):
     assert explained(topics, "gap").why[1:] == ["input_tokens is null: it is missing from b."]
 
 
+def test_a_total_too_large_to_publish_says_so(topics):
+    assert explained(topics, "huge").why[1:] == [f"input_tokens is null: its sum is over {2**63 - 1:,}."]
+
+
 def test_an_open_turn_shows_what_it_waits_for_and_no_content(environment, topics):
     run = run_cli(environment, "explain", "open")
     (found,) = rows(run)
@@ -116,6 +122,38 @@ def test_a_producer_whose_clock_is_ahead_does_not_hide_the_summary(topics):
 def test_hours_leave_older_records_unread(environment, topics):
     (found,) = rows(run_cli(environment, "explain", "old", "--hours", 1))
     assert (found["events"], found["summary"]["call_count"]) == ([], 2)
+
+
+def test_a_job_outside_the_hours_is_not_said_to_be_unheard_of(environment, topics):
+    run = run_cli(environment, "explain", "absent", "--hours", 1)
+    assert (run.returncode, "no record of job absent within --hours 1" in run.stderr) == (1, True)
+
+
+def test_a_closed_turn_reads_the_same_after_a_late_event_and_a_replay(environment, workers):
+    environment = environment | {"TURNSTREAM_APP_ID": environment["TURNSTREAM_APP_ID"] + "-replay"}
+    topics = Topics(environment)
+    settings = topics.settings
+    topics.send([observation("job", "a"), observation("job", "a", 7), outcome("job", 1)])
+    workers(environment)
+    topics.summaries(1)
+    since = round(time.time() * 1000) + 1
+    topics.send([observation("job", "b")], timestamp=since)
+    topics.wait("rejects", 2)
+
+    found = explained(topics, "job", since)
+    assert (found.state, found.summary["unknown_reason"]) == ("closed", "conflict")
+    assert "were not read" in found.why[-1]
+
+    # What a replay writes. A real rewind would first have to wait out the worker's seat.
+    again = [json.dumps(reject | {"reason": "late"}).encode() for reject in topics.read("rejects")]
+    producer = clients.producer(settings)
+    for reject in again:
+        producer.produce(settings.rejects_topic, reject)
+    producer.flush()
+    topics.wait("rejects", 4)
+    found = explained(topics, "job")
+    assert fates(found) == ["accepted", "conflict", "accepted", "late"]
+    assert [reject["reason"] for reject in found.rejects] == ["conflict", "late"]
 
 
 def test_a_closed_turn_costs_one_partition_of_each_topic(topics, monkeypatch):

@@ -29,6 +29,7 @@ def test_what_is_safe_is_left_alone():
     ("suffix", "changes", "replicas", "status", "advice"),
     [
         ("observations", {"retention.ms": str(31 * DAY)}, 1, "warn", "31 days and closed turns for 30 days"),
+        ("observations", {"retention.ms": str(3650 * DAY)}, 1, "warn", "for 3,650 days"),
         ("observations", {"retention.ms": "-1"}, 1, "warn", "for ever"),
         ("observations", {"retention.ms": "3600000"}, 1, "warn", "raise retention.ms"),
         ("observations", {"cleanup.policy": "compact,delete"}, 1, "fail", "cleanup.policy=delete"),

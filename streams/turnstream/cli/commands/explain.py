@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def command(
     job_id: Annotated[str, typer.Argument(help="The turn's runtime_job_id.")],
     hours: Annotated[
-        int | None, typer.Option(min=1, help="Read only records of the last so many hours: faster.")
+        int | None, typer.Option(min=1, help="List only events of the last so many hours: faster.")
     ] = None,
 ) -> None:
     """Show a turn's events, rejects and summary, and why it is unknown or open. Exits 1 if there is none."""
@@ -31,7 +31,8 @@ def command(
     with clients.explained("read the turn's records"):
         turn = explain(TurnRecords(settings, job_id), job_id, since)
     if turn.state == "not_found":
-        output.complain(f"turnstream: app {settings.app_id} has no record of job {job_id}")
+        within = f" within --hours {hours}" if hours else ""
+        output.complain(f"turnstream: app {settings.app_id} has no record of job {job_id}{within}")
         raise typer.Exit(1)
     if sys.stdout.isatty():
         _print(turn)

@@ -112,7 +112,7 @@ def _about_deadline(turn: state.OpenTurn) -> str:
     return f"It is open, and waits for {awaited}. A worker closes it after {_when(turn.deadline)}."
 
 
-def _when(millis: int) -> str:
+def _when(millis: int | None) -> str:
     return f"{times.to_datetime(millis):%Y-%m-%d %H:%M:%S} UTC"
 
 

@@ -46,7 +46,7 @@ class Topics:
                 **options,
             )
         assert producer.flush(60) == 0
-        assert not any(errors), errors
+        assert not any(errors), next(filter(None, errors))
 
     def read(self, topic):
         return [row for batch in Decoded(self.settings, topic).batches() for row in batch]

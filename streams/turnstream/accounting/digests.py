@@ -1,7 +1,7 @@
 """Eight bytes for which event this is, and eight for what it means.
 
 Digests are stored, so they may never change: payload fields are only ever added at the end, and the
-meaning stays version 1's. `tests/unit/accounting/test_stored_values.py` holds them to that.
+meaning stays version 1's. `tests/stored` holds them to that.
 """
 
 from msgspec import msgpack

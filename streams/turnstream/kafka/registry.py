@@ -20,12 +20,18 @@ class Registry:
             raise TurnstreamError("these records need their registry; set TURNSTREAM_SCHEMA_REGISTRY_URL")
         url = settings.schema_registry_url.get_secret_value()
         try:
-            self._host = urlsplit(url.split(",")[0]).netloc.rpartition("@")[2]
+            addresses = [urlsplit(one) for one in url.split(",")]
+            # A password with a bare / or , would be taken for a host, and errors name the host.
+            if any(not one.scheme or "@" in one.path + one.query + one.fragment for one in addresses):
+                raise ValueError
+            self._host = addresses[0].netloc.rpartition("@")[2]
             self._client = schema_registry.SchemaRegistryClient.new_client(
                 {"url": url, "timeout": REQUEST_SECONDS}
             )
         except ValueError:
-            raise TurnstreamError("TURNSTREAM_SCHEMA_REGISTRY_URL: expected an http or https URL") from None
+            raise TurnstreamError(
+                "TURNSTREAM_SCHEMA_REGISTRY_URL: expected an http(s) URL, its password percent-encoded"
+            ) from None
 
     def register(self, topic: str, schema: Schema) -> int:
         with self._explained(f"register the schema of {topic}"):

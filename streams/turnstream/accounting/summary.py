@@ -22,34 +22,36 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: datetime | None) -> TurnUs
     by_model = [_model_totals(group, sums) for group, sums in turn.groups.items()]
     if len(by_model) > 1:
         by_model.sort(key=_nulls_first)
+    known_calls = None if turn.has_snapshot or not turn.observations else turn.calls_with_usage
+    # By position: with this many keywords, Python would build a dict for every call.
     return TurnUsage(
-        schema_version=SCHEMA_VERSION,
-        id=job_id + "/turn-usage",
-        runtime_job_id=job_id,
-        session_id=turn.session_id,
-        turn_id=turn.turn_id,
-        generation=turn.generation,
-        trace_id=turn.trace_id,
-        parent_job_id=turn.parent_job_id,
-        labels=turn.labels or {},
-        accounting="unknown" if reason else "per_call_sum",
-        unknown_reason=reason,
-        call_count=None if reason else turn.observations,
-        usage=NO_USAGE if reason else _total_usage(turn.groups, by_model),
-        usage_known_calls=None if turn.has_snapshot or not turn.observations else turn.calls_with_usage,
-        observed_by_model=by_model,
-        last_model=last.model,
-        finish_reason=last.finish_reason,
-        context_limit_tokens=last.context_limit_tokens,
-        context_occupancy_percent=occupancy(last),
-        failure_cause=cause,  # type: ignore[arg-type]
-        terminal_code="model_incomplete" if cause == "incomplete" else cause or outcome.fault_code,
-        status="abandoned" if turn.outcome is None else outcome.status,
-        reported_usage=outcome.reported_usage,
-        transform_count=turn.transforms,
-        started_at=to_datetime(turn.started_at),
-        ended_at=to_datetime(turn.ended_at),
-        closed_at=closed_at,
+        SCHEMA_VERSION,
+        job_id + "/turn-usage",
+        job_id,
+        turn.session_id,
+        turn.turn_id,
+        turn.generation,
+        turn.trace_id,
+        turn.parent_job_id,
+        turn.labels or {},
+        "unknown" if reason else "per_call_sum",
+        reason,
+        None if reason else turn.observations,
+        NO_USAGE if reason else _total_usage(turn.groups, by_model),
+        known_calls,
+        by_model,
+        last.model,
+        last.finish_reason,
+        last.context_limit_tokens,
+        occupancy(last),
+        cause,  # type: ignore[arg-type]
+        "model_incomplete" if cause == "incomplete" else cause or outcome.fault_code,
+        "abandoned" if turn.outcome is None else outcome.status,
+        outcome.reported_usage,
+        turn.transforms,
+        to_datetime(turn.started_at),
+        to_datetime(turn.ended_at),
+        closed_at,
     )
 
 
@@ -88,8 +90,9 @@ def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
 
 def _model_totals(group: Group, sums: Sums) -> ModelTotals:
     model, tier, includes_cache = group
-    *counts, cache_write_1h = sums.lower_bounds()
-    return ModelTotals(model, tier, sums.calls, ModelUsage(includes_cache, *counts), cache_write_1h)
+    tokens_in, tokens_out, read, written, reasoning, written_1h = sums.lower_bounds()
+    usage = ModelUsage(includes_cache, tokens_in, tokens_out, read, written, reasoning)
+    return ModelTotals(model, tier, sums.calls, usage, written_1h)
 
 
 def _total_usage(groups: dict[Group, Sums], by_model: list[ModelTotals]) -> ModelUsage:

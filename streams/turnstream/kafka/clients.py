@@ -37,8 +37,9 @@ _CONSUMER: Properties = {
     "heartbeat.interval.ms": 1000,
     "fetch.queue.backoff.ms": 10,  # the default second starves a fast consumer
     "fetch.wait.max.ms": 200,
-    "queued.max.messages.kbytes": 16 << 10,
-    "fetch.max.bytes": 4 << 20,
+    # Small, so that a record is still in the processor's cache when its turn comes.
+    "queued.max.messages.kbytes": 4 << 10,
+    "fetch.max.bytes": 1 << 20,
     "max.partition.fetch.bytes": 512 << 10,
     "check.crcs": True,
 }

@@ -81,9 +81,12 @@ class Observation(Record):
             self.usage = None
         if self.failure_cause is not None and self.failure_cause not in FAILURE_CAUSES:
             self.failure_cause = "other"
-        self.auxiliary = self.auxiliary or None
-        self.multi_pass = self.multi_pass or None
-        self.context_limit_tokens = self.context_limit_tokens or None
+        if self.auxiliary is False:
+            self.auxiliary = None
+        if self.multi_pass is False:
+            self.multi_pass = None
+        if self.context_limit_tokens == 0:
+            self.context_limit_tokens = None
 
 
 class Transform(Record):

@@ -7,7 +7,6 @@ from itertools import repeat
 from typing import get_args
 
 import msgspec
-import prometheus_client
 from confluent_kafka import Message
 from msgspec.structs import astuple
 
@@ -23,8 +22,15 @@ from turnstream.model.summary import JobEvent, TurnUsage, UnknownReason
 from turnstream.runtime.batch import BY_KEY, Batch, Outgoing
 from turnstream.settings import Settings
 
-_TOKEN_KINDS = [name.removesuffix("_tokens") for name in ModelUsage.__struct_fields__[1:]]
-_AVRO_RECORDS = 4096  # at a time, which bounds Arrow's memory
+# Made before their first use, since `increase()` misses the first step of a series that starts above zero.
+_EVENT_SERIES = [metrics.EVENTS.labels(kind) for kind in KINDS.values()]
+_TOKEN_SERIES = [
+    metrics.TOKENS.labels(name.removesuffix("_tokens")) for name in ModelUsage.__struct_fields__[1:]
+]
+_SUMMARY_SERIES = {
+    reason: metrics.SUMMARIES.labels("unknown" if reason else "per_call_sum", reason or "")
+    for reason in (None, *get_args(UnknownReason)[:-1])
+}
 
 
 class Outputs:
@@ -41,7 +47,8 @@ class Outputs:
             topic: partial(_avro_records, topic, AvroWriter(schema, headers[topic]))
             for topic, schema in written.items()
         }
-        _start_series_at_zero()
+        for reason in get_args(RejectReason):
+            metrics.REJECTS.labels(reason)
 
     def publish(self, batch: Batch, result: Result) -> None:
         batch.send(self._avro[self._settings.turn_usage_topic], result.summaries)
@@ -52,7 +59,7 @@ class Outputs:
             for origin, event, reason, detail in result.refusals
         ]
         self.send_rejects(batch, rejects)
-        batch.after_commit(partial(_count, result))
+        batch.after_commit(_counting(result))
 
     def reject(
         self,
@@ -96,39 +103,29 @@ class Outputs:
 def _avro_records(
     topic: str, writer: AvroWriter, items: Sequence[TurnUsage | JobEvent]
 ) -> Iterator[Outgoing]:
-    for first in range(0, len(items), _AVRO_RECORDS):
-        some = items[first : first + _AVRO_RECORDS]
-        keys = [item.runtime_job_id.encode() for item in some]
-        yield from zip(repeat(topic), writer.write(some), keys, repeat(BY_KEY), repeat(None))
+    keys = [item.runtime_job_id.encode() for item in items]
+    return zip(repeat(topic), writer.write(items), keys, repeat(BY_KEY), repeat(None))
 
 
-def _count(result: Result) -> None:
-    for kind, count in zip(
-        KINDS.values(), (result.observations, result.transforms, result.outcomes), strict=True
-    ):
-        if count:
-            metrics.EVENTS.labels(kind).inc(count)
-    metrics.DUPLICATES.inc(result.duplicates)
-    if not (summaries := result.summaries):
-        return
-    for reason, count in Counter([summary.unknown_reason for summary in summaries]).items():
-        _summaries_series(reason).inc(count)
+def _counting(result: Result) -> Callable[[], None]:
+    """Reads the figures now, so that the summaries need not be kept until the commit."""
+    accepted = result.observations, result.transforms, result.outcomes
+    steps = [*zip(_EVENT_SERIES, accepted, strict=True), (metrics.DUPLICATES, result.duplicates)]
+    summaries = result.summaries
+    reasons = Counter([summary.unknown_reason for summary in summaries])
+    steps += [(_SUMMARY_SERIES[reason], count) for reason, count in reasons.items()]
     usages = [astuple(entry.usage) for summary in summaries for entry in summary.observed_by_model]
-    for kind, counts in zip(_TOKEN_KINDS, list(zip(*usages, strict=True))[1:], strict=False):
-        metrics.TOKENS.labels(kind).inc(sum(filter(None, counts)))
-    percents = [summary.context_occupancy_percent for summary in summaries]
-    metrics.OCCUPANCY.observe_all([percent for percent in percents if percent is not None])
+    columns = list(zip(*usages, strict=True))[1:]
+    steps += [
+        (series, sum(filter(None, counts))) for series, counts in zip(_TOKEN_SERIES, columns, strict=False)
+    ]
+    percents = [percent for one in summaries if (percent := one.context_occupancy_percent) is not None]
 
+    def count() -> None:
+        for series, step in steps:
+            if step:
+                series.inc(step)
+        if percents:
+            metrics.OCCUPANCY.observe_all(percents)
 
-def _summaries_series(reason: str | None) -> prometheus_client.Counter:
-    return metrics.SUMMARIES.labels("unknown" if reason else "per_call_sum", reason or "")
-
-
-def _start_series_at_zero() -> None:
-    """`increase()` misses the first step of a series that starts above zero."""
-    for kind in KINDS.values():
-        metrics.EVENTS.labels(kind)
-    for reason in get_args(RejectReason):
-        metrics.REJECTS.labels(reason)
-    for reason in (None, *get_args(UnknownReason)[:-1]):
-        _summaries_series(reason)
+    return count

@@ -22,7 +22,7 @@ from turnstream.runtime.store import Store
 from turnstream.runtime.writer import Writer
 from turnstream.settings import Settings
 
-_BATCH_RECORDS = 2000
+_BATCH_RECORDS = 1000
 _IDLE_SECONDS = 0.2
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0

@@ -128,7 +128,7 @@ def cached_bytes(value: Value) -> int:
     if not isinstance(value, OpenTurn):
         return 0
     digests = len(value.recent) + (len(value.sealed.meanings) if value.sealed else 0)
-    return 1100 + 140 * digests + 500 * len(value.groups) + (300 * len(value.labels) if value.labels else 0)
+    return 1600 + 140 * digests + 500 * len(value.groups) + (300 * len(value.labels) if value.labels else 0)
 
 
 def _unknown_format() -> TurnstreamError:

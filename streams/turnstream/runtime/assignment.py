@@ -26,10 +26,11 @@ _BATCH_RECORDS = 1000
 _IDLE_SECONDS = 0.2
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
-_COMMIT_OUTPUTS = 40_000
+_COMMIT_OUTPUTS = 80_000
+_COMMIT_CHANGED_KEYS = 25_000
 _COMMIT_LOADED_BYTES = 8 << 20
 # Shared out among the partitions, so that memory does not depend on how many there are.
-_CACHE_BYTES = 96 << 20
+_CACHE_BYTES = 48 << 20
 _WRITE_BUFFER_BYTES = 32 << 20
 
 
@@ -137,6 +138,7 @@ class Assignment(Generic[V]):
             self._drained
             or time.monotonic() - self._first_fetch_at >= _COMMIT_SECONDS
             or len(self._outbox) >= _COMMIT_OUTPUTS
+            or sum(state.changed_keys for state in self.states.values()) >= _COMMIT_CHANGED_KEYS
             or sum(state.loaded_bytes for state in self.states.values()) >= _COMMIT_LOADED_BYTES
         )
 

@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 BY_KEY = -1
 # Enough to spread an encoder's fixed cost, and few enough to be still in the processor's cache.
-_ENCODED_AT_ONCE = 1000
+_ENCODED_AT_ONCE = 800
 
 Outgoing = tuple[str, bytes | None, bytes | None, int, dict[str, Any] | None]
 """A record's topic, value, key, partition (or `BY_KEY`) and headers."""

@@ -36,6 +36,10 @@ class PartitionState(MutableMapping[bytes, V]):
         self._sizes: dict[bytes, int] = {}
         self._cache_room = cache_bytes
 
+    @property
+    def changed_keys(self) -> int:
+        return len(self._changes)
+
     def prefetch(self, keys: Iterable[bytes]) -> dict[bytes, V]:
         """The values that exist, with one read of the store for all that memory does not hold."""
         changes, cache = self._changes, self._cache

@@ -27,7 +27,7 @@ _IDLE_SECONDS = 0.2
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
 _COMMIT_OUTPUTS = 80_000
-_COMMIT_CHANGED_KEYS = 25_000
+_COMMIT_CHANGED_KEYS = 20_000
 _COMMIT_LOADED_BYTES = 8 << 20
 # Shared out among the partitions, so that memory does not depend on how many there are.
 _CACHE_BYTES = 48 << 20

@@ -16,7 +16,7 @@ from turnstream.runtime.codec import RESERVED, Codec
 from turnstream.runtime.store import Checkpoint, Store
 from turnstream.settings import Settings
 
-_STEP_RECORDS = 20_000
+_STEP_RECORDS = 10_000
 
 
 class Restore:

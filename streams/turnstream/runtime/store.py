@@ -153,7 +153,7 @@ class Store:
 
 @cache
 def _block_cache() -> rocksdict.Cache:
-    return rocksdict.Cache(48 << 20)
+    return rocksdict.Cache(32 << 20)
 
 
 def _options(write_buffer_bytes: int) -> rocksdict.Options:

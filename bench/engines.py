@@ -183,7 +183,7 @@ if __name__ == "__main__":
         __doc__,
         measure,
         [*ENGINES, *PARTS],
-        events=3_000_000,
+        events=5_000_000,
         seed=1,
         runs=3,
         time_box=25,

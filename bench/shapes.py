@@ -83,5 +83,5 @@ def measure(bench):
 
 
 if __name__ == "__main__":
-    sizes = {"events": 600_000, "open_turns": 200_000, "seed": 2, "runs": 1}
+    sizes = {"events": 600_000, "open_turns": 200_000, "seed": 2, "runs": 3}
     harness.main(__doc__, measure, list(shapes(SimpleNamespace(**sizes))), **sizes)

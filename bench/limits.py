@@ -3,7 +3,7 @@
 state: closed turns are written to the changelog and restored; the same process then opens the open turns
 from events, and drains the usual load on top of it all (with a new seed for each run).
 long-turn: CPU per event for turns of 20,000 calls, against the usual load's.
-deadlines: open turns that are all overdue when a worker starts. Their summaries go to one partition, where
+deadlines: open turns in 64 partitions, all overdue when a worker starts. Their summaries go to one, where
 the gaps that commit markers leave show the size of each transaction.
 bad-flood: nine records in ten are bad. Its speed counts every record, good or bad.
 """
@@ -56,7 +56,8 @@ def on_large_state(bench, usual, opening):
 
 
 def deadlines(bench, opening):
-    with bench.app(idle_seconds=0.001, output_partitions=1) as app:
+    opening = replace(opening, partitions=64)
+    with bench.app(idle_seconds=0.001, partitions=opening.partitions, output_partitions=1) as app:
         # No deadline fires within one grace of the start, so the first worker only opens the turns.
         with metered(app, grace_seconds=86400) as meter:
             drain(bench, app, meter, opening)

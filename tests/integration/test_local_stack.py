@@ -95,6 +95,8 @@ def test_the_stack_listens_on_loopback_and_keeps_its_data_through_a_kill(tmp_pat
         config = {"bootstrap.servers": settings["TURNSTREAM_BROKERS"]}
         create_topic(config, "kept")
         commit(config, "kept", b"record")
+        # Until its marker is written: a lone broker killed before that may never write it.
+        assert first_value(config, "kept") == b"record"
         redis.from_url(settings["TURNSTREAM_REDIS_URL"]).set("kept", "value")
         asyncio.run(start_workflow(settings["TURNSTREAM_TEMPORAL_HOST"]))
 

@@ -31,7 +31,8 @@ def running(*, ignored: tuple[str, ...], temporal_ui: bool = False) -> Iterator[
     for name in [name for name in os.environ if name.startswith(ignored)]:
         del os.environ[name]
     Settings.load()  # a bad setting fails before the servers start
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for signum in (signal.SIGINT, signal.SIGTERM):  # a shell's background job inherits an ignored SIGINT
+        signal.signal(signum, signal.default_int_handler)
     with ExitStack() as started:
         folder = Path(started.enter_context(TemporaryDirectory(prefix="turnstream-")))
         complain("Starting Kafka, Temporal and Redis...")

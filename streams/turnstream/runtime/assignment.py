@@ -23,6 +23,7 @@ from turnstream.runtime.writer import Writer
 from turnstream.settings import Settings
 
 _BATCH_RECORDS = 1000
+_SWEPT_PARTITIONS = 2
 _IDLE_SECONDS = 0.2
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
@@ -106,12 +107,10 @@ class Assignment(Generic[V]):
         fetched = self._input.fetch(_BATCH_RECORDS, 0 if busy else _IDLE_SECONDS)
         now = int(time.time() * 1000)
         batches = []
-        self._sweeping = False
+        sweeps = self._sweeps()
+        self._sweeping = bool(sweeps)
         for partition, position in self._input.positions.items():
-            state = self.states.get(partition)
-            settled = 0 if state is None else self._horizon.settled_until(partition, position)
-            due = state is not None and settled > 0 and state.store.next_deadline <= settled
-            self._sweeping |= due
+            due = partition in sweeps
             if due or partition in fetched:
                 records = fetched.get(partition, [])
                 batches.append(
@@ -121,7 +120,7 @@ class Assignment(Generic[V]):
                         records,
                         self._changelog.partitions,
                         now,
-                        settled,
+                        sweeps.get(partition, 0),
                         self._outbox,
                     )
                 )
@@ -131,6 +130,15 @@ class Assignment(Generic[V]):
                 self._touched.add(partition)
         self._drained = sum(map(len, fetched.values())) < _BATCH_RECORDS and not self._sweeping
         return batches
+
+    def _sweeps(self) -> dict[int, int]:
+        """How far to fire deadlines, in the few most overdue partitions: all at once would be unbounded."""
+        due = []
+        for partition, state in self.states.items():
+            settled = self._horizon.settled_until(partition, self._input.positions[partition])
+            if settled and state.store.next_deadline <= settled:
+                due.append((state.store.next_deadline, partition, settled))
+        return {partition: settled for _, partition, settled in sorted(due)[:_SWEPT_PARTITIONS]}
 
     def should_commit(self) -> bool:
         """At once when caught up, for latency; seldom in a backlog, so most turns cost one write."""

@@ -1,4 +1,5 @@
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -76,3 +77,15 @@ def test_a_damaged_block_is_an_error_and_never_an_absent_key(store, tmp_path, re
         read(damaged)
     with closing(Store(tmp_path / "store", 1 << 20)) as fresh:
         assert fresh.checkpoint is None
+
+
+@pytest.mark.parametrize(
+    ("complaint", "kept"), [("IO error: No space left on device", b"1"), ("Corruption", None)]
+)
+def test_a_full_disk_keeps_the_store_and_any_other_failure_removes_it(store, tmp_path, complaint, kept):
+    store.write({b"a": b"1"}, {}, at(1))
+    store._db = Mock(wraps=store._db, write=Mock(side_effect=Exception(complaint)))
+    with pytest.raises(StoreError, match=complaint):
+        store.write({b"a": b"2"}, {}, at(2))
+    with reopened(store, tmp_path) as again:
+        assert again.get([b"a"]) == [kept]

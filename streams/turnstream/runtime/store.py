@@ -52,7 +52,8 @@ class Store:
         self._swept: list[bytes] = []
         self.next_deadline = 0
         with self._guarded():
-            self._db = rocksdict.Rdict(str(self._path), self._options)
+            # Unless the family is named, a store that exists gets its old options and a cache of its own.
+            self._db = rocksdict.Rdict(str(self._path), self._options, {"default": self._options})
             stored = self._db.get(_CHECKPOINT)
             self.checkpoint = msgspec.json.decode(stored, type=Checkpoint) if stored else None
 

@@ -48,6 +48,7 @@ class TransactionalSource(Source[Batch], Generic[V]):
         self._membership = Membership(settings, self.group, topic, self._folder)
         self._writer: Writer | None = None
         self._assignment: Assignment[V] | None = None
+        self._fetch_failure: KafkaException | None = None
         self._has_worked = False
         self._pause_seconds = 0.0
         self._committed_at = time.monotonic()
@@ -69,10 +70,21 @@ class TransactionalSource(Source[Batch], Generic[V]):
 
     async def __anext__(self) -> Any:
         self._table.bound = None
+        if not self._fetched:
+            self._fetch_in_place()
         batch: Batch = await super().__anext__()
         assert self._assignment is not None
         self._table.bound = self._assignment.states.get(batch.partition)
         return batch
+
+    def _fetch_in_place(self) -> None:
+        """In a backlog nothing blocks between commits, so spare the change of thread, and of core."""
+        assignment = self._assignment
+        if assignment and assignment.is_restored and assignment.has_work and not assignment.should_commit():
+            try:
+                self._fetched.extend(assignment.fetch())
+            except KafkaException as failure:
+                self._fetch_failure = failure
 
     def step(self) -> list[Batch]:
         try:
@@ -93,6 +105,9 @@ class TransactionalSource(Source[Batch], Generic[V]):
         self._membership.close()
 
     def _advance(self) -> list[Batch]:
+        failure, self._fetch_failure = self._fetch_failure, None
+        if failure:
+            raise failure
         # First of all, since it ends the transaction that a crash or a failure left open.
         writer = self._writer = self._writer or Writer(self._settings, self._folder.member_id)
         if self._assignment:

@@ -89,3 +89,9 @@ def test_a_full_disk_keeps_the_store_and_any_other_failure_removes_it(store, tmp
         store.write({b"a": b"2"}, {}, at(2))
     with reopened(store, tmp_path) as again:
         assert again.get([b"a"]) == [kept]
+
+
+def test_a_reopened_store_shares_the_one_block_cache(store, tmp_path):
+    capacity = store._db.property_int_value("rocksdb.block-cache-capacity")
+    with reopened(store, tmp_path) as again:
+        assert again._db.property_int_value("rocksdb.block-cache-capacity") == capacity

@@ -71,7 +71,7 @@ def _stored(events):
     decoded = (decode_event(msgspec.json.encode(event)) for event in events)
     arrivals = [(event.runtime_job_id.encode(), event, now, None) for event in decoded]
     accounting.apply(turns, arrivals, accounting.Rules(1, 1, 1, "off"), now)
-    return [turn for turn in turns.values.values() if turn.deadline is not None and not turn.chunks]
+    return [turn for turn in turns.changes.values() if turn.deadline is not None and not turn.chunks]
 
 
 def _produce(producer, topic, batches):

@@ -102,6 +102,6 @@ def test_each_schema_is_fully_compatible_with_its_first_version(recorded, name):
 
 @pytest.mark.parametrize("read", [state.decode, state.stored_deadline])
 def test_a_value_in_a_later_format_is_refused_by_name(read):
-    stored = state.encode(state.Chunk(None, {}))
+    stored = state.encode(state.Chunk(None, b"", b""))
     with pytest.raises(TurnstreamError, match="format that this version does not know"):
         read(stored.replace(b"chunk.1", b"chunk.2"))

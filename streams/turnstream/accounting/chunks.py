@@ -1,8 +1,12 @@
 """A long turn's older digests, sealed in values that are written once, so that saving it stays cheap."""
 
+from collections.abc import Iterator
+from struct import unpack
+
+from turnstream.accounting import digests
 from turnstream.accounting.state import Chunk, ClosedTurn, OpenTurn, SealedDigests, Turns
 
-CHUNK_DIGESTS = 64
+CHUNK_BYTES = 64 * digests.SIZE
 _LOADED_DIGESTS = 400_000  # about 50 MB
 
 
@@ -12,6 +16,11 @@ def chunk_keys(turn_key: bytes, chunks: int) -> list[bytes]:
 
 def _chunk_key(turn_key: bytes, number: int) -> bytes:
     return b"\xfe" + number.to_bytes(2) + turn_key  # a turn's key is UTF-8, which never holds 0xFE
+
+
+def _pairs(chunk: Chunk) -> Iterator[tuple[bytes, bytes]]:
+    layout = f"{digests.SIZE}s" * (len(chunk.meanings) // digests.SIZE)
+    return zip(unpack(layout, chunk.identities), unpack(layout, chunk.meanings), strict=True)
 
 
 class Chunks:
@@ -24,11 +33,13 @@ class Chunks:
         self._closed: dict[bytes, set[bytes]] = {}
 
     def seal(self, key: bytes, turn: OpenTurn) -> None:
-        self._turns.update({_chunk_key(key, turn.chunks): Chunk(None, turn.recent)})
+        chunk = self._turns.changes[_chunk_key(key, turn.chunks)] = Chunk(
+            None, turn.identities, turn.meanings
+        )
         if turn.sealed:
-            turn.sealed.meanings |= turn.recent
+            turn.sealed.meanings.update(_pairs(chunk))
         turn.chunks += 1
-        turn.recent = {}
+        turn.identities = turn.meanings = b""
 
     def meaning_of(self, key: bytes, turn: OpenTurn, identity: bytes) -> bytes | None:
         if turn.sealed is None:
@@ -48,8 +59,8 @@ class Chunks:
             self._closed.clear()
             self._loaded = 0
         meanings: dict[bytes, bytes] = {}
-        for chunk in self._turns.prefetch(chunk_keys(key, chunks)).values():
-            assert isinstance(chunk, Chunk)
-            meanings |= chunk.meanings
+        for chunk in map(self._turns.load, chunk_keys(key, chunks)):
+            if isinstance(chunk, Chunk):  # else the read failed, and the table commits nothing
+                meanings.update(_pairs(chunk))
         self._loaded += len(meanings)
         return meanings

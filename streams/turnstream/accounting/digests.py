@@ -8,28 +8,37 @@ from msgspec import msgpack
 from msgspec.structs import astuple
 from xxhash import xxh3_64_digest
 
-from turnstream.model.events import Event, ObservationEvent, TransformEvent
+from turnstream.model.events import Event, Observation, ObservationEvent, TransformEvent
+
+SIZE = 8
 
 _OBSERVATION_FIELDS = 18
 _TRANSFORM_FIELDS = 6
 _OUTCOME_FIELDS = 5
 _TRANSFORM_SEED = 1
-_THE_OUTCOME = b"outcome"
+_THE_OUTCOME = b"outcome."
+
+
+class _PackedObservation(Observation, array_like=True):
+    pass
+
 
 _pack = msgpack.Encoder().encode
+unpack_observation = msgpack.Decoder(_PackedObservation).decode
 
 
-def identity_and_meaning(event: Event) -> tuple[bytes, bytes]:
+def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
+    """Its identity, its meaning, and the packed payload that the meaning is the digest of."""
     if isinstance(event, ObservationEvent):
-        fields = astuple(event.observation)[:_OBSERVATION_FIELDS]
+        packed = _pack(astuple(event.observation)[:_OBSERVATION_FIELDS])
         identity = xxh3_64_digest(event.observation.id.encode())
     elif isinstance(event, TransformEvent):
-        fields = astuple(event.transform)[:_TRANSFORM_FIELDS]
+        packed = _pack(astuple(event.transform)[:_TRANSFORM_FIELDS])
         identity = xxh3_64_digest(event.transform.id.encode(), _TRANSFORM_SEED)
     else:
-        fields = astuple(event.outcome)[:_OUTCOME_FIELDS]
+        packed = _pack(astuple(event.outcome)[:_OUTCOME_FIELDS])
         identity = _THE_OUTCOME
-    return identity, xxh3_64_digest(_pack(fields))
+    return identity, xxh3_64_digest(packed), packed
 
 
 def of_turn(session_id: str, turn_id: str, generation: int) -> bytes:

@@ -4,13 +4,11 @@ from msgspec.structs import astuple
 
 from turnstream.accounting.summary import occupancy
 from turnstream.model.events import KINDS, Event, ObservationEvent, TransformEvent
-from turnstream.model.summary import JobEvent, MeasuredObservation, TurnUsage
-from turnstream.model.times import to_datetime
+from turnstream.model.summary import JobEvent, MeasuredObservation, Summary
 
 
 def of_event(event: Event, at: int | None) -> JobEvent:
-    record = _about(KINDS[type(event)], event)
-    record.occurred_at = to_datetime(at)
+    record = _about(KINDS[type(event)], event, at)
     if isinstance(event, ObservationEvent):
         record.observation = MeasuredObservation(*astuple(event.observation))
         record.observation.context_occupancy_percent = occupancy(event.observation)
@@ -21,14 +19,13 @@ def of_event(event: Event, at: int | None) -> JobEvent:
     return record
 
 
-def of_summary(summary: TurnUsage) -> JobEvent:
-    record = _about("turn_usage", summary)
-    record.occurred_at = summary.closed_at
+def of_summary(summary: Summary[int]) -> JobEvent:
+    record = _about("turn_usage", summary, summary.closed_at)
     record.usage = summary
     return record
 
 
-def _about(kind: str, source: Event | TurnUsage) -> JobEvent:
+def _about(kind: str, source: Event | Summary[int], at: int | None) -> JobEvent:
     return JobEvent(
         kind,
         source.runtime_job_id,
@@ -38,5 +35,5 @@ def _about(kind: str, source: Event | TurnUsage) -> JobEvent:
         source.trace_id or None,
         source.parent_job_id or None,
         source.labels or {},
-        None,
+        at,
     )

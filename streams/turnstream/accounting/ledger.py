@@ -1,15 +1,16 @@
 """Which events a turn accepts, and when it closes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from turnstream.accounting import digests, feed
-from turnstream.accounting.chunks import CHUNK_DIGESTS, Chunks, chunk_keys
-from turnstream.accounting.state import ClosedTurn, OpenTurn, Turns, Value
+from turnstream.accounting.chunks import CHUNK_BYTES, Chunks, chunk_keys
+from turnstream.accounting.state import ClosedTurn, OpenTurn, Turns
 from turnstream.accounting.summary import summarize
-from turnstream.accounting.sums import Sums
+from turnstream.accounting.sums import sums_of
 from turnstream.model import times
 from turnstream.model.events import (
     NO_USAGE,
@@ -19,8 +20,8 @@ from turnstream.model.events import (
     OutcomeEvent,
     TransformEvent,
 )
-from turnstream.model.limits import MAX_LABELS, MAX_MODEL_ENTRIES, MAX_OBSERVATIONS, MAX_TRANSFORMS
-from turnstream.model.summary import JobEvent, Projection, TurnUsage
+from turnstream.model.limits import MAX_LABELS, MAX_OBSERVATIONS, MAX_TRANSFORMS
+from turnstream.model.summary import JobEvent, Projection, Summary
 
 Origin = TypeVar("Origin")
 
@@ -54,7 +55,7 @@ class Refusal(NamedTuple):
 
 @dataclass(slots=True)
 class Result:
-    summaries: list[TurnUsage] = field(default_factory=list)
+    summaries: list[Summary[int]] = field(default_factory=list)
     feed: list[JobEvent] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     observations: int = 0
@@ -64,13 +65,15 @@ class Result:
 
 
 def apply(
-    turns: Turns, arrivals: Sequence[Arrival[Origin]], rules: Rules, now: int | None, settled_until: int = 0
+    turns: Turns, arrivals: Iterable[Arrival[Origin]], rules: Rules, now: int | None, settled_until: int = 0
 ) -> Result:
     """Takes the events in order, then fires deadlines up to `settled_until`. No clock: `now` is None."""
-    if not arrivals and not settled_until:
-        return Result()
+    arrivals = iter(arrivals)
+    first = list(islice(arrivals, 1))
+    if not first and not settled_until:
+        return Result()  # without a look at the table: a partition that only forwards has none
     ledger = _Ledger(turns, rules, now)
-    ledger.take(arrivals)
+    ledger.take(chain(first, arrivals))
     if settled_until:
         ledger.fire_deadlines(settled_until)
     return ledger.result
@@ -84,19 +87,21 @@ class _Ledger:
         self._turns = turns
         self._tally = turns.tally
         self._projection = rules.projection
-        self._closed_at = times.to_datetime(now)
+        self._now = now
         self._grace_ends = (now or 0) + rules.grace_millis
         self._idle_ends = (now or 0) + rules.idle_millis
         self._retention_ends = (now or 0) + rules.closed_retention_millis
         self._chunks = Chunks(turns)
 
-    def take(self, arrivals: Sequence[Arrival[Origin]]) -> None:
-        held: dict[bytes, Any] = self._turns.prefetch({arrival[0] for arrival in arrivals})
-        changed: dict[bytes, Value] = {}
+    def take(self, arrivals: Iterable[Arrival[Origin]]) -> None:
+        """One at a time, so that each event is used and freed while it is in the processor's cache."""
+        changes, load = self._turns.changes, self._turns.load
         for key, event, timestamp, origin in arrivals:
-            turn = held.get(key)
+            turn: Any = changes.get(key)
             if turn is None:
-                turn = held[key] = self._open(event)
+                turn = load(key) or self._open(event)
+                if type(turn) is OpenTurn:
+                    changes[key] = turn
             if type(turn) is ClosedTurn:
                 objection = self._after_close(key, turn, event)
             else:
@@ -106,27 +111,24 @@ class _Ledger:
                 elif (outcome := turn.outcome) is not None:
                     promised = outcome.observation_count
                     if promised is not None and turn.observations >= promised:
-                        turn = held[key] = self._close(event.runtime_job_id, turn)
-                changed[key] = turn
+                        changes[key] = self._close(event.runtime_job_id, turn)
             if objection:
                 self.result.refusals.append(Refusal(origin, event, *objection))
-        self._turns.update(changed)
 
     def fire_deadlines(self, until: int) -> None:
-        changed: dict[bytes, Value | None] = {}
+        changes = self._turns.changes
         for key, turn in self._turns.due(until).items():
             if isinstance(turn, OpenTurn):
-                changed[key] = self._close(key.decode(), turn)
+                changes[key] = self._close(key.decode(), turn)
             elif isinstance(turn, ClosedTurn):
-                changed[key] = None
+                changes[key] = None
                 if turn.chunks:
-                    changed |= dict.fromkeys(chunk_keys(key, turn.chunks))
-        self._turns.update(changed)
+                    changes |= dict.fromkeys(chunk_keys(key, turn.chunks))
 
     def _open(self, event: Event) -> OpenTurn:
         self._tally[self._projection] += 1
         return OpenTurn(
-            self._idle_ends, event.session_id, event.turn_id, event.generation, self._projection, {}, {}
+            self._idle_ends, event.session_id, event.turn_id, event.generation, self._projection, []
         )
 
     def _admit(self, key: bytes, turn: OpenTurn, event: Event, timestamp: int | None) -> _Objection | None:
@@ -137,17 +139,19 @@ class _Ledger:
             or event.generation != turn.generation
         ):
             return _differs(next(name for name in _NAMING if getattr(event, name) != getattr(turn, name)))
-        has_context = event.labels or event.trace_id or event.parent_job_id
-        if has_context and (objection := _context_conflict(turn, event)):
+        has_new_context = (
+            (event.labels and event.labels != turn.labels)
+            or (event.trace_id and event.trace_id != turn.trace_id)
+            or (event.parent_job_id and event.parent_job_id != turn.parent_job_id)
+        )
+        if has_new_context and (objection := _context_conflict(turn, event)):
             return objection
-        identity, meaning = digests.identity_and_meaning(event)
-        earlier = turn.recent.get(identity) or (turn.chunks and self._chunks.meaning_of(key, turn, identity))
-        if earlier == meaning:
-            self.result.duplicates += 1
-            return None
-        if earlier:
-            return _REDEFINED[type(event)]
-        if event.labels and len({**(turn.labels or {}), **event.labels}) > MAX_LABELS:
+        identity, meaning, packed = digests.of_event(event)
+        if (place := turn.identities.find(identity)) >= 0:
+            return self._repeated(event, meaning, turn.meanings[place : place + digests.SIZE])
+        if turn.chunks and (earlier := self._chunks.meaning_of(key, turn, identity)):
+            return self._repeated(event, meaning, earlier)
+        if has_new_context and len((turn.labels or {}) | (event.labels or {})) > MAX_LABELS:
             return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
 
         at = timestamp if event.occurred_at is None else times.to_millis(event.occurred_at)
@@ -156,9 +160,8 @@ class _Ledger:
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
                 return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
-            _observe(
-                turn, event.observation, at if event.occurred_at is None else _finer(at, event.occurred_at)
-            )
+            finer = at if event.occurred_at is None else _finer(at, event.occurred_at)
+            _observe(turn, event.observation, packed, finer)
             self.result.observations += 1
         elif type(event) is OutcomeEvent:
             turn.outcome = event.outcome
@@ -170,10 +173,11 @@ class _Ledger:
             turn.transforms += 1
             self.result.transforms += 1
 
-        turn.recent[identity] = meaning
-        if len(turn.recent) == CHUNK_DIGESTS:
+        turn.identities += identity
+        turn.meanings += meaning
+        if len(turn.meanings) == CHUNK_BYTES:
             self._chunks.seal(key, turn)
-        if has_context:
+        if has_new_context:
             _gather_context(turn, event)
         if at is not None:
             if turn.ended_at is None or at > turn.ended_at:
@@ -184,6 +188,12 @@ class _Ledger:
             turn.deadline = self._idle_ends
         if self._projection != "off":
             self.result.feed.append(feed.of_event(event, at))
+        return None
+
+    def _repeated(self, event: Event, meaning: bytes, earlier_meaning: bytes) -> _Objection | None:
+        if meaning != earlier_meaning:
+            return _REDEFINED[type(event)]
+        self.result.duplicates += 1
         return None
 
     def _mark(self, turn: OpenTurn, event: Event, objection: _Objection) -> None:
@@ -201,18 +211,18 @@ class _Ledger:
             turn.deadline = self._grace_ends
 
     def _close(self, job_id: str, turn: OpenTurn) -> ClosedTurn:
-        summary = summarize(job_id, turn, self._closed_at)
+        summary = summarize(job_id, turn, self._now)
         self.result.summaries.append(summary)
         if self._projection == "whole" == turn.opened_under:
             self.result.feed.append(feed.of_summary(summary))
         self._tally[turn.opened_under] -= 1
         turn_digest = digests.of_turn(turn.session_id, turn.turn_id, turn.generation)
-        return ClosedTurn(self._retention_ends, turn_digest, b"".join(turn.recent.values()), turn.chunks)
+        return ClosedTurn(self._retention_ends, turn_digest, turn.meanings, turn.chunks)
 
     def _after_close(self, key: bytes, turn: ClosedTurn, event: Event) -> _Objection | None:
         if digests.of_turn(event.session_id, event.turn_id, event.generation) == turn.turn_digest:
-            _, meaning = digests.identity_and_meaning(event)
-            if meaning in turn.recent_meanings or (turn.chunks and self._chunks.hold(key, turn, meaning)):
+            _, meaning, _ = digests.of_event(event)
+            if meaning in turn.meanings or (turn.chunks and self._chunks.hold(key, turn, meaning)):
                 self.result.duplicates += 1
                 return None
         return "late", "runtime_job_id: expected a turn that is still open"
@@ -223,30 +233,26 @@ def _finer(at: int | None, occurred_at: datetime) -> float | None:
     return None if at is None else at + occurred_at.microsecond % 1000 / 1000
 
 
-def _observe(turn: OpenTurn, call: Observation, at: float | None) -> None:
+def _observe(turn: OpenTurn, call: Observation, packed: bytes, at: float | None) -> None:
     turn.observations += 1
     if call.scope == "per_call":
         usage = call.usage or NO_USAGE
-        group = call.model, call.service_tier, usage.input_includes_cache
-        sums = turn.groups.get(group)
-        if sums is None:
-            if len(turn.groups) >= MAX_MODEL_ENTRIES:
-                group = None, None, usage.input_includes_cache
-            sums = turn.groups.setdefault(group, Sums())
+        sums = sums_of(turn.by_model, call.model, call.service_tier, usage.input_includes_cache)
         sums.add(usage, call.cache_write_1h_input_tokens)
-        if usage.input_tokens is not None and usage.output_tokens is not None:
-            turn.calls_with_usage += 1
+        if usage.input_tokens is None or usage.output_tokens is None:
+            turn.calls_without_usage += 1
     else:
         turn.has_snapshot = True
     if call.auxiliary:
         return
-    if (last := turn.last) is not None:
-        mine, theirs = (
-            (at, turn.last_at) if call.sequence == last.sequence else (call.sequence, last.sequence)
-        )
-        if theirs is not None and (mine is None or mine < theirs):
-            return
-    turn.last = call
+    mine: float | None = call.sequence
+    theirs: float | None = turn.last_sequence
+    if mine == theirs:
+        mine, theirs = at, turn.last_at
+    if theirs is not None and (mine is None or mine < theirs):
+        return
+    turn.last = packed
+    turn.last_sequence = call.sequence
     turn.last_at = at
 
 
@@ -260,7 +266,7 @@ def _context_conflict(turn: OpenTurn, event: Event) -> _Objection | None:
     if event.parent_job_id and turn.parent_job_id and event.parent_job_id != turn.parent_job_id:
         return _differs("parent_job_id")
     new, known = event.labels, turn.labels
-    if new and known and new != known and any(known.get(name, value) != value for name, value in new.items()):
+    if new and known and any(known.get(name, value) != value for name, value in new.items()):
         return _differs("labels")
     return None
 
@@ -268,5 +274,5 @@ def _context_conflict(turn: OpenTurn, event: Event) -> _Objection | None:
 def _gather_context(turn: OpenTurn, event: Event) -> None:
     turn.trace_id = turn.trace_id or event.trace_id or None
     turn.parent_job_id = turn.parent_job_id or event.parent_job_id or None
-    if event.labels and event.labels != turn.labels:
+    if event.labels:
         turn.labels = dict(sorted({**(turn.labels or {}), **event.labels}.items()))

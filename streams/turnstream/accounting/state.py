@@ -1,7 +1,6 @@
 """What the table holds for a turn, and its stored form: a MessagePack array that starts with its format."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
 from typing import Any, Protocol
 
 import msgspec
@@ -9,11 +8,8 @@ from msgspec import Struct
 
 from turnstream.accounting.sums import Sums
 from turnstream.errors import TurnstreamError
-from turnstream.model.events import Observation, Outcome
+from turnstream.model.events import Outcome
 from turnstream.model.summary import Projection
-
-Group = tuple[str | None, str | None, bool | None]
-"""A model, a service tier, and whether input includes cache."""
 
 
 class SealedDigests:
@@ -28,19 +24,24 @@ class Stored(Struct, array_like=True, gc=False):
 
 
 class OpenTurn(Stored, tag="open.1"):
+    """Made of few objects: each one is a miss in the processor's cache, and work to store and to load."""
+
     session_id: str
     turn_id: str
     generation: int
     opened_under: Projection
-    recent: dict[bytes, bytes]
-    """Meaning by identity, for the events since the last chunk was sealed."""
-    groups: dict[Group, Sums]
+    by_model: list[Sums]
+    identities: bytes = b""
+    meanings: bytes = b""
+    """The digests of the events since the last chunk was sealed, end to end and in the same order."""
     chunks: int = 0
     sealed: SealedDigests | None = None
     observations: int = 0
-    calls_with_usage: int = 0
+    calls_without_usage: int = 0
     transforms: int = 0
-    last: Observation | None = None
+    last: bytes | None = None
+    """The last observation, as it was packed for its digest."""
+    last_sequence: int | None = None
     last_at: int | float | None = None
     outcome: Outcome | None = None
     started_at: int | None = None
@@ -58,14 +59,15 @@ class ClosedTurn(Stored, tag="closed.1"):
     """Enough to tell a repeat from a late event."""
 
     turn_digest: bytes
-    recent_meanings: bytes
+    meanings: bytes
     chunks: int
 
 
 class Chunk(Stored, tag="chunk.1"):
     """Written once, and deleted with its turn's marker."""
 
-    meanings: dict[bytes, bytes]
+    identities: bytes
+    meanings: bytes
 
 
 Value = OpenTurn | ClosedTurn | Chunk
@@ -78,14 +80,15 @@ class Turns(Protocol):
     def tally(self) -> Counter[str]:
         """Kept with the values. Counts open turns by the projection that they opened under."""
 
-    def prefetch(self, keys: Iterable[bytes]) -> dict[bytes, Value]:
-        """Those of the values that exist."""
+    @property
+    def changes(self) -> dict[bytes, Value | None]:
+        """What the next commit stores. Put here each value that changes, even in place; None deletes."""
+
+    def load(self, key: bytes) -> Value | None:
+        """The value, whether changed or stored."""
 
     def due(self, until: int) -> dict[bytes, Value]:
         """Some of the values whose deadline has passed."""
-
-    def update(self, changes: Mapping[bytes, Value | None]) -> None:
-        """None deletes."""
 
 
 def _leave_out(_: SealedDigests) -> None:
@@ -105,7 +108,7 @@ def encode(value: Value) -> bytes:
         return _encode(value)
     except OverflowError:
         assert isinstance(value, OpenTurn)
-        value.groups = {group: sums.capped() for group, sums in value.groups.items()}
+        value.by_model = [sums.capped() for sums in value.by_model]
         return _encode(value)
 
 
@@ -127,8 +130,10 @@ def cached_bytes(value: Value) -> int:
     """Markers and chunks are seldom read again, so only open turns are worth their memory."""
     if not isinstance(value, OpenTurn):
         return 0
-    digests = len(value.recent) + (len(value.sealed.meanings) if value.sealed else 0)
-    return 1600 + 140 * digests + 500 * len(value.groups) + (300 * len(value.labels) if value.labels else 0)
+    size = 1000 + 2 * len(value.meanings) + 400 * len(value.by_model)
+    if value.labels:
+        size += 300 * len(value.labels)
+    return size + 140 * len(value.sealed.meanings) if value.sealed else size
 
 
 def _unknown_format() -> TurnstreamError:

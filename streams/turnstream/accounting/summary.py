@@ -1,30 +1,28 @@
 """A turn's summary, from what was kept of its events."""
 
-from datetime import datetime
-
-from turnstream.accounting.state import Group, OpenTurn
+from turnstream.accounting.digests import unpack_observation
+from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import Sums, totals
 from turnstream.model.events import NO_USAGE, ModelUsage, Observation, Outcome
-from turnstream.model.summary import SCHEMA_VERSION, ModelTotals, TurnUsage, UnknownReason
-from turnstream.model.times import to_datetime
+from turnstream.model.summary import SCHEMA_VERSION, ModelTotals, Summary, UnknownReason
 
 _NO_OBSERVATION = Observation("none")
 _NO_OUTCOME = Outcome("uncertain")
 
 
-def summarize(job_id: str, turn: OpenTurn, closed_at: datetime | None) -> TurnUsage:
+def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int]:
     reason = _unknown_reason(turn)
-    last = turn.last or _NO_OBSERVATION
+    last = unpack_observation(turn.last) if turn.last else _NO_OBSERVATION
     outcome = turn.outcome or _NO_OUTCOME
     cause = outcome.failure_cause
     if cause is None and outcome.status == "failed" and outcome.fault_code is None:
         cause = last.failure_cause
-    by_model = [_model_totals(group, sums) for group, sums in turn.groups.items()]
+    by_model = list(map(_model_totals, turn.by_model))
     if len(by_model) > 1:
         by_model.sort(key=_nulls_first)
-    known_calls = None if turn.has_snapshot or not turn.observations else turn.calls_with_usage
+    calls = turn.observations
     # By position: with this many keywords, Python would build a dict for every call.
-    return TurnUsage(
+    return Summary(
         SCHEMA_VERSION,
         job_id + "/turn-usage",
         job_id,
@@ -36,9 +34,9 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: datetime | None) -> TurnUs
         turn.labels or {},
         "unknown" if reason else "per_call_sum",
         reason,
-        None if reason else turn.observations,
-        NO_USAGE if reason else _total_usage(turn.groups, by_model),
-        known_calls,
+        None if reason else calls,
+        NO_USAGE if reason else _total_usage(turn.by_model, by_model),
+        None if turn.has_snapshot or not calls else calls - turn.calls_without_usage,
         by_model,
         last.model,
         last.finish_reason,
@@ -49,8 +47,8 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: datetime | None) -> TurnUs
         "abandoned" if turn.outcome is None else outcome.status,
         outcome.reported_usage,
         turn.transforms,
-        to_datetime(turn.started_at),
-        to_datetime(turn.ended_at),
+        turn.started_at,
+        turn.ended_at,
         closed_at,
     )
 
@@ -88,18 +86,17 @@ def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
     return None if turn.observations else "no_observations"
 
 
-def _model_totals(group: Group, sums: Sums) -> ModelTotals:
-    model, tier, includes_cache = group
+def _model_totals(sums: Sums) -> ModelTotals:
     tokens_in, tokens_out, read, written, reasoning, written_1h = sums.lower_bounds()
-    usage = ModelUsage(includes_cache, tokens_in, tokens_out, read, written, reasoning)
-    return ModelTotals(model, tier, sums.calls, usage, written_1h)
+    usage = ModelUsage(sums.input_includes_cache, tokens_in, tokens_out, read, written, reasoning)
+    return ModelTotals(sums.model, sums.service_tier, sums.calls, usage, written_1h)
 
 
-def _total_usage(groups: dict[Group, Sums], by_model: list[ModelTotals]) -> ModelUsage:
-    if len(groups) == 1 and not next(iter(groups.values())).gaps:
+def _total_usage(groups: list[Sums], by_model: list[ModelTotals]) -> ModelUsage:
+    if len(groups) == 1 and not groups[0].gaps:
         return by_model[0].usage  # the usual turn: its lower bound is its total
-    input_tokens, *others = totals(groups.values())
-    conventions = {includes_cache for _, _, includes_cache in groups}
+    input_tokens, *others = totals(groups)
+    conventions = {sums.input_includes_cache for sums in groups}
     if len(conventions) > 1:
         return ModelUsage(None, None, *others)
     return ModelUsage(conventions.pop(), input_tokens, *others)

@@ -6,14 +6,18 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from turnstream.model.events import ModelUsage
-from turnstream.model.limits import MAX_COUNT
+from turnstream.model.limits import MAX_COUNT, MAX_MODEL_ENTRIES
 
 _OVERFLOWED = MAX_COUNT + 1
+_FIRST_SUM = 5
 
 
 class Sums(Struct, array_like=True, gc=False):
     """The calls of one model, tier and cache convention. A sum is None until a call supplies it."""
 
+    model: str | None
+    service_tier: str | None
+    input_includes_cache: bool | None
     calls: int = 0
     gaps: int = 0
     """A bit for each of the five counts, in order, set once a call has lacked it."""
@@ -52,14 +56,26 @@ class Sums(Struct, array_like=True, gc=False):
 
     def lower_bounds(self) -> tuple[int | None, ...]:
         """The five counts and the one-hour write. One too large to publish is None."""
-        sums: tuple[int | None, ...] = astuple(self)[2:]
+        sums: tuple[int | None, ...] = astuple(self)[_FIRST_SUM:]
         if sum(filter(None, sums)) <= MAX_COUNT:
             return sums
         return tuple(map(_publishable, sums))
 
     def capped(self) -> "Sums":
         """With every sum small enough to store. One that has overflowed stays overflowed."""
-        return Sums(*(count and min(count, _OVERFLOWED) for count in astuple(self)))
+        fields = astuple(self)
+        return Sums(*fields[:_FIRST_SUM], *(one and min(one, _OVERFLOWED) for one in fields[_FIRST_SUM:]))
+
+
+def sums_of(groups: list[Sums], model: str | None, tier: str | None, includes_cache: bool | None) -> Sums:
+    """Adds the group if it is new. Past the limit, new models and tiers go under a null one."""
+    for sums in groups:
+        if sums.model == model and sums.input_includes_cache is includes_cache and sums.service_tier == tier:
+            return sums
+    if len(groups) >= MAX_MODEL_ENTRIES and (model, tier) != (None, None):
+        return sums_of(groups, None, None, includes_cache)
+    groups.append(sums := Sums(model, tier, includes_cache))
+    return sums
 
 
 def totals(groups: Collection[Sums]) -> list[int | None]:
@@ -67,7 +83,7 @@ def totals(groups: Collection[Sums]) -> list[int | None]:
     gaps = 0
     for group in groups:
         gaps |= group.gaps
-    columns = list(zip(*map(astuple, groups), strict=True))[2:7]
+    columns = list(zip(*map(astuple, groups), strict=True))[_FIRST_SUM:-1]
     return [None if gaps >> bit & 1 else _publishable(sum(column)) for bit, column in enumerate(columns)]
 
 

@@ -77,7 +77,7 @@ def explain(records: TurnRecords, job_id: str, since: int) -> Explanation:
         result.why += _about_totals(summary, events, "It is")
     elif isinstance(turn, state.OpenTurn):
         result.state = "open"
-        result.so_far = msgspec.to_builtins(summarize(job_id, turn, None))
+        result.so_far = msgspec.to_builtins(summarize(job_id, turn, None).with_datetimes())
         result.why += [_about_deadline(turn), *_about_totals(result.so_far, events, "It would be")]
     elif turn is not None:
         result.state = "closed"
@@ -96,7 +96,7 @@ def _with_fates(found: Iterable[Found], rejects: Sequence[Mapping[str, Any]]) ->
     for one in found:
         fate = reasons.get((one.place.partition, one.place.offset))
         if fate is None and one.is_processed:
-            meaning = digests.identity_and_meaning(one.event)
+            meaning = digests.of_event(one.event)
             fate = "duplicate" if meaning in accepted else "accepted"
             accepted.add(meaning)
         yield Seen(one.place.partition, one.place.offset, one.place.timestamp, fate or "waiting", one.event)

@@ -37,10 +37,10 @@ _CONSUMER: Properties = {
     "heartbeat.interval.ms": 1000,
     "fetch.queue.backoff.ms": 10,  # the default second starves a fast consumer
     "fetch.wait.max.ms": 200,
-    # Small, so that a record is still in the processor's cache when its turn comes.
+    # Small, and from one partition at a time, so that records and their turns stay in the processor's cache.
     "queued.max.messages.kbytes": 4 << 10,
     "fetch.max.bytes": 1 << 20,
-    "max.partition.fetch.bytes": 512 << 10,
+    "max.partition.fetch.bytes": 1 << 20,
     "check.crcs": True,
 }
 _PRODUCER: Properties = {

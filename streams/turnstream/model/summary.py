@@ -1,13 +1,17 @@
 """What readers get. Fields stand in the order of the Avro schemas, which say what each one means."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus, Transform
+from turnstream.model.times import to_datetime
 
 SCHEMA_VERSION = 1
+
+Time = TypeVar("Time", int, datetime)
 
 UnknownReason = Literal[
     "conflict",
@@ -32,8 +36,8 @@ class ModelTotals(Struct, gc=False):
     cache_write_1h_input_tokens: int | None
 
 
-class TurnUsage(Struct, gc=False):
-    """What one turn used. A number is right, or it is None."""
+class Summary(Struct, Generic[Time], gc=False):
+    """The accounting gives its times in milliseconds, which Avro takes as they are."""
 
     schema_version: int
     id: str
@@ -59,9 +63,17 @@ class TurnUsage(Struct, gc=False):
     status: OutcomeStatus | Literal["abandoned"]
     reported_usage: ModelUsage | None
     transform_count: int
-    started_at: datetime | None
-    ended_at: datetime | None
-    closed_at: datetime | None
+    started_at: Time | None
+    ended_at: Time | None
+    closed_at: Time | None
+
+    def with_datetimes(self: "Summary[int]") -> "TurnUsage":
+        fields = astuple(self)
+        return TurnUsage(*fields[:-3], *map(to_datetime, fields[-3:]))
+
+
+class TurnUsage(Summary[datetime]):
+    """What one turn used. A number is right, or it is None."""
 
 
 class MeasuredObservation(Observation):
@@ -81,8 +93,8 @@ class JobEvent(Struct, gc=False):
     trace_id: str | None
     parent_job_id: str | None
     labels: dict[str, str]
-    occurred_at: datetime | None
-    usage: TurnUsage | None = None
+    occurred_at: int | None
+    usage: Summary[int] | None = None
     observation: MeasuredObservation | None = None
     transform: Transform | None = None
     outcome: Outcome | None = None

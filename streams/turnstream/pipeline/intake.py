@@ -25,8 +25,8 @@ class Intake:
         self._topic = settings.observations_topic
         self._outputs = outputs
 
-    def read(self, batch: Batch) -> list[Arrival[Message | Place]]:
-        arrivals: list[Arrival[Message | Place]] = []
+    def read(self, batch: Batch) -> Iterator[Arrival[Message | Place]]:
+        """Read it to its end, which is when the rejects and forwarded events are added to the batch."""
         strays: list[tuple[Event, Place, int]] = []
         rejects: list[Reject] = []
         skipped: Counter[str] = Counter()
@@ -52,7 +52,7 @@ class Intake:
             key = event.runtime_job_id.encode()
             owner = murmur2(key, owners)
             if owner == partition:
-                arrivals.append((key, event, timestamp, origin))
+                yield key, event, timestamp, origin
             elif origin is record:
                 strays.append((event, Place(self._app_id, partition, record.offset() or 0, timestamp), owner))
             else:
@@ -64,7 +64,6 @@ class Intake:
             batch.after_commit(partial(metrics.FORWARDED.inc, len(strays)))
         for reason, count in skipped.items():
             batch.after_commit(partial(metrics.SKIPPED.labels(reason).inc, count))
-        return arrivals
 
     def _forwarded(self, strays: Sequence[tuple[Event, Place, int]]) -> Iterator[Outgoing]:
         encode = msgspec.json.Encoder().encode

@@ -18,7 +18,7 @@ from turnstream.kafka.forwarding import Place
 from turnstream.logs import Seldom
 from turnstream.model.events import KINDS, Event, ModelUsage
 from turnstream.model.reject import Reject, RejectReason
-from turnstream.model.summary import JobEvent, TurnUsage, UnknownReason
+from turnstream.model.summary import JobEvent, Summary, UnknownReason
 from turnstream.runtime.batch import BY_KEY, Batch, Outgoing
 from turnstream.settings import Settings
 
@@ -43,7 +43,7 @@ class Outputs:
         if settings.projection != "off":
             written[settings.job_events_topic] = schemas.packaged("JobEvent")
         headers = framing.publish(settings, written)
-        self._avro: dict[str, Callable[[Sequence[TurnUsage | JobEvent]], Iterable[Outgoing]]] = {
+        self._avro: dict[str, Callable[[Sequence[Summary[int] | JobEvent]], Iterable[Outgoing]]] = {
             topic: partial(_avro_records, topic, AvroWriter(schema, headers[topic]))
             for topic, schema in written.items()
         }
@@ -101,7 +101,7 @@ class Outputs:
 
 
 def _avro_records(
-    topic: str, writer: AvroWriter, items: Sequence[TurnUsage | JobEvent]
+    topic: str, writer: AvroWriter, items: Sequence[Summary[int] | JobEvent]
 ) -> Iterator[Outgoing]:
     keys = [item.runtime_job_id.encode() for item in items]
     return zip(repeat(topic), writer.write(items), keys, repeat(BY_KEY), repeat(None))

@@ -146,7 +146,7 @@ class Assignment(Generic[V]):
             self._drained
             or time.monotonic() - self._first_fetch_at >= _COMMIT_SECONDS
             or len(self._outbox) >= _COMMIT_OUTPUTS
-            or sum(state.changed_keys for state in self.states.values()) >= _COMMIT_CHANGED_KEYS
+            or sum(len(state.changes) for state in self.states.values()) >= _COMMIT_CHANGED_KEYS
             or sum(state.loaded_bytes for state in self.states.values()) >= _COMMIT_LOADED_BYTES
         )
 

@@ -1,8 +1,7 @@
 """One partition of a table as the agent sees it: uncommitted changes over a cache over the store."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, MutableMapping
 from itertools import islice
 from typing import Any
 
@@ -27,57 +26,43 @@ class PartitionState(MutableMapping[bytes, V]):
         self.store = store
         self.failure: Exception | None = None
         self.loaded_bytes = 0
-        (tally,) = store.get([_TALLY])
+        tally = store.get(_TALLY)
         self.committed_tally: dict[str, int] = msgspec.json.decode(tally) if tally else {}
         self.tally = Counter(self.committed_tally)
+        self.changes: dict[bytes, V | None] = {}
         self._codec = codec
-        self._changes: dict[bytes, V | None] = {}
         self._cache: dict[bytes, V] = {}  # least recently written first
         self._sizes: dict[bytes, int] = {}
         self._cache_room = cache_bytes
 
-    @property
-    def changed_keys(self) -> int:
-        return len(self._changes)
-
-    def prefetch(self, keys: Iterable[bytes]) -> dict[bytes, V]:
-        """The values that exist, with one read of the store for all that memory does not hold."""
-        changes, cache = self._changes, self._cache
-        found: dict[bytes, V] = {}
-        unknown = []
-        for key in keys:
-            if key in changes:
-                if (changed := changes[key]) is not None:
-                    found[key] = changed
-            elif key in cache:
-                found[key] = cache[key]
-            else:
-                unknown.append(key)
-        if unknown:
-            with self._noting_failure():
-                for key, stored in zip(unknown, self.store.get(unknown), strict=True):
-                    if stored is not None:
-                        found[key] = self._codec.decode(stored)
-                        self.loaded_bytes += len(stored)
-        return found
+    def load(self, key: bytes) -> V | None:
+        if key in self.changes:
+            return self.changes[key]
+        if key in self._cache:
+            return self._cache[key]
+        try:
+            if (stored := self.store.get(key)) is not None:
+                self.loaded_bytes += len(stored)
+                return self._codec.decode(stored)
+        except (StoreError, TurnstreamError) as failure:
+            self.failure = self.failure or failure
+        return None
 
     def due(self, until: int) -> dict[bytes, V]:
         """A bounded number of the values whose deadline has passed. The agent must change or delete each."""
         keys: list[bytes] = []
         if self.store.next_deadline <= until:
-            with self._noting_failure():
+            try:
                 keys = self.store.take_due(until, _DUE_KEYS)
-        values = self.prefetch(dict.fromkeys(keys))
-        return {key: one for key, one in values.items() if one.deadline is not None and one.deadline <= until}
-
-    def update(self, changes: Mapping[bytes, V | None]) -> None:  # type: ignore[override]
-        """None deletes."""
-        self._changes.update(changes)
+            except StoreError as failure:
+                self.failure = self.failure or failure
+        values = ((key, one) for key in dict.fromkeys(keys) if (one := self.load(key)) is not None)
+        return {key: one for key, one in values if one.deadline is not None and one.deadline <= until}
 
     def encode_changes(self) -> dict[bytes, bytes | None]:
         """The changelog records of the coming commit."""
         encode = self._codec.encode
-        records = {key: None if value is None else encode(value) for key, value in self._changes.items()}
+        records = {key: None if value is None else encode(value) for key, value in self.changes.items()}
         if self.tally != Counter(self.committed_tally):
             records[_TALLY] = msgspec.json.encode(self.tally)
         return records
@@ -91,7 +76,7 @@ class PartitionState(MutableMapping[bytes, V]):
         """
         deadlines: dict[Any, list[bytes]] = defaultdict(list)
         cache, sizes, cached_bytes = self._cache, self._sizes, self._codec.cached_bytes
-        for key, value in self._changes.items():
+        for key, value in self.changes.items():
             if key in cache:
                 del cache[key]
                 self._cache_room += sizes.pop(key)
@@ -106,7 +91,7 @@ class PartitionState(MutableMapping[bytes, V]):
         # Each record took an offset, and a checkpoint that is behind only means reading a little again.
         offset = changelog_end or before.offset + len(records)
         self.store.write(records, deadlines, Checkpoint(before.topic_id, offset, owned_at))
-        self._changes = {}
+        self.changes = {}
         self.committed_tally = dict(self.tally)
         self.loaded_bytes = 0
         while self._cache_room < 0 and len(cache) > 1:  # the newest stays, however large
@@ -114,26 +99,20 @@ class PartitionState(MutableMapping[bytes, V]):
                 del cache[key]
                 self._cache_room += sizes.pop(key)
 
-    @contextmanager
-    def _noting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (StoreError, TurnstreamError) as failure:
-            self.failure = self.failure or failure
-
     def __getitem__(self, key: bytes) -> V:
-        return self.prefetch([key])[key]
+        if (value := self.load(key)) is None:
+            raise KeyError(key)
+        return value
 
     def __setitem__(self, key: bytes, value: V) -> None:
-        self._changes[key] = value
+        self.changes[key] = value
 
     def __delitem__(self, key: bytes) -> None:
-        self._changes[key] = None
+        self.changes[key] = None
 
     def __iter__(self) -> Iterator[bytes]:
-        yield from [key for key, value in self._changes.items() if value is not None]
-        with self._noting_failure():
-            yield from (key for key in self.store.keys() if key not in self._changes)  # noqa: SIM118
+        yield from [key for key, value in self.changes.items() if value is not None]
+        yield from (key for key in self.store.keys() if key not in self.changes)  # noqa: SIM118
 
     def __len__(self) -> int:
         return sum(1 for _ in self)

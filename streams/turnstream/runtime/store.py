@@ -62,9 +62,11 @@ class Store:
         shutil.rmtree(self._path, ignore_errors=True)
         self._open()
 
-    def get(self, keys: list[bytes]) -> list[bytes | None]:
-        with self._guarded():
-            return self._db.get(keys)  # type: ignore[no-any-return]
+    def get(self, key: bytes) -> bytes | None:
+        try:  # `_guarded` would take longer than the read
+            return self._db.get(key)  # type: ignore[no-any-return]
+        except Exception as error:
+            raise self._failed(error) from None
 
     def keys(self) -> Iterator[bytes]:
         return (key for key, _ in self._entries(b"", RESERVED))
@@ -146,10 +148,13 @@ class Store:
         try:
             yield
         except Exception as error:  # rocksdict raises plain `Exception`
-            self.close()
-            if "No space left" not in str(error):
-                shutil.rmtree(self._path, ignore_errors=True)
-            raise StoreError(f"{self._path}: {error}") from None
+            raise self._failed(error) from None
+
+    def _failed(self, error: Exception) -> StoreError:
+        self.close()
+        if "No space left" not in str(error):
+            shutil.rmtree(self._path, ignore_errors=True)
+        return StoreError(f"{self._path}: {error}")
 
 
 @cache

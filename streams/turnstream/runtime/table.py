@@ -1,7 +1,7 @@
 """A Faust table that shows the partition of the batch in hand."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable
 from typing import Any, Generic
 
 import faust
@@ -34,14 +34,18 @@ class Table(faust.Table[bytes, V], Generic[V]):
         """Counts that are committed and restored with the partition."""
         return self.data.tally
 
-    def prefetch(self, keys: Iterable[bytes]) -> dict[bytes, V]:
-        return self.data.prefetch(keys)
+    @property
+    def changes(self) -> dict[bytes, V | None]:
+        """What the next commit stores; None deletes. A plain dict, so that a look-up costs no call."""
+        return self.data.changes
+
+    @property
+    def load(self) -> Callable[[bytes], V | None]:
+        """Reads one value of this batch's partition, whether changed or stored."""
+        return self.data.load
 
     def due(self, until: int) -> dict[bytes, V]:
         return self.data.due(until)
-
-    def update(self, changes: Mapping[bytes, V | None]) -> None:  # type: ignore[override]
-        self.data.update(changes)
 
     def __getitem__(self, key: bytes) -> Any:
         return self.data[key]

@@ -7,6 +7,7 @@ where `early_deadlines` allows, after whichever event explains the output; such 
 from collections import Counter, defaultdict
 from contextlib import closing
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import msgspec
 from confluent_kafka import murmur2
@@ -20,7 +21,7 @@ from turnstream.kafka.scanning import scan
 from turnstream.model import times
 from turnstream.model.decoding import Unreadable, decode_event
 from turnstream.model.events import ObservationEvent
-from turnstream.model.summary import JobEvent, TurnUsage
+from turnstream.model.summary import JobEvent, Summary
 from turnstream.runtime.codec import RESERVED
 from turnstream.runtime.store import Store
 
@@ -99,7 +100,7 @@ class Output:
             with closing(Store(path, 1 << 20)) as store:
                 if store.checkpoint and store.checkpoint.offset >= ends[partition]:
                     keys = list(store.keys())
-                    stores[partition].append(dict(zip(keys, store.get(keys), strict=True)))
+                    stores[partition].append({key: store.get(key) for key in keys})
         return cls(
             values_by_key(settings, settings.turn_usage_topic),
             values_by_key(settings, settings.job_events_topic),
@@ -156,10 +157,10 @@ class Checker:
         if len(written) != 1:
             self.flaws.append(f"summaries: {len(written)} for {key}")
             return
-        summary = msgspec.convert(self._summary_reader.read(written[0]), TurnUsage)
-        feed = [msgspec.convert(self._feed_reader.read(one), JobEvent) for one in self._output.feed[key]]
+        summary = _as_accounted(self._summary_reader.read(written[0]), Summary[int])
+        feed = [_as_accounted(self._feed_reader.read(one), JobEvent) for one in self._output.feed[key]]
         seen = {"summary": [summary], "feed": feed, "rejects": sorted(self._rejects[key])}
-        now = times.to_millis(summary.closed_at)
+        now = summary.closed_at
         expected, table = self._replay(arrivals, len(arrivals), now)
         if seen != expected and self._early_deadlines and summary.accounting == "unknown":
             replays = (self._replay(arrivals, cut, now) for cut in range(1, len(arrivals)))
@@ -189,7 +190,18 @@ class Checker:
             "summary": [summary for result in results for summary in result.summaries],
             "feed": [record for result in results for record in result.feed],
             "rejects": sorted((*one.origin, one.reason) for result in results for one in result.refusals),
-        }, turns.values
+        }, turns.changes
+
+
+def _as_accounted(record, kind):
+    """With its times in milliseconds."""
+
+    def convert(value):
+        if isinstance(value, dict):
+            return {name: convert(field) for name, field in value.items()}
+        return times.to_millis(value) if isinstance(value, datetime) else value
+
+    return msgspec.convert(convert(record), kind)
 
 
 def _is_plain_sum(summary, arrivals, rejects):

@@ -27,15 +27,15 @@ class Books:
         ]
         rules = accounting.Rules(GRACE, IDLE, RETENTION, self.projection)
         result = accounting.apply(self.turns, arrivals, rules, self.now, settled_until)
-        self.summaries += msgspec.to_builtins(result.summaries)
+        self.summaries += msgspec.to_builtins([one.with_datetimes() for one in result.summaries])
         self.feed += result.feed
         self.refused += [(refusal.reason, refusal.detail.partition(":")[0]) for refusal in result.refusals]
         self.duplicates += result.duplicates
         return self
 
     def reload(self):
-        self.turns.values = {
-            key: state.decode(state.encode(value)) for key, value in self.turns.values.items()
+        self.turns.changes = {
+            key: state.decode(state.encode(value)) for key, value in self.turns.changes.items() if value
         }
         return self
 

@@ -20,7 +20,7 @@ def test_the_accounting_agrees_with_the_reference_model():
         timed = [(event, data.draw(st.sampled_from([None, 1000, 2000, 3000]))) for event in events]
         books, batch = Books(), []
         # Tiny chunks, so that short turns take the path of long ones too.
-        with patch.object(ledger, "CHUNK_DIGESTS", data.draw(st.sampled_from([2, 64]))):
+        with patch.object(ledger, "CHUNK_BYTES", data.draw(st.sampled_from([16, ledger.CHUNK_BYTES]))):
             for number, pair in enumerate(timed, 1):
                 batch.append(pair)
                 step = data.draw(st.sampled_from(["go on", "split", "reload"]))

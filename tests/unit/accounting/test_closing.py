@@ -52,7 +52,7 @@ def test_a_closed_turn_tells_repeats_from_late_events_until_its_retention_ends(c
     )
     assert (len(books.summaries), books.duplicates) == (1, calls + 1)
     assert books.refused == [("late", "runtime_job_id")] * 3
-    assert books.wait(1).turns.values == {}
+    assert books.wait(1).reload().turns.changes == {}
     assert [summary["id"] for summary in books.take(*events).summaries] == ["j/turn-usage"] * 2
 
 

@@ -12,7 +12,7 @@ def labelled(event, *names):
 def test_twenty_thousand_calls_are_summed_in_small_values_and_one_more_is_refused():
     *calls, ending = turn("j", 20_000)
     books = Books().take(*calls).reload()
-    assert max(len(state.encode(value)) for value in books.turns.values.values()) < 2000
+    assert max(len(state.encode(value)) for value in books.turns.changes.values()) < 2000
     assert books.take(calls[0], ending).summary["usage"]["input_tokens"] == 2_000_000
     assert books.duplicates == 1
 
@@ -62,4 +62,4 @@ def test_long_turns_that_do_not_fit_in_memory_together_still_know_their_repeats(
     with patch.object(chunks, "_LOADED_DIGESTS", 100):
         books.take(*(events[number] for number in (0, 70, 199) for events in jobs))
     assert books.duplicates == 12
-    assert sum(getattr(value, "sealed", None) is not None for value in books.turns.values.values()) == 1
+    assert sum(getattr(value, "sealed", None) is not None for value in books.turns.changes.values()) == 1

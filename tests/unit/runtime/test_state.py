@@ -14,14 +14,14 @@ def test_it_reads_like_a_dict_through_commits_aborts_and_evictions(store, steps,
     store.write(dict.fromkeys(KEYS), {}, Checkpoint("topic", 0, 0.0))
     state, model, saved = state_over(store, cached_notes), {}, {}
     for changes, ending in steps:
-        state.update(changes)
+        state.changes |= changes
         model = {key: note for key, note in (model | changes).items() if note}
         if ending == "commit":
             commit(state)
             saved = model
         elif ending == "abort":
             state, model = state_over(store, cached_notes), saved
-        assert state.prefetch(KEYS) == model
+        assert list(map(state.load, KEYS)) == list(map(model.get, KEYS))
         assert sorted(state) == sorted(model)
 
 
@@ -39,17 +39,17 @@ def test_the_cache_is_bounded_and_keeps_the_latest(store):
     for number in range(100):
         state[b"%d" % number] = Note("text")
         commit(state)
-    state.prefetch([b"99"])
+    assert state.load(b"99")
     assert state.loaded_bytes == 0
-    state.prefetch(b"%d" % number for number in range(100))
-    assert state.loaded_bytes >= 90 * len(store.get([b"0"])[0])
+    assert all(state.load(b"%d" % number) for number in range(100))
+    assert state.loaded_bytes >= 90 * len(store.get(b"0"))
 
 
 def test_only_a_values_current_deadline_counts(store):
     state = state_over(store)
     state.update({key: Note("text", 1000) for key in (b"due", b"renewed", b"renewed just now", b"deleted")})
     commit(state)
-    state.update({b"renewed": Note("text", 9000), b"deleted": None})
+    state.changes |= {b"renewed": Note("text", 9000), b"deleted": None}
     commit(state)
     state[b"renewed just now"] = Note("text", 9000)
     assert list(state.due(1000)) == [b"due"]
@@ -68,5 +68,5 @@ def test_the_tally_is_committed_with_the_values(store):
 def test_a_failed_read_is_noted_and_does_not_reach_the_agent(store):
     state = state_over(store)
     store.close()
-    assert state.prefetch([b"a"]) == {}
+    assert state.load(b"a") is None
     assert isinstance(state.failure, StoreError)

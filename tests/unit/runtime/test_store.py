@@ -19,7 +19,7 @@ def test_values_deadlines_and_the_checkpoint_outlive_a_close(store, tmp_path):
     store.write({b"a": b"1", b"b": b"2"}, {1000: [b"a"]}, at(2))
     store.write({b"b": None}, {}, at(3))
     with reopened(store, tmp_path) as again:
-        assert again.get([b"a", b"b"]) == [b"1", None]
+        assert (again.get(b"a"), again.get(b"b")) == (b"1", None)
         assert list(again.keys()) == [b"a"]
         assert again.checkpoint == at(3)
         assert again.take_due(1000, 10) == [b"a"]
@@ -28,7 +28,7 @@ def test_values_deadlines_and_the_checkpoint_outlive_a_close(store, tmp_path):
 def test_clearing_leaves_nothing(store):
     store.write({b"a": b"1"}, {1000: [b"a"]}, at(1))
     store.clear()
-    assert (store.checkpoint, store.get([b"a"]), store.take_due(2000, 10)) == (None, [None], [])
+    assert (store.checkpoint, store.get(b"a"), store.take_due(2000, 10)) == (None, None, [])
 
 
 def test_keys_come_due_in_order_and_never_early(store):
@@ -66,7 +66,7 @@ def test_a_sweep_is_forgotten_unless_a_write_follows(store, tmp_path, committed,
 
 
 @pytest.mark.parametrize(
-    "read", [lambda store: store.get([b"key-0"]), lambda store: list(store.keys())], ids=["get", "keys"]
+    "read", [lambda store: store.get(b"key-0"), lambda store: list(store.keys())], ids=["get", "keys"]
 )
 def test_a_damaged_block_is_an_error_and_never_an_absent_key(store, tmp_path, read):
     store.write({b"key-%d" % number: b"%d" % number**9 for number in range(5000)}, {}, at(1))
@@ -88,7 +88,7 @@ def test_a_full_disk_keeps_the_store_and_any_other_failure_removes_it(store, tmp
     with pytest.raises(StoreError, match=complaint):
         store.write({b"a": b"2"}, {}, at(2))
     with reopened(store, tmp_path) as again:
-        assert again.get([b"a"]) == [kept]
+        assert again.get(b"a") == kept
 
 
 def test_a_reopened_store_shares_the_one_block_cache(store, tmp_path):

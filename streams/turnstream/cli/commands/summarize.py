@@ -29,7 +29,7 @@ def command(paths: files.Files, format: files.Format = "events") -> None:
             for refusal in result.refusals:
                 problems.report(refusal.origin, refusal.reason, refusal.detail)
             advance(len(some))
-            yield [views.as_json(summary) for summary in result.summaries]
+            yield [views.as_json(summary.with_datetimes()) for summary in result.summaries]
 
     with output.progress("events read", beside_results=True) as advance:
         output.show(summaries(), views.SUMMARY)

@@ -11,7 +11,6 @@ from turnstream.accounting.chunks import CHUNK_BYTES, Chunks, chunk_keys
 from turnstream.accounting.state import ClosedTurn, OpenTurn, Turns
 from turnstream.accounting.summary import summarize
 from turnstream.accounting.sums import sums_of
-from turnstream.model import times
 from turnstream.model.events import (
     NO_USAGE,
     Event,
@@ -22,6 +21,7 @@ from turnstream.model.events import (
 )
 from turnstream.model.limits import MAX_LABELS, MAX_OBSERVATIONS, MAX_TRANSFORMS
 from turnstream.model.summary import JobEvent, Projection, Summary
+from turnstream.model.times import EARLIEST, LATEST, to_millis
 
 Origin = TypeVar("Origin")
 
@@ -87,6 +87,7 @@ class _Ledger:
         self._turns = turns
         self._tally = turns.tally
         self._projection = rules.projection
+        self._feeds = rules.projection != "off"
         self._now = now
         self._grace_ends = (now or 0) + rules.grace_millis
         self._idle_ends = (now or 0) + rules.idle_millis
@@ -154,8 +155,8 @@ class _Ledger:
         if has_new_context and len((turn.labels or {}) | (event.labels or {})) > MAX_LABELS:
             return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
 
-        at = timestamp if event.occurred_at is None else times.to_millis(event.occurred_at)
-        if at is not None and not times.EARLIEST <= at <= times.LATEST:
+        at = timestamp if event.occurred_at is None else to_millis(event.occurred_at)
+        if at is not None and not EARLIEST <= at <= LATEST:
             at = None
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
@@ -186,7 +187,7 @@ class _Ledger:
                 turn.started_at = at
         if not turn.in_grace:
             turn.deadline = self._idle_ends
-        if self._projection != "off":
+        if self._feeds:
             self.result.feed.append(feed.of_event(event, at))
         return None
 

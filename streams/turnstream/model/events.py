@@ -75,7 +75,7 @@ class Observation(Record):
     estimated_input_tokens: Count | None = None
 
     def __post_init__(self) -> None:
-        if self.scope != "provider_snapshot":
+        if self.scope is None:
             self.scope = "per_call"
         if self.usage == NO_USAGE:
             self.usage = None

@@ -33,7 +33,7 @@ class Intake:
         partition, owners = batch.partition, batch.table_partitions
         for record in batch.records:
             origin: Any = record
-            timestamp: int | None = record.timestamp()[1]
+            _, timestamp = record.timestamp()
             try:
                 if first_place := forwarded_from(record):
                     if first_place.app != self._app_id:

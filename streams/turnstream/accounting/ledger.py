@@ -30,6 +30,7 @@ Arrival = tuple[bytes, Event, int | None, Origin]
 
 _Objection = tuple[Literal["conflict", "late", "capacity"], str]
 
+_CHUNKS_DELETED_AT_ONCE = 10_000
 _NAMING = ("session_id", "turn_id", "generation")
 _REDEFINED: dict[type, _Objection] = {
     ObservationEvent: ("conflict", "observation: expected the same meaning as the earlier one with this id"),
@@ -117,13 +118,16 @@ class _Ledger:
                 self.result.refusals.append(Refusal(origin, event, *objection))
 
     def fire_deadlines(self, until: int) -> None:
-        changes = self._turns.changes
+        changes, chunks_deleted = self._turns.changes, 0
         for key, turn in self._turns.due(until).items():
             if isinstance(turn, OpenTurn):
                 changes[key] = self._close(key.decode(), turn)
+            elif chunks_deleted >= _CHUNKS_DELETED_AT_ONCE:
+                changes[key] = turn  # stored again, so that it comes due again
             elif isinstance(turn, ClosedTurn):
                 changes[key] = None
                 if turn.chunks:
+                    chunks_deleted += turn.chunks
                     changes |= dict.fromkeys(chunk_keys(key, turn.chunks))
 
     def _open(self, event: Event) -> OpenTurn:

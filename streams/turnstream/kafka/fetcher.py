@@ -48,6 +48,14 @@ class Fetcher:
                     fetched.setdefault(partition, []).extend(run)
         return fetched
 
+    def backlog(self) -> int:
+        """Offsets still to come, by the ends that the broker last told of. Does not block."""
+        total = 0
+        for partition, position in self.positions.items():
+            _, end = self._consumer.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
+            total += max(0, end - position)
+        return total
+
     def close(self) -> None:
         self._consumer.close()
 

@@ -25,9 +25,10 @@ from turnstream.settings import Settings
 _BATCH_RECORDS = 1000
 _SWEPT_PARTITIONS = 2
 _IDLE_SECONDS = 0.2
+_REFILL_SECONDS = 0.05
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
-_COMMIT_OUTPUTS = 80_000
+_COMMIT_OUTPUT_BYTES = 32 << 20
 _COMMIT_CHANGED_KEYS = 20_000
 _COMMIT_LOADED_BYTES = 8 << 20
 # Shared out among the partitions, so that memory does not depend on how many there are.
@@ -57,7 +58,7 @@ class Assignment(Generic[V]):
         self._starts = membership.resume_at(admin, grant, self._committed)
         self._outbox = Outbox()
         self._touched: set[int] = set()
-        self._drained = self._sweeping = False
+        self._drained = self._refilling = self._sweeping = False
         self._first_fetch_at = 0.0
         stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
         _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
@@ -89,6 +90,11 @@ class Assignment(Generic[V]):
     def has_work(self) -> bool:
         return bool(self._touched)
 
+    @property
+    def can_fetch_at_once(self) -> bool:
+        """Whether the next step is a `fetch` that will not block."""
+        return self.is_restored and self.has_work and not self._refilling and not self.should_commit()
+
     def tally(self) -> Counter[str]:
         """The committed tallies of the restored partitions. Any thread may ask."""
         return sum((Counter(state.committed_tally) for state in list(self.states.values())), Counter())
@@ -104,7 +110,8 @@ class Assignment(Generic[V]):
                 self.states[partition] = PartitionState(self._stores[partition], self._codec, cache_bytes)
                 self._input.add({partition: self._starts[partition]})
         busy = self._touched or not self.is_restored or self._sweeping
-        fetched = self._input.fetch(_BATCH_RECORDS, 0 if busy else _IDLE_SECONDS)
+        wait_seconds = _REFILL_SECONDS if self._refilling else 0 if busy else _IDLE_SECONDS
+        fetched = self._input.fetch(_BATCH_RECORDS, wait_seconds)
         now = int(time.time() * 1000)
         batches = []
         sweeps = self._sweeps()
@@ -128,8 +135,15 @@ class Assignment(Generic[V]):
                 if not self._touched:
                     self._first_fetch_at = time.monotonic()
                 self._touched.add(partition)
-        self._drained = sum(map(len, fetched.values())) < _BATCH_RECORDS and not self._sweeping
+        self._note_supply(sum(map(len, fetched.values())))
         return batches
+
+    def _note_supply(self, records: int) -> None:
+        """In a backlog, a short fetch only means that the next records are on their way from the broker."""
+        is_short = records < _BATCH_RECORDS and not self._sweeping
+        waited_in_vain = self._refilling and not records  # as behind an open transaction
+        self._refilling = is_short and not waited_in_vain and self._input.backlog() >= _BATCH_RECORDS
+        self._drained = is_short and not self._refilling
 
     def _sweeps(self) -> dict[int, int]:
         """How far to fire deadlines, in the few most overdue partitions: all at once would be unbounded."""
@@ -145,7 +159,7 @@ class Assignment(Generic[V]):
         return self.has_work and (
             self._drained
             or time.monotonic() - self._first_fetch_at >= _COMMIT_SECONDS
-            or len(self._outbox) >= _COMMIT_OUTPUTS
+            or self._outbox.size_bytes >= _COMMIT_OUTPUT_BYTES
             or sum(len(state.changes) for state in self.states.values()) >= _COMMIT_CHANGED_KEYS
             or sum(state.loaded_bytes for state in self.states.values()) >= _COMMIT_LOADED_BYTES
         )
@@ -159,7 +173,7 @@ class Assignment(Generic[V]):
         # 1. Offsets for every partition touched, even by a deadline alone: without them nothing is fenced.
         writer.begin(self._input.topic, positions, self.grant)
         # 2. The outputs, and one changelog record for each changed key.
-        writer.send(self._outbox.records())
+        writer.send(self._outbox.take_records())
         for partition, records in changes.items():
             if records:
                 writer.send_changes(self._changelog.name, partition, records)

@@ -1,6 +1,7 @@
 """What an agent is handed, and what it hands back for the next commit."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,8 +12,9 @@ T = TypeVar("T")
 BY_KEY = -1
 # Enough to spread an encoder's fixed cost, and few enough to be still in the processor's cache.
 _ENCODED_AT_ONCE = 800
+_RECORD_OVERHEAD_BYTES = 400
 
-Outgoing = tuple[str, bytes | None, bytes | None, int, dict[str, Any] | None]
+Outgoing = tuple[str, bytes, bytes | None, int, list[tuple[str, Any]] | None]
 """A record's topic, value, key, partition (or `BY_KEY`) and headers."""
 
 Output = Callable[[Sequence[T]], Iterable[Outgoing]]
@@ -24,23 +26,28 @@ class Outbox:
 
     def __init__(self) -> None:
         self.effects: list[Callable[[], object]] = []
+        self.size_bytes = 0
+        """About what the encoded records cost in memory."""
         self._waiting: dict[Output[Any], list[Any]] = {}
-        self._encoded: list[Outgoing] = []
-
-    def __len__(self) -> int:
-        return len(self._encoded) + sum(map(len, self._waiting.values()))
+        self._encoded: deque[list[Outgoing]] = deque()
 
     def add(self, output: Output[T], items: Sequence[T]) -> None:
         waiting = self._waiting.setdefault(output, [])
         waiting += items
         if len(waiting) >= _ENCODED_AT_ONCE:
-            self._encoded += output(self._waiting.pop(output))
+            self._encode(output)
 
-    def records(self) -> list[Outgoing]:
-        while self._waiting:
-            output, items = self._waiting.popitem()
-            self._encoded += output(items)
-        return self._encoded
+    def take_records(self) -> Iterator[Outgoing]:
+        """Lets go of them on the way, since the producer makes its own copies."""
+        for output in list(self._waiting):
+            self._encode(output)
+        while self._encoded:
+            yield from self._encoded.popleft()
+
+    def _encode(self, output: Output[Any]) -> None:
+        records = list(output(self._waiting.pop(output)))
+        self._encoded.append(records)
+        self.size_bytes += sum([len(record[1]) for record in records]) + _RECORD_OVERHEAD_BYTES * len(records)
 
 
 @dataclass

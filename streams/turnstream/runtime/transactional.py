@@ -80,7 +80,7 @@ class TransactionalSource(Source[Batch], Generic[V]):
     def _fetch_in_place(self) -> None:
         """In a backlog nothing blocks between commits, so spare the change of thread, and of core."""
         assignment = self._assignment
-        if assignment and assignment.is_restored and assignment.has_work and not assignment.should_commit():
+        if assignment and assignment.can_fetch_at_once:
             try:
                 self._fetched.extend(assignment.fetch())
             except KafkaException as failure:

@@ -61,10 +61,7 @@ class Writer:
     def send(self, records: Iterable[Outgoing]) -> None:
         produce = self._producer.produce
         for topic, value, key, partition, headers in records:
-            if headers is None:
-                produce(topic, value, key, partition)
-            else:
-                produce(topic, value, key, partition, headers=headers)
+            produce(topic, value, key, partition, None, None, 0, headers)  # a keyword would double the cost
 
     def send_changes(self, topic: str, partition: int, changes: Mapping[bytes, bytes | None]) -> None:
         produce = self._producer.produce

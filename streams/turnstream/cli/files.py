@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,11 +90,11 @@ def _lines(path: Path) -> Iterator[tuple[int, bytes]]:
     source = sys.stdin.fileno() if str(path) == "-" else path
     try:
         with open(source, encoding="utf-8-sig", errors="surrogateescape", closefd=source is path) as file:
-            for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
+            for number, line in enumerate(iter(partial(file.readline, _LONGEST_LINE), ""), 1):
                 rest = line
                 while len(rest) == _LONGEST_LINE and not rest.endswith("\n"):
                     rest = file.readline(_LONGEST_LINE)
                 if line := line.strip():
-                    yield number, line.encode(errors="surrogateescape")
+                    yield number, line.encode("utf-8", "surrogateescape")
     except OSError as error:
         raise TurnstreamError(f"cannot read {path}: {error.strerror}") from None

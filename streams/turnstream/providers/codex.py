@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from hashlib import sha256
+
+from msgspec import msgpack
+from xxhash import xxh3_128_hexdigest
 
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import ModelUsage, Observation, Outcome, OutcomeStatus
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
 from turnstream.providers.failures import cause_of_error
-from turnstream.providers.fields import Fields, camel, count, fields, name
+from turnstream.providers.fields import Fields, camel, count, fields, name, snake_case
 
 Counts = tuple[int | None, ...]
 
@@ -21,6 +23,7 @@ _COUNTS = (
     "cacheWriteInputTokens",
     "reasoningOutputTokens",
 )
+_PYTHON_COUNTS = tuple(map(snake_case, _COUNTS))
 _STATUSES: dict[str | None, OutcomeStatus] = {
     "completed": "completed",
     "interrupted": "cancelled",
@@ -28,7 +31,7 @@ _STATUSES: dict[str | None, OutcomeStatus] = {
 }
 
 
-@dataclass
+@dataclass(slots=True)
 class _Turn:
     # Whether every notification since the turn's start has been read, and the totals only grew.
     whole: bool
@@ -67,7 +70,8 @@ class Codex(AgentReader):
             if (held := self._held.get(thread_id)) and held[0] != key:
                 del self._held[thread_id]
                 self._open.pop(held[0], None)
-            self._open.setdefault(key, _Turn(whole=True))
+            if key not in self._open:
+                self._open[key] = _Turn(whole=True)
         elif method == "turn/completed":
             yield from self._release(thread_id)
             yield key, self._outcome(key, turn)
@@ -91,7 +95,7 @@ class Codex(AgentReader):
         if total[0] is None or last[0] is None:
             raise Unreadable("params.tokenUsage: expected `total` and `last` with their counts")
         window = count(camel(usage, "modelContextWindow"))
-        id = sha256(repr((total, last, window)).encode()).hexdigest()[:32]
+        id = xxh3_128_hexdigest(msgpack.encode((total, last, window)))
         earlier, earlier_id = self._threads.get(key.session_id, (None, None))
         turn = self._open.get(key)
         if id == earlier_id or (turn and id in turn.snapshots):
@@ -118,7 +122,8 @@ class Codex(AgentReader):
             context_limit_tokens=window,
             context_window_source="provider_reported" if window else None,
         )
-        yield from self._release(key.session_id)
+        if self._held:
+            yield from self._release(key.session_id)
         if unannounced:
             self._held[key.session_id] = key, snapshot
         else:
@@ -139,13 +144,22 @@ class Codex(AgentReader):
 
 
 def _counts(breakdown: object) -> Counts:
-    return tuple(count(camel(fields(breakdown), key)) for key in _COUNTS)
+    members = fields(breakdown)
+    keys = _COUNTS if _COUNTS[0] in members else _PYTHON_COUNTS
+    return tuple(map(count, map(members.get, keys)))
 
 
 def _less(later: Counts, earlier: Counts) -> Counts | None:
     """None if any count went down, as when a thread's totals are reset."""
-    rest = tuple(None if a is None or b is None else a - b for a, b in zip(later, earlier, strict=True))
-    return None if any(one is not None and one < 0 for one in rest) else rest
+    rest: list[int | None] = []
+    for a, b in zip(later, earlier):  # noqa: B905 - the keyword would double its cost
+        if a is None or b is None:
+            rest.append(None)
+        elif a < b:
+            return None
+        else:
+            rest.append(a - b)
+    return tuple(rest)
 
 
 def _usage(counts: Counts) -> ModelUsage:

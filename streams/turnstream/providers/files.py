@@ -1,7 +1,6 @@
 """Saved files in any of the formats, as events."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from turnstream.errors import TurnstreamError
 from turnstream.model.decoding import Unreadable
@@ -54,7 +53,11 @@ def _read_agent(format: str, records: Iterable[Document]) -> Found:
 
 def _event(report: Report) -> Event:
     key, payload = report
-    envelope: dict[str, Any] = {"runtime_job_id": key.job_id, **key._asdict(), "generation": 0}
+    job, (session, turn) = key.job_id, key
     if isinstance(payload, Outcome):
-        return OutcomeEvent(**envelope, outcome=payload)
-    return ObservationEvent(**envelope, observation=payload)
+        return OutcomeEvent(
+            runtime_job_id=job, session_id=session, turn_id=turn, generation=0, outcome=payload
+        )
+    return ObservationEvent(
+        runtime_job_id=job, session_id=session, turn_id=turn, generation=0, observation=payload
+    )

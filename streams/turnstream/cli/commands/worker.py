@@ -21,9 +21,7 @@ def command(
         from turnstream.monitoring import exporter
 
         app = build(settings, only)
-        # A batch makes thousands of short-lived tuples and no cycles; the default would collect many times.
-        gc.freeze()
-        gc.set_threshold(100_000)
+        gc.freeze()  # so that no collection walks through all that was imported
         with exporter.beside_worker(settings, app.owned):
             await app.serve()
 

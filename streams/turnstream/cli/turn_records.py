@@ -93,8 +93,8 @@ class TurnRecords:
                 event, origin = decode_event(record.value()), forwarded_from(record)
             except (Unreadable, UnknownKind):
                 continue  # what is unreadable shows among the rejects
-            partition, offset, millis = record.partition() or 0, record.offset() or 0, record.timestamp()[1]
-            place = origin or Place(app, partition, offset, millis if millis >= 0 else None)
+            partition, offset = record.partition() or 0, record.offset() or 0
+            place = origin or Place(app, partition, offset, clients.timestamp_of(record))
             if event.runtime_job_id == self._job_id and place.app == app:
                 yield Found(event, place, offset < self._processed.get(partition, 0))
 

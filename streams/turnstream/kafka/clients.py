@@ -1,11 +1,11 @@
 """Kafka clients with the properties that the guarantee needs, and their failures in plain words."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 
 from turnstream.errors import TurnstreamError
@@ -68,15 +68,27 @@ def producer(
 
 
 def write_now(settings: Settings, topic: str, records: Mapping[bytes, bytes], partition: int = -1) -> None:
-    """Returns once the broker has every key and value. Raises `TurnstreamError`."""
-    results: list[KafkaError | None] = []
+    """Delivers through a producer of its own. Raises `TurnstreamError`."""
     writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
     with explained(f"write to {topic}"):
-        for key, value in records.items():
-            writer.produce(topic, value, key, partition, on_delivery=lambda error, _: results.append(error))
-        writer.flush()
-        for error in filter(None, results):
-            raise KafkaException(error)
+        deliver(writer, topic, records.items(), partition)
+
+
+def deliver(
+    writer: Producer, topic: str, records: Iterable[tuple[bytes | None, bytes]], partition: int = -1
+) -> None:
+    """Returns once the broker has every key and value. Raises `KafkaException`."""
+    results: list[KafkaError | None] = []
+    for key, value in records:
+        writer.produce(topic, value, key, partition, on_delivery=lambda error, _: results.append(error))
+    writer.flush()
+    for error in filter(None, results):
+        raise KafkaException(error)
+
+
+def timestamp_of(record: Message) -> int | None:
+    _, millis = record.timestamp()
+    return millis if millis >= 0 else None
 
 
 def admin(settings: Settings) -> AdminClient:

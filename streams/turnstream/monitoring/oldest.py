@@ -50,7 +50,7 @@ class OldestRecords:
                     pending.remove(partition)
                     consumer.incremental_unassign([TopicPartition(topic, partition)])
                     if not error:
-                        found[partition] = millis if (millis := message.timestamp()[1]) >= 0 else None
+                        found[partition] = clients.timestamp_of(message)
         except KafkaException:
             self.close()
             raise

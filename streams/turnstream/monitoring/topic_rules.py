@@ -14,6 +14,9 @@ def judge(settings: Settings, topic: str, config: Mapping[str, str], replicas: i
     yield from _cleanup(settings, topic, config.get("cleanup.policy"))
     if config.get("cleanup.policy") == "delete" and "retention.ms" in config:
         yield from _retention(settings, topic, int(config["retention.ms"]))
+    is_limited = config.get("cleanup.policy") == "delete" and int(config.get("retention.bytes", -1)) >= 0
+    if is_limited and topic in (settings.observations_topic, settings.turn_usage_topic):
+        yield "warn", "a burst may delete records before they are read; set retention.bytes=-1"
     if int(config.get("min.insync.replicas", 1)) > replicas:
         yield "warn", f"min.insync.replicas is above its {replicas} replicas; lower it, or add replicas"
     elif replicas >= 3 and config.get("min.insync.replicas") == "1":

@@ -1,7 +1,7 @@
 """A batch's records to the events that its partition owns. The rest are rejected, skipped or forwarded."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,13 +10,15 @@ from confluent_kafka import Message, murmur2
 
 from turnstream import metrics
 from turnstream.accounting import Arrival
+from turnstream.kafka.clients import timestamp_of
 from turnstream.kafka.forwarding import HEADER, Place, forwarded_from
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event
-from turnstream.model.events import Event
 from turnstream.model.reject import Reject
 from turnstream.pipeline.outputs import Outputs
 from turnstream.runtime.batch import Batch, Outgoing
 from turnstream.settings import Settings
+
+_encode = msgspec.json.Encoder().encode
 
 
 class Intake:
@@ -27,21 +29,19 @@ class Intake:
 
     def read(self, batch: Batch) -> Iterator[Arrival[Message | Place]]:
         """Read it to its end, which is when the rejects and forwarded events are added to the batch."""
-        strays: list[tuple[Event, Place, int]] = []
+        strays: list[Outgoing] = []
         rejects: list[Reject] = []
         skipped: Counter[str] = Counter()
         partition, owners = batch.partition, batch.table_partitions
         for record in batch.records:
             origin: Any = record
-            _, timestamp = record.timestamp()
+            timestamp = timestamp_of(record)
             try:
                 if first_place := forwarded_from(record):
                     if first_place.app != self._app_id:
                         skipped["other_app"] += 1
                         continue
                     origin, timestamp = first_place, first_place.timestamp
-                elif timestamp is not None and timestamp < 0:
-                    timestamp = None
                 event = decode_event(record.value())
             except UnknownKind:
                 skipped["unknown_kind"] += 1
@@ -54,18 +54,14 @@ class Intake:
             if owner == partition:
                 yield key, event, timestamp, origin
             elif origin is record:
-                strays.append((event, Place(self._app_id, partition, record.offset() or 0, timestamp), owner))
+                place = Place(self._app_id, partition, record.offset() or 0, timestamp)
+                strays.append((self._topic, _encode(event), key, owner, [(HEADER, _encode(place))]))
             else:
                 detail = f"header {HEADER}: expected it only on the partition that owns the turn"
                 rejects.append(self._outputs.reject(origin, event.runtime_job_id, "invalid", detail))
         self._outputs.send_rejects(batch, rejects)
         if strays:
-            batch.send(self._forwarded, strays)
+            batch.send(iter, strays)
             batch.after_commit(partial(metrics.FORWARDED.inc, len(strays)))
         for reason, count in skipped.items():
             batch.after_commit(partial(metrics.SKIPPED.labels(reason).inc, count))
-
-    def _forwarded(self, strays: Sequence[tuple[Event, Place, int]]) -> Iterator[Outgoing]:
-        encode = msgspec.json.Encoder().encode
-        for event, place, owner in strays:
-            yield self._topic, encode(event), event.runtime_job_id.encode(), owner, {HEADER: encode(place)}

@@ -14,6 +14,7 @@ from turnstream import metrics
 from turnstream.accounting import Result
 from turnstream.kafka import framing, schemas
 from turnstream.kafka.avro_batches import AvroWriter
+from turnstream.kafka.clients import timestamp_of
 from turnstream.kafka.forwarding import Place
 from turnstream.logs import Seldom
 from turnstream.model.events import KINDS, Event, ModelUsage
@@ -73,8 +74,7 @@ class Outputs:
         if isinstance(origin, Place):
             place = origin.partition, origin.offset, origin.timestamp
         else:
-            timestamp = origin.timestamp()[1]
-            place = origin.partition() or 0, origin.offset() or 0, timestamp if timestamp >= 0 else None
+            place = origin.partition() or 0, origin.offset() or 0, timestamp_of(origin)
         return Reject(self._settings.observations_topic, *place, job_id, reason, detail, event)
 
     def send_rejects(self, batch: Batch, rejects: list[Reject]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from confluent_kafka import TIMESTAMP_NOT_AVAILABLE, KafkaError, KafkaException, Message
+from confluent_kafka import KafkaError, KafkaException, Message
 from confluent_kafka.admin import AdminClient
 from prometheus_client import Counter
 
@@ -116,7 +116,9 @@ class Claim:
                 self._fetcher.remove(partition)
         batches = []
         for partition, messages in self._fetcher.fetch(BATCH_RECORDS, _POLL_SECONDS).items():
-            receipts = [Receipt(self, partition, one.offset() or 0, _timestamp(one)) for one in messages]
+            receipts = [
+                Receipt(self, partition, one.offset() or 0, clients.timestamp_of(one)) for one in messages
+            ]
             self._windows[partition].extend(receipts)
             batches.append(Records(messages, receipts))
         # Only now: a fetch that raises may have moved past records that it did not return.
@@ -272,15 +274,4 @@ class _Rejects:
         self._producer = clients.producer(settings, {**properties, "queue.buffering.max.messages": 0})
 
     def write(self, values: list[bytes]) -> None:
-        """Returns once Kafka has them all, or raises `KafkaException`."""
-        errors: list[KafkaError | None] = []
-        for value in values:
-            self._producer.produce(self._topic, value, on_delivery=lambda error, _: errors.append(error))
-        self._producer.flush()
-        for error in filter(None, errors):
-            raise KafkaException(error)
-
-
-def _timestamp(message: Message) -> int | None:
-    kind, millis = message.timestamp()
-    return None if kind == TIMESTAMP_NOT_AVAILABLE or millis < 0 else millis
+        clients.deliver(self._producer, self._topic, ((None, value) for value in values))

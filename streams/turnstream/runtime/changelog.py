@@ -13,6 +13,7 @@ from turnstream.runtime.codec import RESERVED
 from turnstream.settings import Settings
 
 _LAYOUT = RESERVED + b"partitions.1/"
+_KAFKAS_TOMBSTONE_MS = 86_400_000  # a hosted cluster may leave the setting out
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Changelog:
         """
         name = settings.changelog_topic
         config = topics.config(admin, name)
-        if config["cleanup.policy"] != "compact":
-            raise TurnstreamError(f"topic {name} would lose state; set its cleanup.policy to compact")
+        if config.get("cleanup.policy") != "compact":
+            raise TurnstreamError(f"topic {name} may lose state; set its cleanup.policy to compact")
         partitions = topics.require(admin, name).partitions
         recorded = _recorded_partitions(settings, partitions, may_write=record)
         if recorded != partitions:
@@ -44,7 +45,7 @@ class Changelog:
             raise TurnstreamError(
                 f"topic {input_topic} has {inputs} partitions and needs {partitions}, like {name}"
             )
-        return cls(name, partitions, int(config["delete.retention.ms"]) / 1000)
+        return cls(name, partitions, int(config.get("delete.retention.ms", _KAFKAS_TOMBSTONE_MS)) / 1000)
 
 
 def _recorded_partitions(settings: Settings, partitions: int, *, may_write: bool) -> int:

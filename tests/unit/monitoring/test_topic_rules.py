@@ -21,6 +21,7 @@ def test_topics_as_the_worker_creates_them_are_fit():
 def test_what_is_safe_is_left_alone():
     assert verdicts("turn-usage", {"cleanup.policy": "compact,delete"}) == []
     assert verdicts("observations", {"retention.ms": str(30 * DAY)}) == []
+    assert verdicts("turn-usage", {"retention.bytes": "-1"}) == []
     assert verdicts("rejects", {"min.insync.replicas": "2"}, replicas=3) == []
     assert list(judge(Settings.load(), "turnstream.observations", {}, 3)) == []
 
@@ -32,6 +33,7 @@ def test_what_is_safe_is_left_alone():
         ("observations", {"retention.ms": str(3650 * DAY)}, 1, "warn", "for 3,650 days"),
         ("observations", {"retention.ms": "-1"}, 1, "warn", "for ever"),
         ("observations", {"retention.ms": "3600000"}, 1, "warn", "raise retention.ms"),
+        ("observations", {"retention.bytes": "1000000000"}, 1, "warn", "retention.bytes=-1"),
         ("observations", {"cleanup.policy": "compact,delete"}, 1, "fail", "cleanup.policy=delete"),
         ("job-events", {"cleanup.policy": "compact"}, 1, "fail", "cleanup.policy=delete"),
         ("turns-changelog", {"cleanup.policy": "compact,delete"}, 1, "fail", "cleanup.policy=compact"),

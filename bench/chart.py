@@ -31,7 +31,7 @@ def draw(medians):
         values = {engine: figures[name] for engine, figures in medians.items() if name in figures}
         for row, (engine, value) in enumerate(values.items(), 2):
             y, width = row * _ROW_HEIGHT, round(max(1, _BAR_WIDTH * value / max(values.values())), 1)
-            colour = "#0969da" if engine == OURS.title else "#9aa4ae"
+            colour = "#0969da" if engine.startswith(OURS.title) else "#9aa4ae"
             _add(panel, "text", engine, x=_LABEL_WIDTH - 8, y=y, text_anchor="end")
             _add(panel, "rect", x=_LABEL_WIDTH, y=y - 12, width=width, height=16, fill=colour)
             _add(panel, "text", shown(value), x=_LABEL_WIDTH + width + 6, y=y)

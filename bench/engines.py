@@ -5,6 +5,7 @@ third of each run is left out, and with it start-up and the JVM's warm-up; so is
 the later half of the rest over the earlier, is near 1 if that was enough. A run ends with the load or after
 --time-box seconds (--slow-time-box for Quix and Faust, which get through only a prefix). Its summaries are
 then checked against the workload, turn by turn. Memory is the peak RSS of such a run.
+The targets are for one worker; two show what a second core adds, as a second thread does for Kafka Streams.
 Latency: from sending an outcome to reading its committed summary, at --rate events/s, in --runs windows
 after a warm-up. Kafka Streams is on its defaults there; Quix and Faust commit every 100 ms.
 """
@@ -13,7 +14,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -37,10 +38,12 @@ class Engine(NamedTuple):
     command: Callable[[], list] | None = None
     is_slow: bool = False
     has_latency: bool = True
+    workers: int = 1
 
 
 ENGINES = {
     "turnstream": Engine("Turnstream"),
+    "turnstream-2": Engine("Turnstream, 2 workers", has_latency=False, workers=2),
     "streams-1": Engine("Kafka Streams, 1 thread", partial(peers.kafka_streams, 1), has_latency=False),
     "streams-2": Engine("Kafka Streams, 2 threads", partial(peers.kafka_streams, 2), has_latency=False),
     "streams": Engine("Kafka Streams, defaults", peers.kafka_streams),
@@ -53,9 +56,10 @@ OURS = ENGINES["turnstream"]
 
 @contextmanager
 def running(engine, app, commit_millis):
-    if engine is OURS:
-        with app.worker() as worker:
-            yield worker
+    """Yields the engine's processes."""
+    if engine.command is None:
+        with ExitStack() as started:
+            yield [started.enter_context(app.worker(f"worker-{number}")) for number in range(engine.workers)]
         return
     environment = {
         "APP": app.id,
@@ -70,7 +74,7 @@ def running(engine, app, commit_millis):
     with Process(
         engine.title, engine.command(), log=app.folder / "peer.log", environment=environment
     ) as peer:
-        yield peer
+        yield [peer]
         peer.stop(timeout=10)
 
 
@@ -78,9 +82,9 @@ def throughput(bench, engine, load, topic):
     time_box = bench.options.slow_time_box if engine.is_slow else bench.options.time_box
     with bench.app(observations_topic=topic) as app:
         with (
-            running(engine, app, commit_millis=1000) as process,
-            Meter(process) as meter,
-            bench.profiled(process) if engine is OURS else nullcontext(),
+            running(engine, app, commit_millis=1000) as processes,
+            Meter(*processes) as meter,
+            bench.profiled(processes[0]) if engine is OURS else nullcontext(),
         ):
             samples = follow(app, meter, time_box)
             reached = app.committed()
@@ -98,7 +102,11 @@ def throughput(bench, engine, load, topic):
 def latency(bench, engine):
     options = bench.options
     seconds = options.warm_up_seconds + options.runs * options.window_seconds + _TAIL_SECONDS
-    with bench.app() as app, closing(Live(app)) as live, running(engine, app, commit_millis=100) as process:
+    with (
+        bench.app() as app,
+        closing(Live(app)) as live,
+        running(engine, app, commit_millis=100) as (process,),
+    ):
         live.send(workload.events(500, options.seed + 1))
         live.wait(process)
         warm_at = time.monotonic() + options.warm_up_seconds
@@ -152,7 +160,7 @@ def judge(report):
         against(title, MEMORY, "under", 0.5)
     report.target(IDLE, report.median(OURS.title, IDLE), "under", 2)
     for engine in ENGINES.values():
-        if engine is not OURS and (lead := report.ratio(OURS.title, engine.title, SPEED)):
+        if engine.command and (lead := report.ratio(OURS.title, engine.title, SPEED)):
             report.add(engine.title, {"our events/s over its": lead})
 
 

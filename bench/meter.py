@@ -25,12 +25,12 @@ class Sample(NamedTuple):
 
 
 class Meter:
-    """A process's CPU time, and its peak resident memory while the block runs."""
+    """The CPU time of a process and any others, and their peak resident memory while the block runs."""
 
-    def __init__(self, process):
+    def __init__(self, process, *others):
         self.process = process
         self.peak_mb = 0.0
-        self._system = psutil.Process(process.pid)
+        self._watched = [psutil.Process(one.pid) for one in (process, *others)]
         self._closed = threading.Event()
 
     def __enter__(self):
@@ -41,12 +41,12 @@ class Meter:
         self._closed.set()
 
     def sample(self, done=0):
-        return Sample(time.monotonic(), sum(self._system.cpu_times()[:2]), done)
+        return Sample(time.monotonic(), sum(sum(one.cpu_times()[:2]) for one in self._watched), done)
 
     def _watch(self):
         with suppress(psutil.NoSuchProcess):
             while not self._closed.wait(_LOOK_SECONDS):
-                self.peak_mb = max(self.peak_mb, self._system.memory_info().rss / 1e6)
+                self.peak_mb = max(self.peak_mb, sum(one.memory_info().rss for one in self._watched) / 1e6)
 
 
 def follow(app, meter, time_box=None):

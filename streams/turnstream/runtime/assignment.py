@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Generic
 
+from confluent_kafka import Message
 from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
@@ -25,6 +26,7 @@ from turnstream.settings import Settings
 _BATCH_RECORDS = 1000
 _SWEPT_PARTITIONS = 2
 _IDLE_SECONDS = 0.2
+# In all, for one transaction: what looks like a backlog may lie behind a producer's open transaction.
 _REFILL_SECONDS = 0.05
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
@@ -60,6 +62,7 @@ class Assignment(Generic[V]):
         self._touched: set[int] = set()
         self._drained = self._refilling = self._sweeping = False
         self._first_fetch_at = 0.0
+        self._refill_seconds_left = _REFILL_SECONDS
         stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
         _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
         with ExitStack() as owned:
@@ -109,9 +112,7 @@ class Assignment(Generic[V]):
                 cache_bytes = _CACHE_BYTES // len(self._stores)
                 self.states[partition] = PartitionState(self._stores[partition], self._codec, cache_bytes)
                 self._input.add({partition: self._starts[partition]})
-        busy = self._touched or not self.is_restored or self._sweeping
-        wait_seconds = _REFILL_SECONDS if self._refilling else 0 if busy else _IDLE_SECONDS
-        fetched = self._input.fetch(_BATCH_RECORDS, wait_seconds)
+        fetched = self._fetch_records()
         now = int(time.time() * 1000)
         batches = []
         sweeps = self._sweeps()
@@ -138,11 +139,20 @@ class Assignment(Generic[V]):
         self._note_supply(sum(map(len, fetched.values())))
         return batches
 
+    def _fetch_records(self) -> dict[int, list[Message]]:
+        if not self._refilling:
+            busy = self._touched or not self.is_restored or self._sweeping
+            return self._input.fetch(_BATCH_RECORDS, 0 if busy else _IDLE_SECONDS)
+        started = time.monotonic()
+        fetched = self._input.fetch(_BATCH_RECORDS, self._refill_seconds_left)
+        self._refill_seconds_left -= time.monotonic() - started
+        return fetched
+
     def _note_supply(self, records: int) -> None:
         """In a backlog, a short fetch only means that the next records are on their way from the broker."""
         is_short = records < _BATCH_RECORDS and not self._sweeping
-        waited_in_vain = self._refilling and not records  # as behind an open transaction
-        self._refilling = is_short and not waited_in_vain and self._input.backlog() >= _BATCH_RECORDS
+        may_wait = is_short and self.has_work and self._refill_seconds_left > 0
+        self._refilling = may_wait and self._input.backlog() >= _BATCH_RECORDS
         self._drained = is_short and not self._refilling
 
     def _sweeps(self) -> dict[int, int]:
@@ -184,6 +194,7 @@ class Assignment(Generic[V]):
         outbox, self._outbox = self._outbox, Outbox()
         self._committed |= positions
         self._touched = set()
+        self._refill_seconds_left = _REFILL_SECONDS
         for effect in outbox.effects:
             effect()
         # 5. Only now the disk, so that it is never ahead of Kafka.

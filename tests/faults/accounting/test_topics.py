@@ -95,6 +95,16 @@ def test_no_deadline_fires_behind_an_open_upstream_transaction(scene):
     assert scene.check()["known"] == 1
 
 
+def test_a_backlog_behind_an_open_upstream_transaction_holds_up_no_earlier_turn(scene):
+    upstream = transactional_producer(scene)
+    scene.topics.send(turns("before"))
+    begin_and_send(scene, upstream, turns("behind", 1000))
+    worker = scene.worker().wait_ready()
+    scene.until(lambda: worker.metric("summaries_total") == 20, "the earlier turns")
+    upstream.commit_transaction(60)
+    assert scene.check()["known"] == 1020
+
+
 def delete_input(scene, before):
     wanted = [TopicPartition(scene.settings.observations_topic, *place) for place in before.items()]
     for answer in scene.admin.delete_records(wanted).values():

@@ -1,8 +1,8 @@
 from unittest.mock import patch
 
 from tests.support.events import observation, outcome, transform, turn
-from tests.unit.accounting.harness import GRACE, Books, summary_of
-from turnstream.accounting import chunks, state
+from tests.unit.accounting.harness import GRACE, RETENTION, Books, summary_of
+from turnstream.accounting import chunks, ledger, state
 
 
 def labelled(event, *names):
@@ -54,6 +54,14 @@ def test_a_sum_that_overflows_is_stored_and_stays_null():
     summary = books.take(observation("j", "small", 1, 1), outcome("j", 6)).summary
     assert (summary["usage"]["input_tokens"], summary["usage"]["output_tokens"]) == (None, 6)
     assert summary["observed_by_model"][0]["usage"]["input_tokens"] is None
+
+
+def test_long_turns_that_expire_together_are_deleted_a_few_at_a_time():
+    books = Books().take(*(event for job in "abcde" for event in turn(job, 200)))
+    sizes = [len(books.turns.changes)]
+    with patch.object(ledger, "_CHUNKS_DELETED_AT_ONCE", 6):
+        sizes += [len(books.wait(RETENTION).reload().turns.changes) for _ in range(3)]
+    assert sizes == [20, 12, 4, 0]
 
 
 def test_long_turns_that_do_not_fit_in_memory_together_still_know_their_repeats():

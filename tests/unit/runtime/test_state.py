@@ -57,6 +57,16 @@ def test_only_a_values_current_deadline_counts(store):
     assert set(state.due(9000)) == {b"renewed", b"renewed just now"}
 
 
+def test_a_due_value_that_is_stored_again_comes_due_again(store):
+    state = state_over(store)
+    state[b"put off"] = Note("text", 1000)
+    for _ in range(3):
+        commit(state)
+        due = state.due(1000)
+        assert list(due) == [b"put off"]
+        state.changes |= due
+
+
 def test_the_tally_is_committed_with_the_values(store):
     state = state_over(store)
     state.tally["open"] += 2

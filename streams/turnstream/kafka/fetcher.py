@@ -19,6 +19,7 @@ class Fetcher:
         """Unless `may_skip`, a position that retention has overtaken raises rather than jumps."""
         self.topic = topic
         self.positions: dict[int, int] = {}
+        self.paused: set[int] = set()
         properties = {"enable.partition.eof": True, "auto.offset.reset": "earliest" if may_skip else "error"}
         self._consumer = clients.consumer(settings, group, properties)
 
@@ -29,6 +30,17 @@ class Fetcher:
     def remove(self, partition: int) -> None:
         del self.positions[partition]
         self._consumer.incremental_unassign([TopicPartition(self.topic, partition)])
+
+    def pause(self, partition: int) -> None:
+        """Unassigns it, so that it resumes from our position and not from the client's idea of it."""
+        if partition not in self.paused:
+            self.paused.add(partition)
+            self._consumer.incremental_unassign([TopicPartition(self.topic, partition)])
+
+    def resume(self, *partitions: int) -> None:
+        if partitions:
+            self.paused.difference_update(partitions)
+            self.add({partition: self.positions[partition] for partition in partitions})
 
     def fetch(self, limit: int, wait_seconds: float) -> dict[int, list[Message]]:
         """Up to `limit` records by partition, as soon as there are any. Raises `KafkaException`."""
@@ -48,13 +60,10 @@ class Fetcher:
                     fetched.setdefault(partition, []).extend(run)
         return fetched
 
-    def backlog(self) -> int:
-        """Offsets still to come, by the ends that the broker last told of. Does not block."""
-        total = 0
-        for partition, position in self.positions.items():
-            _, end = self._consumer.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
-            total += max(0, end - position)
-        return total
+    def backlog(self, partition: int) -> int:
+        """Offsets still to come, by the end that the broker last told of. Does not block."""
+        _, end = self._consumer.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
+        return max(0, end - self.positions[partition])
 
     def close(self) -> None:
         self._consumer.close()

@@ -55,7 +55,7 @@ class Intake:
                 yield key, event, timestamp, origin
             elif origin is record:
                 place = Place(self._app_id, partition, record.offset() or 0, timestamp)
-                strays.append((self._topic, _encode(event), key, owner, [(HEADER, _encode(place))]))
+                strays.append((self._topic, _encode(event), key, owner, {HEADER: _encode(place)}))
             else:
                 detail = f"header {HEADER}: expected it only on the partition that owns the turn"
                 rejects.append(self._outputs.reject(origin, event.runtime_job_id, "invalid", detail))

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Generic
 
-from confluent_kafka import Message
 from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
@@ -20,14 +19,12 @@ from turnstream.runtime.membership import Grant, Membership
 from turnstream.runtime.restore import Restore
 from turnstream.runtime.state import PartitionState
 from turnstream.runtime.store import Store
+from turnstream.runtime.supply import Supply
 from turnstream.runtime.writer import Writer
 from turnstream.settings import Settings
 
-_BATCH_RECORDS = 1000
 _SWEPT_PARTITIONS = 2
 _IDLE_SECONDS = 0.2
-# In all, for one transaction: what looks like a backlog may lie behind a producer's open transaction.
-_REFILL_SECONDS = 0.05
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
 _COMMIT_OUTPUT_BYTES = 32 << 20
@@ -60,9 +57,8 @@ class Assignment(Generic[V]):
         self._starts = membership.resume_at(admin, grant, self._committed)
         self._outbox = Outbox()
         self._touched: set[int] = set()
-        self._drained = self._refilling = self._sweeping = False
+        self._sweeping = False
         self._first_fetch_at = 0.0
-        self._refill_seconds_left = _REFILL_SECONDS
         stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
         _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
         with ExitStack() as owned:
@@ -83,6 +79,7 @@ class Assignment(Generic[V]):
             self._input.add(
                 {number: start for number, start in self._starts.items() if number not in stateful}
             )
+            self._supply = Supply(self._input)
             self.close = owned.pop_all().close
 
     @property
@@ -96,7 +93,9 @@ class Assignment(Generic[V]):
     @property
     def can_fetch_at_once(self) -> bool:
         """Whether the next step is a `fetch` that will not block."""
-        return self.is_restored and self.has_work and not self._refilling and not self.should_commit()
+        return (
+            self.is_restored and self.has_work and not self._supply.is_refilling and not self.should_commit()
+        )
 
     def tally(self) -> Counter[str]:
         """The committed tallies of the restored partitions. Any thread may ask."""
@@ -112,7 +111,8 @@ class Assignment(Generic[V]):
                 cache_bytes = _CACHE_BYTES // len(self._stores)
                 self.states[partition] = PartitionState(self._stores[partition], self._codec, cache_bytes)
                 self._input.add({partition: self._starts[partition]})
-        fetched = self._fetch_records()
+        busy = self._touched or not self.is_restored or self._sweeping
+        fetched = self._supply.fetch(0 if busy else _IDLE_SECONDS)
         now = int(time.time() * 1000)
         batches = []
         sweeps = self._sweeps()
@@ -136,24 +136,7 @@ class Assignment(Generic[V]):
                 if not self._touched:
                     self._first_fetch_at = time.monotonic()
                 self._touched.add(partition)
-        self._note_supply(sum(map(len, fetched.values())))
         return batches
-
-    def _fetch_records(self) -> dict[int, list[Message]]:
-        if not self._refilling:
-            busy = self._touched or not self.is_restored or self._sweeping
-            return self._input.fetch(_BATCH_RECORDS, 0 if busy else _IDLE_SECONDS)
-        started = time.monotonic()
-        fetched = self._input.fetch(_BATCH_RECORDS, self._refill_seconds_left)
-        self._refill_seconds_left -= time.monotonic() - started
-        return fetched
-
-    def _note_supply(self, records: int) -> None:
-        """In a backlog, a short fetch only means that the next records are on their way from the broker."""
-        is_short = records < _BATCH_RECORDS and not self._sweeping
-        may_wait = is_short and self.has_work and self._refill_seconds_left > 0
-        self._refilling = may_wait and self._input.backlog() >= _BATCH_RECORDS
-        self._drained = is_short and not self._refilling
 
     def _sweeps(self) -> dict[int, int]:
         """How far to fire deadlines, in the few most overdue partitions: all at once would be unbounded."""
@@ -167,7 +150,7 @@ class Assignment(Generic[V]):
     def should_commit(self) -> bool:
         """At once when caught up, for latency; seldom in a backlog, so most turns cost one write."""
         return self.has_work and (
-            self._drained
+            (self._supply.is_drained and not self._sweeping)
             or time.monotonic() - self._first_fetch_at >= _COMMIT_SECONDS
             or self._outbox.size_bytes >= _COMMIT_OUTPUT_BYTES
             or sum(len(state.changes) for state in self.states.values()) >= _COMMIT_CHANGED_KEYS
@@ -194,7 +177,7 @@ class Assignment(Generic[V]):
         outbox, self._outbox = self._outbox, Outbox()
         self._committed |= positions
         self._touched = set()
-        self._refill_seconds_left = _REFILL_SECONDS
+        self._supply.committed()
         for effect in outbox.effects:
             effect()
         # 5. Only now the disk, so that it is never ahead of Kafka.

@@ -83,7 +83,6 @@ class Claim:
         self._committed = dict(starts)
         self._windows: dict[int, deque[Receipt]] = {partition: deque() for partition in starts}
         self._read = dict(starts)
-        self._paused: set[int] = set()
         self._sure_until = 0.0
         session_ms = float(settings.kafka.get("session.timeout.ms", clients.SESSION_TIMEOUT_MS))
         self._lease_seconds = session_ms / 1000 / 2
@@ -107,13 +106,10 @@ class Claim:
 
     def fetch(self) -> list[Records]:
         for partition, window in self._windows.items():
-            if partition in self._paused:
-                if len(window) <= WINDOW_RECORDS // 2:
-                    self._paused.remove(partition)
-                    self._fetcher.add({partition: self._read[partition]})
-            elif len(window) >= WINDOW_RECORDS:
-                self._paused.add(partition)
-                self._fetcher.remove(partition)
+            if len(window) >= WINDOW_RECORDS:
+                self._fetcher.pause(partition)
+            elif len(window) <= WINDOW_RECORDS // 2 and partition in self._fetcher.paused:
+                self._fetcher.resume(partition)
         batches = []
         for partition, messages in self._fetcher.fetch(BATCH_RECORDS, _POLL_SECONDS).items():
             receipts = [
@@ -151,7 +147,7 @@ class Claim:
 
     def is_overtaken(self, admin: AdminClient) -> bool:
         """Whether retention has passed a paused partition. Fetching finds that out for the others."""
-        starts = offsets.starts(admin, self.topic.name, self._paused)
+        starts = offsets.starts(admin, self.topic.name, self._fetcher.paused)
         return any(start > self._read[partition] for partition, start in starts.items())
 
     def end(self) -> None:

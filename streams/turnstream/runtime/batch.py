@@ -14,7 +14,7 @@ BY_KEY = -1
 _ENCODED_AT_ONCE = 800
 _RECORD_OVERHEAD_BYTES = 400
 
-Outgoing = tuple[str, bytes, bytes | None, int, list[tuple[str, Any]] | None]
+Outgoing = tuple[str, bytes, bytes | None, int, dict[str, Any] | None]
 """A record's topic, value, key, partition (or `BY_KEY`) and headers."""
 
 Output = Callable[[Sequence[T]], Iterable[Outgoing]]

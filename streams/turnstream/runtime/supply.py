@@ -1,0 +1,71 @@
+"""An assignment's input: whether it is drained, and a fair share for each partition while it is not."""
+
+import time
+from collections import Counter
+
+from confluent_kafka import Message
+
+from turnstream.kafka.fetcher import Fetcher
+
+_BATCH_RECORDS = 1000
+_SHARE_RECORDS = 100_000
+# What looks like a backlog may lie behind a producer's open transaction, so both waits for it are bounded.
+_REFILL_SECONDS = 0.05  # in all, for one transaction
+_ROUND_STALL_SECONDS = 0.25
+
+
+class Supply:
+    """In a backlog librdkafka reads one partition to its end before the next, and the last may wait hours.
+
+    So a partition that has had its share is paused until the others have had theirs.
+    """
+
+    def __init__(self, fetcher: Fetcher) -> None:
+        self.is_drained = False
+        self.is_refilling = False
+        """A backlog's next records are on their way from the broker, and `fetch` will wait for them."""
+        self._fetcher = fetcher
+        self._refill_seconds_left = _REFILL_SECONDS
+        self._taken: Counter[int] = Counter()
+        self._full_at = 0.0
+
+    def fetch(self, wait_seconds: float) -> dict[int, list[Message]]:
+        """Raises `KafkaException`."""
+        started = time.monotonic()
+        wait_seconds = self._refill_seconds_left if self.is_refilling else wait_seconds
+        fetched = self._fetcher.fetch(_BATCH_RECORDS, wait_seconds)
+        now = time.monotonic()
+        if self.is_refilling:
+            self._refill_seconds_left -= now - started
+        self._share_out(fetched)
+        if sum(map(len, fetched.values())) == _BATCH_RECORDS:
+            self._full_at = now
+            self.is_drained = self.is_refilling = False
+            return fetched
+        has_backlog = self._has_backlog()
+        if not has_backlog or now - self._full_at > _ROUND_STALL_SECONDS:
+            has_backlog |= bool(self._fetcher.paused)
+            self._start_round()
+        self.is_refilling = has_backlog and self._refill_seconds_left > 0
+        self.is_drained = not self.is_refilling
+        return fetched
+
+    def committed(self) -> None:
+        self._refill_seconds_left = _REFILL_SECONDS
+
+    def _share_out(self, fetched: dict[int, list[Message]]) -> None:
+        for partition, records in fetched.items():
+            self._taken[partition] += len(records)
+            if self._taken[partition] >= _SHARE_RECORDS:
+                if self._has_backlog(besides=partition):
+                    self._fetcher.pause(partition)
+                else:
+                    self._start_round()
+
+    def _has_backlog(self, besides: int | None = None) -> bool:
+        others = self._fetcher.positions.keys() - self._fetcher.paused - {besides}
+        return sum(map(self._fetcher.backlog, others)) >= _BATCH_RECORDS
+
+    def _start_round(self) -> None:
+        self._taken.clear()
+        self._fetcher.resume(*self._fetcher.paused)

@@ -5,8 +5,10 @@ from confluent_kafka.admin import NewPartitions, NewTopic
 
 from tests.support.cluster import Topics, settings_of
 from tests.support.processes import run_cli
+from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
 from turnstream.local import free_port
+from turnstream.runtime.changelog import Changelog
 
 
 @pytest.fixture
@@ -51,6 +53,17 @@ def test_a_port_in_use(refusal):
 def test_a_changelog_that_is_not_compacted(environment, refusal):
     create(environment, "turns-changelog", 4, **{"cleanup.policy": "compact,delete"})
     assert "set its cleanup.policy to compact" in refusal()
+
+
+def test_a_cluster_that_leaves_out_settings_of_the_changelog(environment, monkeypatch):
+    app, told = Topics(environment), {}
+    monkeypatch.setattr(topics, "config", lambda *_: told)
+    with pytest.raises(TurnstreamError, match="set its cleanup"):
+        Changelog.check(app.settings, app.admin, app.settings.observations_topic)
+    told["cleanup.policy"] = "compact"
+    assert (
+        Changelog.check(app.settings, app.admin, app.settings.observations_topic).tombstone_seconds == 86400
+    )
 
 
 def test_input_with_fewer_partitions_than_the_changelog(environment, refusal):

@@ -42,9 +42,9 @@ class Supply:
             self._full_at = now
             self.is_drained = self.is_refilling = False
             return fetched
-        has_backlog = self._has_backlog()
-        if not has_backlog or now - self._full_at > _ROUND_STALL_SECONDS:
-            has_backlog |= bool(self._fetcher.paused)
+        backlog = self._backlog()
+        has_backlog = backlog >= _BATCH_RECORDS or bool(self._fetcher.paused)
+        if not backlog or now - self._full_at > _ROUND_STALL_SECONDS:
             self._start_round()
         self.is_refilling = has_backlog and self._refill_seconds_left > 0
         self.is_drained = not self.is_refilling
@@ -57,14 +57,15 @@ class Supply:
         for partition, records in fetched.items():
             self._taken[partition] += len(records)
             if self._taken[partition] >= _SHARE_RECORDS:
-                if self._has_backlog(besides=partition):
+                if self._backlog(besides=partition):
                     self._fetcher.pause(partition)
                 else:
                     self._start_round()
 
-    def _has_backlog(self, besides: int | None = None) -> bool:
+    def _backlog(self, besides: int | None = None) -> int:
+        """In the partitions that are being read."""
         others = self._fetcher.positions.keys() - self._fetcher.paused - {besides}
-        return sum(map(self._fetcher.backlog, others)) >= _BATCH_RECORDS
+        return sum(map(self._fetcher.backlog, others))
 
     def _start_round(self) -> None:
         self._taken.clear()

@@ -30,14 +30,17 @@ def fill(app, partition, records=RECORDS):
     app.send((rng.randbytes(400) for _ in range(records)), partition=partition)
 
 
-def read(fetcher, partitions, total):
+def read(fetcher, partitions, total, meanwhile=None):
     """The partition and offset of each record, in the order in which they came."""
     fetcher.add(dict.fromkeys(partitions, 0))
     source, places = supply.Supply(fetcher), []
     while len(places) < total:
         for partition, records in source.fetch(0.2).items():
             places += [(partition, record.offset()) for record in records]
-        time.sleep(0.003)  # an agent's work, which lets the client's queue fill
+        if len(places) > SHARE and meanwhile:
+            meanwhile()
+            meanwhile = None
+        time.sleep(0.02)  # an agent's work, which lets the client's queue fill
     return source, places
 
 
@@ -49,6 +52,12 @@ def test_a_backlog_is_read_from_every_partition_in_turn_and_each_record_once(app
         assert [offset for number, offset in places if number == partition] == list(range(RECORDS))
     first_half = [partition for partition, _ in places[: 2 * RECORDS]]
     assert min(map(first_half.count, range(4))) > RECORDS / 4
+
+
+def test_a_lone_record_does_not_wait_for_the_backlog_of_another_partition(app, fetcher):
+    fill(app, 0, 2 * RECORDS)
+    _, places = read(fetcher, [0, 1], 2 * RECORDS + 1, meanwhile=lambda: fill(app, 1, 1))
+    assert places.index((1, 0)) < RECORDS
 
 
 def test_a_partition_behind_an_open_transaction_stalls_neither_the_others_nor_the_commit(app, fetcher):

@@ -11,6 +11,7 @@ from turnstream.cli.turn_records import Found, TurnRecords
 from turnstream.model import times
 from turnstream.model.events import NO_USAGE, Event, Observation, ObservationEvent, Outcome, OutcomeEvent
 from turnstream.model.limits import MAX_COUNT, MAX_LABELS, MAX_OBSERVATIONS
+from turnstream.model.summary import with_datetimes
 
 # How far a producer's clock may be ahead of a worker's before a search has to start over.
 _SKEW_MILLIS = 600_000
@@ -77,7 +78,7 @@ def explain(records: TurnRecords, job_id: str, since: int) -> Explanation:
         result.why += _about_totals(summary, events, "It is")
     elif isinstance(turn, state.OpenTurn):
         result.state = "open"
-        result.so_far = msgspec.to_builtins(summarize(job_id, turn, None).with_datetimes())
+        result.so_far = msgspec.to_builtins(with_datetimes(summarize(job_id, turn, None)))
         result.why += [_about_deadline(turn), *_about_totals(result.so_far, events, "It would be")]
     elif turn is not None:
         result.state = "closed"

@@ -67,13 +67,19 @@ class Summary(Struct, Generic[Time], gc=False):
     ended_at: Time | None
     closed_at: Time | None
 
-    def with_datetimes(self: "Summary[int]") -> "TurnUsage":
-        fields = astuple(self)
-        return TurnUsage(*fields[:-3], *map(to_datetime, fields[-3:]))
-
 
 class TurnUsage(Summary[datetime]):
     """What one turn used. A number is right, or it is None."""
+
+    # Again, for tools that read the hints without filling in `Time`.
+    started_at: datetime | None
+    ended_at: datetime | None
+    closed_at: datetime | None
+
+
+def with_datetimes(summary: Summary[int]) -> TurnUsage:
+    fields = astuple(summary)
+    return TurnUsage(*fields[:-3], *map(to_datetime, fields[-3:]))
 
 
 class MeasuredObservation(Observation):

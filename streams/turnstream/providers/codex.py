@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import msgpack
 from xxhash import xxh3_128_hexdigest
@@ -11,7 +12,7 @@ from turnstream.model.events import ModelUsage, Observation, Outcome, OutcomeSta
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
 from turnstream.providers.failures import cause_of_error
-from turnstream.providers.fields import Fields, camel, count, fields, name, snake_case
+from turnstream.providers.fields import Fields, camel, count, fields, name
 
 Counts = tuple[int | None, ...]
 
@@ -23,7 +24,6 @@ _COUNTS = (
     "cacheWriteInputTokens",
     "reasoningOutputTokens",
 )
-_PYTHON_COUNTS = tuple(map(snake_case, _COUNTS))
 _STATUSES: dict[str | None, OutcomeStatus] = {
     "completed": "completed",
     "interrupted": "cancelled",
@@ -145,8 +145,8 @@ class Codex(AgentReader):
 
 def _counts(breakdown: object) -> Counts:
     members = fields(breakdown)
-    keys = _COUNTS if _COUNTS[0] in members else _PYTHON_COUNTS
-    return tuple(map(count, map(members.get, keys)))
+    member = members.get if _COUNTS[0] in members else partial(camel, members)
+    return tuple(map(count, map(member, _COUNTS)))
 
 
 def _less(later: Counts, earlier: Counts) -> Counts | None:

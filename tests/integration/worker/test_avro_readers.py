@@ -19,6 +19,7 @@ from tests.unit.accounting.harness import Books
 from tests.unit.kafka.test_avro import plain
 from turnstream.kafka import clients, framing, schemas
 from turnstream.kafka.scanning import scan
+from turnstream.model.summary import with_datetimes
 
 
 def values(app, topic):
@@ -73,7 +74,7 @@ def test_todays_reader_reads_a_record_with_a_new_nested_field_and_a_new_symbol(e
     fields["usage"]["fields"].insert(1, {"name": "audio_tokens", "type": ["null", "long"], "default": None})
     fields["unknown_reason"][1]["symbols"].insert(0, "newer_reason")
     schema = schemas.Schema.parse(json.dumps(newer))
-    today = plain(Books("whole").take(*turn("j")).feed[-1].usage)
+    today = plain(with_datetimes(Books("whole").take(*turn("j")).feed[-1].usage))
     record = today | {"usage": today["usage"] | {"audio_tokens": 5}, "unknown_reason": "newer_reason"}
     fastavro.schemaless_writer(body := io.BytesIO(), schema.parsed, record)
 

@@ -7,6 +7,7 @@ import msgspec
 from turnstream import accounting
 from turnstream.accounting import state
 from turnstream.model.decoding import decode_event
+from turnstream.model.summary import with_datetimes
 
 GRACE, IDLE, RETENTION = 60_000, 86_400_000, 30 * 86_400_000
 
@@ -27,7 +28,7 @@ class Books:
         ]
         rules = accounting.Rules(GRACE, IDLE, RETENTION, self.projection)
         result = accounting.apply(self.turns, arrivals, rules, self.now, settled_until)
-        self.summaries += msgspec.to_builtins([one.with_datetimes() for one in result.summaries])
+        self.summaries += msgspec.to_builtins(list(map(with_datetimes, result.summaries)))
         self.feed += result.feed
         self.refused += [(refusal.reason, refusal.detail.partition(":")[0]) for refusal in result.refusals]
         self.duplicates += result.duplicates

@@ -27,6 +27,13 @@ def test_codex_turns_are_differences_of_the_threads_total():
     }
 
 
+def test_a_codex_count_that_is_newer_than_its_sdk_keeps_the_wires_spelling():
+    started, usage, completed = codex_turn("1")[0], codex_usage("1", 500, 500), codex_turn("1")[-1]
+    usage["params"]["tokenUsage"]["last"] = {"input_tokens": 500, "cacheWriteInputTokens": 40}
+    (snapshot,) = Read("codex", [started, usage, completed]).observations
+    assert (snapshot.usage.input_tokens, snapshot.usage.cache_write_input_tokens) == (500, 40)
+
+
 def test_codex_repeats_are_dropped_and_a_changed_window_is_new():
     read = Read("codex", codex_turn("1", (500, 500), (500, 500), (500, 500, None)))
     assert [one.context_limit_tokens for one in read.observations] == [200_000, None]

@@ -11,6 +11,7 @@ def command(paths: files.Files, format: files.Format = "events") -> None:
     """Account for the turns in files, with no broker. Exits 1 if a line was rejected."""
     from turnstream import accounting
     from turnstream.model.decoding import decode_event
+    from turnstream.model.summary import with_datetimes
 
     problems = files.Problems()
     turns = accounting.MemoryTurns()
@@ -29,7 +30,7 @@ def command(paths: files.Files, format: files.Format = "events") -> None:
             for refusal in result.refusals:
                 problems.report(refusal.origin, refusal.reason, refusal.detail)
             advance(len(some))
-            yield [views.as_json(summary.with_datetimes()) for summary in result.summaries]
+            yield [views.as_json(with_datetimes(summary)) for summary in result.summaries]
 
     with output.progress("events read", beside_results=True) as advance:
         output.show(summaries(), views.SUMMARY)

@@ -1,6 +1,5 @@
 """Finds the commands, and turns a `TurnstreamError` into one line and exit code 2."""
 
-import gc
 import pkgutil
 import sys
 from importlib import import_module
@@ -13,8 +12,6 @@ from turnstream.errors import TurnstreamError
 
 
 def main() -> None:
-    # A batch makes thousands of short-lived containers and no cycles; the default would collect many times.
-    gc.set_threshold(100_000)
     cli = typer.Typer(
         help="Per-turn token accounting for AI agents. Settings come from TURNSTREAM_* variables.",
         no_args_is_help=True,

@@ -3,6 +3,7 @@ from itertools import islice
 from typing import Any
 
 from turnstream.cli import files, output, views
+from turnstream.cli.garbage import collect_seldom
 
 _BATCH_EVENTS = 1000
 
@@ -13,6 +14,7 @@ def command(paths: files.Files, format: files.Format = "events") -> None:
     from turnstream.model.decoding import decode_event
     from turnstream.model.summary import with_datetimes
 
+    collect_seldom()
     problems = files.Problems()
     turns = accounting.MemoryTurns()
     # No deadline fires before the end of all input, which passes every open turn's and no marker's.

@@ -2,13 +2,14 @@ from typing import Annotated, Literal
 
 import typer
 
+from turnstream.cli.garbage import collect_seldom
+
 
 def command(
     only: Annotated[Literal["accounting", "relay"] | None, typer.Option(help="Run just this agent.")] = None,
 ) -> None:
     """Run the accounting, and the Temporal relay if it is set up. Creates missing topics."""
     import asyncio
-    import gc
 
     from turnstream import logs
     from turnstream.settings import Settings
@@ -21,7 +22,7 @@ def command(
         from turnstream.monitoring import exporter
 
         app = build(settings, only)
-        gc.freeze()  # so that no collection walks through all that was imported
+        collect_seldom()
         with exporter.beside_worker(settings, app.owned):
             await app.serve()
 

@@ -31,7 +31,7 @@ _COMMIT_OUTPUT_BYTES = 32 << 20
 _COMMIT_CHANGED_KEYS = 20_000
 _COMMIT_LOADED_BYTES = 8 << 20
 # Shared out among the partitions, so that memory does not depend on how many there are.
-_CACHE_BYTES = 48 << 20
+_CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 32 << 20
 
 

@@ -45,6 +45,7 @@ def send(settings: Settings, items: Iterable[Event | ToolCall]) -> int:
         "linger.ms": 20,
     }
     producer = clients.producer(settings, properties, fixed={"queue.buffering.max.messages": 0})
+    clients.hasten(producer, inputs[0])
     encode = msgspec.json.Encoder().encode
     sent = 0
     with clients.explained("send"):

@@ -140,6 +140,7 @@ class Sender:
         return producer
 
     def _collect(self, producer: Producer) -> None:
+        clients.hasten(producer, self.observations_topic)
         while True:
             try:
                 producer.poll(_POLL_SECONDS)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer
@@ -67,9 +67,16 @@ def producer(
     return _build(Producer, settings, {**_PRODUCER, **(properties or {})}, fixed)
 
 
+def hasten(writer: Producer, topic: str) -> None:
+    """Without a request of its own, a new producer waits 0.5 s to ask for its id. Blocks up to 0.2 s."""
+    with suppress(KafkaException):
+        writer.list_topics(topic, timeout=0.2)
+
+
 def write_now(settings: Settings, topic: str, records: Mapping[bytes, bytes], partition: int = -1) -> None:
     """Delivers through a producer of its own. Raises `TurnstreamError`."""
     writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
+    hasten(writer, topic)
     with explained(f"write to {topic}"):
         deliver(writer, topic, records.items(), partition)
 

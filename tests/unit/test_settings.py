@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from turnstream.errors import TurnstreamError
-from turnstream.settings import RESERVED_KAFKA_PROPERTIES, Settings
+from turnstream.settings import RESERVED_KAFKA_PROPERTIES, EmitterSettings, ReaderSettings, Settings
 
 
 def load(monkeypatch, **variables):
@@ -58,6 +58,34 @@ def test_kafka_properties_pass_through_and_stay_out_of_repr(monkeypatch):
     settings = load(monkeypatch, KAFKA_SASL_PASSWORD="hunter2", REDIS_URL="redis://:hunter2@localhost")
     assert settings.kafka == {"sasl.password": "hunter2"}
     assert "hunter2" not in repr(settings)
+
+
+def test_the_library_ignores_settings_that_it_does_not_use(monkeypatch):
+    for name, value in {"GRACE_SECONDS": "soon", "TEMPORAL_HOST": "t:1", "DATA_DIR": "\udcff"}.items():
+        monkeypatch.setenv(f"TURNSTREAM_{name}", value)
+    assert ReaderSettings.load(app_id="shop", observations_topic="a b").turn_usage_topic == "shop.turn-usage"
+    assert EmitterSettings.load(app_id="shop", partitions=0).observations_topic == "shop.observations"
+    with pytest.raises(TurnstreamError, match="TOOL_CALLS_TOPIC"):
+        EmitterSettings.load(tool_calls_topic="a b")
+
+
+@pytest.mark.parametrize("service", ["KAFKA", "KAFKA_BOOTSTRAP", "GATEWAY", "SERVE", "WEB"])
+def test_what_kubernetes_sets_for_a_service_is_no_setting(monkeypatch, service):
+    links = {
+        "SERVICE_HOST": "127.0.0.9",
+        "SERVICE_PORT": "9092",
+        "SERVICE_PORT_TCP_CLIENTS": "9092",
+        "PORT": "tcp://127.0.0.9:9092",
+        "PORT_9092_TCP": "tcp://127.0.0.9:9092",
+        "PORT_9092_TCP_ADDR": "127.0.0.9",
+    }
+    without = load(monkeypatch, KAFKA_SASL_KERBEROS_SERVICE_NAME="kafka")
+    assert without.kafka == {"sasl.kerberos.service.name": "kafka"}
+    assert load(monkeypatch, **{f"{service}_{name}": value for name, value in links.items()}) == without
+
+
+def test_trace_labels_are_a_list(monkeypatch):
+    assert load(monkeypatch, TRACE_LABELS="tenant.id, team,").trace_labels == ("tenant.id", "team")
 
 
 def test_the_docs_list_every_setting_and_every_refused_property():

@@ -16,7 +16,7 @@ from tests.unit.providers import records
 from turnstream.kafka import clients
 from turnstream.local import Kafka, Process
 from turnstream.model.limits import MAX_OBSERVATIONS
-from turnstream.providers import FILE_FORMATS
+from turnstream.providers.formats import FILE_FORMATS
 
 SPEED, SHARE = "records/s", "of a bare loop"
 METHOD = (

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import msgspec
 
+from turnstream.files import read_file
 from turnstream.model.decoding import Unreadable, decode_event
-from turnstream.providers import read_file
 
 MARKER = b"PRIVATE-CONTENT"
 EXTRACTED = {

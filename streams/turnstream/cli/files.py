@@ -53,10 +53,11 @@ def read(
     from turnstream.model.decoding import UnknownKind, Unreadable
 
     if format != "events":
-        from turnstream import providers
+        from turnstream.files import read_file
+        from turnstream.providers.formats import FILE_FORMATS
 
-        if format not in providers.FILE_FORMATS:
-            raise TurnstreamError(f"--from: expected one of events, {', '.join(providers.FILE_FORMATS)}")
+        if format not in FILE_FORMATS:
+            raise TurnstreamError(f"--from: expected one of events, {', '.join(FILE_FORMATS)}")
     for path in paths:
         if str(path) != "-" and (path.is_dir() or not path.exists()):
             raise TurnstreamError(
@@ -65,7 +66,7 @@ def read(
     for path in paths:
         name, skipped = str(path), 0
         if format != "events":
-            for number, item in providers.read_file(format, _lines(path)):
+            for number, item in read_file(format, _lines(path)):
                 if isinstance(item, Unreadable):
                     problems.report((name, number), item.reason, item.detail)
                 else:

@@ -23,6 +23,16 @@ class Call(Struct):
     multi_pass: bool = False
     created: object = None
     passes: Sequence["Call"] = ()
+    # What is certain of a call that has no `usage`.
+    usage_at_least: ModelUsage | None = None
+    # Never read from a reply: whoever knows the host sets it.
+    provider: str | None = None
+    price_context: dict[str, str] | None = None
+    billed_units: dict[str, int] | None = None
+    # How many requests the SDK made before this one without showing their usage.
+    unseen: int = 0
+    # The provider served nothing, so this is no call. `failure_cause` says why.
+    refused: bool = False
 
     def observations(self, id: str, sequence: int, given: Fields = NOTHING) -> list[Observation]:
         """The call's own, which takes the `given` fields, and then one for each pass."""
@@ -43,7 +53,11 @@ class Call(Struct):
             setattr(own, field, given[field])
         found = [own]
         for side in self.passes:
-            shared = {"auxiliary": True, "model": side.model or own.model, "service_tier": own.service_tier}
+            shared = {
+                "auxiliary": True,
+                "model": side.model or own.model,
+                "service_tier": own.service_tier,
+            }
             found += side.observations(f"{made_up_id(sequence)}.{len(found)}", sequence, shared)
         return found
 
@@ -86,6 +100,14 @@ class CallReader(ABC):
     def is_filler(record: Fields) -> bool:
         """Whether this record can stand between streams without being a call."""
         return False
+
+    def adopts(self, record: Fields) -> bool:
+        """Whether a record under an id that no call has is part of this stream all the same."""
+        return False
+
+    def needs(self, data: bytes) -> bool:
+        """Whether a stream's next event, still as JSON, could change the call. If not, it can be skipped."""
+        return True
 
     @staticmethod
     @abstractmethod

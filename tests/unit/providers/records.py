@@ -4,9 +4,9 @@ import json
 
 import msgspec
 
+from turnstream.files import read_file
 from turnstream.model.decoding import Unreadable, decode_event
 from turnstream.model.events import ObservationEvent, OutcomeEvent
-from turnstream.providers import read_file
 
 SECRET = "PRIVATE-CONTENT"
 

@@ -26,7 +26,8 @@ from tests.unit.providers.records import (
     result,
 )
 from turnstream import TurnstreamError
-from turnstream.providers import FILE_FORMATS, read_file
+from turnstream.files import read_file
+from turnstream.providers.formats import FILE_FORMATS
 
 EXAMPLES = {format: [whole("a"), *stream("b")] for format, (whole, stream) in CALLS.items()} | {
     "codex": codex_turn("1", (500, 500), status="failed", info={"httpConnectionFailed": {}}),

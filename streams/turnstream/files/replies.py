@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 
 from turnstream.errors import TurnstreamError
+from turnstream.files.documents import Document, documents
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Event, ObservationEvent, Outcome, OutcomeEvent
 from turnstream.providers.agents import Report
 from turnstream.providers.call_files import CallFile
-from turnstream.providers.documents import Document, documents
 from turnstream.providers.formats import AGENT_READERS, CALL_READERS, EXPECTED_FORMAT, mismatch
 
 Found = Iterator[tuple[int, Event | Unreadable]]

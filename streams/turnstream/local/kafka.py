@@ -12,7 +12,8 @@ from turnstream.local.jvm import jars, java
 from turnstream.local.ports import HOST, free_port
 from turnstream.local.process import Process
 
-VERSION = "4.4.0"
+# From 4.3.0 on, a lone broker that restarts can leave a transaction hanging (KAFKA-20734).
+VERSION = "4.2.2"
 _JARS = (f"org.apache.kafka:kafka_2.13:{VERSION}", "org.slf4j:slf4j-simple:1.7.36")
 _JVM_OPTIONS = (
     "-Xmx512m",

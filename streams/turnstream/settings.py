@@ -2,18 +2,13 @@
 
 import os
 import re
+from collections.abc import Container
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SecretStr,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+import msgspec
+from msgspec import Meta
 
 from turnstream.errors import TurnstreamError
 from turnstream.model.summary import Projection
@@ -58,10 +53,14 @@ RESERVED_KAFKA_PROPERTIES = frozenset(
     }
 )
 
-KafkaName = Annotated[str, Field(pattern=r"^[A-Za-z0-9._-]+$", max_length=249)]
-Seconds = Annotated[float, Field(gt=0, le=100 * 365 * 86400)]
-Port = Annotated[int, Field(ge=1, le=65535)]
+_NAME_PATTERN = r"^[A-Za-z0-9._-]+$(?!\n)"
+KafkaName = Annotated[str, Meta(pattern=_NAME_PATTERN, max_length=249)]
+Seconds = Annotated[float, Meta(gt=0, le=100 * 365 * 86400)]
+Port = Annotated[int, Meta(ge=1, le=65535)]
 
+_YES_OR_NO = dict.fromkeys(("yes", "y", "on", "t"), "true") | dict.fromkeys(("no", "n", "off", "f"), "false")
+
+# A topic that is not named gets the app id and its suffix.
 _TOPIC_SUFFIXES = {
     "observations_topic": "observations",
     "tool_calls_topic": "tool-calls",
@@ -76,23 +75,72 @@ _TRACE_TOPIC_SUFFIXES = {"spans_topic": "spans", "traces_changelog_topic": "trac
 _SUFFIXES = _TOPIC_SUFFIXES | _TRACE_TOPIC_SUFFIXES
 
 
-def _topic(field: str) -> Any:
-    # A bad app id is missing here, and has its own error.
-    return Field(default_factory=lambda earlier: f"{earlier.get('app_id')}.{_SUFFIXES[field]}")
+class Secret:
+    """Text that does not show when it is printed or logged."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def get_secret_value(self) -> str:
+        return self._text
+
+
+def _variable(name: str) -> str:
+    return PREFIX + name.upper()
 
 
 def _kafka_property(variable: str) -> str:
     return variable.removeprefix(_KAFKA_PREFIX).lower().replace("_", ".").replace("log.level", "log_level")
 
 
-class KafkaSettings(BaseModel):
+def _read_environment(names: Container[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The named settings, and the Kafka properties."""
+    settings, kafka = {}, {}
+    for variable, value in os.environ.items():
+        if not (value and variable.upper().startswith(PREFIX)) or _SERVICE_LINK.match(f"{variable}={value}"):
+            continue
+        name = variable[len(PREFIX) :].lower()
+        if name == "kafka":
+            raise TurnstreamError(f"{variable}: set {_KAFKA_PREFIX}<PROPERTY> or {PREFIX}BROKERS instead")
+        if variable.startswith(_KAFKA_PREFIX):
+            kafka[_kafka_property(variable)] = value
+        elif name in names:
+            settings[name] = value
+        else:
+            continue
+        if value != value.encode(errors="replace").decode():
+            raise TurnstreamError(f"{variable}: expected UTF-8")
+    return settings, kafka
+
+
+def _converted(name: str, value: Any, kind: Any) -> Any:
+    if hasattr(value, "get_secret_value"):  # a caller may pass ours or pydantic's
+        value = value.get_secret_value()
+    choices = [
+        choice for one in (kind, *get_args(kind)) if get_origin(one) is Literal for choice in get_args(one)
+    ]
+    if isinstance(value, str):
+        if choices or bool in (kind, *get_args(kind)):
+            value = _YES_OR_NO.get(value.lower(), value.lower())
+        elif get_origin(kind) is tuple:
+            value = value.replace(",", " ").split()
+    try:
+        return msgspec.convert(value, kind, strict=False, dec_hook=lambda wanted, text: wanted(text))
+    except msgspec.ValidationError as error:
+        # For a choice, msgspec would repeat the value.
+        problem = (
+            f"expected {' or '.join(choices)}" if choices else str(error).replace("Expected", "expected")
+        )
+        raise TurnstreamError(f"{_variable(name)}: {problem}") from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class KafkaSettings:
     """What it takes to reach the cluster. Each subclass reads and checks only its own variables."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, protected_namespaces=())
-
     brokers: str = "localhost:9092"
-    kafka: dict[str, str] = Field(default_factory=dict, repr=False)
-    app_id: Annotated[KafkaName, Field(max_length=200)] = "turnstream"
+    kafka: dict[str, str] = field(default_factory=dict, repr=False)
+    app_id: Annotated[str, Meta(pattern=_NAME_PATTERN, max_length=200)] = "turnstream"
 
     @classmethod
     def load(cls, **overrides: Any) -> Self:
@@ -100,54 +148,31 @@ class KafkaSettings(BaseModel):
 
         Raises `TurnstreamError`, which never repeats a value.
         """
-        given: dict[str, Any] = {}
-        kafka: dict[str, Any] = {}
-        for variable, value in os.environ.items():
-            if not (value and variable.upper().startswith(PREFIX)) or _SERVICE_LINK.match(
-                f"{variable}={value}"
-            ):
-                continue
-            name = variable[len(PREFIX) :].lower()
-            if name == "kafka":
-                raise TurnstreamError(f"{variable}: set {_KAFKA_PREFIX}<PROPERTY> or {PREFIX}BROKERS instead")
-            if variable.startswith(_KAFKA_PREFIX):
-                kafka[_kafka_property(variable)] = value
-            elif name in cls.model_fields:
-                given[name] = value
-            else:
-                continue
-            if value != value.encode(errors="replace").decode():
-                raise TurnstreamError(f"{variable}: expected UTF-8")
+        for name in overrides.keys() - {one.name for one in fields(Settings)}:
+            raise TurnstreamError(f"{_variable(name)}: there is no such setting")
+        kinds = {one.name: one.type for one in fields(cls)}
+        given, kafka = _read_environment(kinds)
         kafka |= overrides.pop("kafka", None) or {}
-        unused = Settings.model_fields.keys() - cls.model_fields.keys()
-        given |= {name: value for name, value in overrides.items() if name not in unused}
-        try:
-            return cls(kafka={name: str(value) for name, value in kafka.items()}, **given)
-        except ValidationError as error:
-            first = error.errors()[0]
-            problem = first["msg"].removeprefix("Value error, ")
-            where = f"{PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
-            raise TurnstreamError(where + problem) from None
+        given |= {name: value for name, value in overrides.items() if name in kinds}
+        values = {name: _converted(name, value, kinds[name]) for name, value in given.items()}
+        return cls(kafka={name: str(value) for name, value in kafka.items()}, **values)
 
-    @field_validator("brokers")
-    @classmethod
-    def _without_credentials(cls, brokers: str) -> str:
-        if "@" in brokers:  # errors quote the address
-            raise ValueError(f"expected host:port; credentials go in {_KAFKA_PREFIX}SASL_*")
-        return brokers
-
-    @model_validator(mode="after")
-    def _keep_the_guarantee(self) -> Self:
+    def __post_init__(self) -> None:
+        if "@" in self.brokers:  # errors quote the address
+            raise TurnstreamError(
+                f"{PREFIX}BROKERS: expected host:port; credentials go in {_KAFKA_PREFIX}SASL_*"
+            )
         for name in self.kafka:
             if name.removeprefix("topic.") in RESERVED_KAFKA_PROPERTIES:
                 variable = _KAFKA_PREFIX + name.upper().replace(".", "_")
-                raise ValueError(f"{variable}: Turnstream sets {name} itself to keep its guarantee; unset it")
+                raise TurnstreamError(
+                    f"{variable}: Turnstream sets {name} itself to keep its guarantee; unset it"
+                )
         named: dict[str, str] = {}
-        for field in filter(type(self).model_fields.__contains__, _SUFFIXES):
-            other = named.setdefault(getattr(self, field), field)
-            if other != field:
-                raise ValueError(f"{PREFIX}{field.upper()} and {PREFIX}{other.upper()} name the same topic")
-        return self
+        for name in filter(vars(self).__contains__, _SUFFIXES):
+            topic = vars(self)[name] = getattr(self, name) or f"{self.app_id}.{_SUFFIXES[name]}"
+            if (other := named.setdefault(topic, name)) != name:
+                raise TurnstreamError(f"{_variable(name)} and {_variable(other)} name the same topic")
 
     @property
     def relay_group(self) -> str:
@@ -167,30 +192,33 @@ class KafkaSettings(BaseModel):
         return self.app_id, self.relay_group, self.assemble_group, self.store_group
 
 
+@dataclass(frozen=True, kw_only=True)
 class EmitterSettings(KafkaSettings):
     """What it takes to report turns."""
 
-    observations_topic: KafkaName = _topic("observations_topic")
-    tool_calls_topic: KafkaName = _topic("tool_calls_topic")
+    observations_topic: KafkaName = ""
+    tool_calls_topic: KafkaName = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class ReaderSettings(KafkaSettings):
     """What it takes to read summaries."""
 
-    schema_registry_url: SecretStr | None = None
-    turn_usage_topic: KafkaName = _topic("turn_usage_topic")
-    schemas_topic: KafkaName = _topic("schemas_topic")
+    schema_registry_url: Secret | None = None
+    turn_usage_topic: KafkaName = ""
+    schemas_topic: KafkaName = ""
 
 
+@dataclass(frozen=True, kw_only=True)
 class Settings(EmitterSettings, ReaderSettings):
     """All of them, for the servers and the commands. Build one with `Settings.load()`."""
 
-    partitions: int = Field(8, ge=1, le=10_000)
-    job_events_topic: KafkaName = _topic("job_events_topic")
-    rejects_topic: KafkaName = _topic("rejects_topic")
-    changelog_topic: KafkaName = _topic("changelog_topic")
-    spans_topic: KafkaName = _topic("spans_topic")
-    traces_changelog_topic: KafkaName = _topic("traces_changelog_topic")
+    partitions: Annotated[int, Meta(ge=1, le=10_000)] = 8
+    job_events_topic: KafkaName = ""
+    rejects_topic: KafkaName = ""
+    changelog_topic: KafkaName = ""
+    spans_topic: KafkaName = ""
+    traces_changelog_topic: KafkaName = ""
 
     data_dir: Path = Path("turnstream-data")
     web_host: str = "127.0.0.1"
@@ -205,11 +233,11 @@ class Settings(EmitterSettings, ReaderSettings):
     prices_file: Path | None = None
 
     serve_port: Port = 6068
-    serve_token: SecretStr | None = None
+    serve_token: Secret | None = None
     budgets_file: Path | None = None
 
     gateway_port: Port = 4318
-    gateway_token: SecretStr | None = None
+    gateway_token: Secret | None = None
     trace_quiet_seconds: Seconds = 30
     trace_labels: tuple[str, ...] = ()
 
@@ -218,7 +246,7 @@ class Settings(EmitterSettings, ReaderSettings):
     temporal_task_queue: str | None = None
     temporal_workflow_type: str = "ToolTrajectory"
     temporal_workflow_prefix: str = "trajectory"
-    temporal_api_key: SecretStr | None = None
+    temporal_api_key: Secret | None = None
     temporal_tls: bool | None = None
     temporal_tls_ca: Path | None = None
     temporal_tls_cert: Path | None = None
@@ -226,36 +254,25 @@ class Settings(EmitterSettings, ReaderSettings):
     temporal_tls_server_name: str | None = None
     temporal_timeout_seconds: Seconds = 5
     trajectory_idle_seconds: Seconds = 600
-    redis_url: SecretStr | None = None
-    relay_rate: float = Field(100, gt=0, le=1_000_000)
+    redis_url: Secret | None = None
+    relay_rate: Annotated[float, Meta(gt=0, le=1_000_000)] = 100
 
-    @field_validator("log_level", mode="before")
-    @classmethod
-    def _in_any_case(cls, level: object) -> object:
-        return level.lower() if isinstance(level, str) else level
-
-    @field_validator("trace_labels", mode="before")
-    @classmethod
-    def _between_commas(cls, names: object) -> object:
-        return names.replace(",", " ").split() if isinstance(names, str) else names
-
-    @model_validator(mode="after")
-    def _mirror_wholly_or_not(self) -> Self:
+    def __post_init__(self) -> None:
+        super().__post_init__()
         needed = ("temporal_host", "temporal_namespace", "temporal_task_queue")
-        missing = [PREFIX + field.upper() for field in needed if not getattr(self, field)]
+        missing = [_variable(name) for name in needed if not getattr(self, name)]
         if 0 < len(missing) < len(needed):
-            raise ValueError(f"the Temporal mirror is partly set up; also set {' and '.join(missing)}")
-        return self
+            raise TurnstreamError(f"the Temporal mirror is partly set up; also set {' and '.join(missing)}")
 
     @property
     def topics(self) -> dict[str, str]:
         """The name of each topic that every deployment has, by its default suffix."""
-        return {suffix: getattr(self, field) for field, suffix in _TOPIC_SUFFIXES.items()}
+        return {suffix: getattr(self, name) for name, suffix in _TOPIC_SUFFIXES.items()}
 
     @property
     def trace_topics(self) -> dict[str, str]:
         """The same for the topics that only traces need."""
-        return {suffix: getattr(self, field) for field, suffix in _TRACE_TOPIC_SUFFIXES.items()}
+        return {suffix: getattr(self, name) for name, suffix in _TRACE_TOPIC_SUFFIXES.items()}
 
     @property
     def mirrors(self) -> bool:

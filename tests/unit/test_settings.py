@@ -1,4 +1,5 @@
 import re
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -90,5 +91,14 @@ def test_trace_labels_are_a_list(monkeypatch):
 
 def test_the_docs_list_every_setting_and_every_refused_property():
     quoted = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs/settings.md").read_text()))
-    assert {name.upper() for name in Settings.model_fields} - {"KAFKA"} <= quoted
+    assert {one.name.upper() for one in fields(Settings)} - {"KAFKA"} <= quoted
     assert quoted >= RESERVED_KAFKA_PROPERTIES
+
+
+def test_values_are_read_as_people_write_them(monkeypatch):
+    given = {"LEGACY_EVENTS": "Yes", "TEMPORAL_TLS": "OFF", "LOG_LEVEL": "DEBUG", "GRACE_SECONDS": "0.5"}
+    settings = load(monkeypatch, DATA_DIR="a b", SERVE_TOKEN="123", **given)
+    assert (settings.legacy_events, settings.temporal_tls, settings.log_level) == (True, False, "debug")
+    assert (settings.grace_seconds, settings.data_dir) == (0.5, Path("a b"))
+    assert settings.serve_token.get_secret_value() == "123"
+    assert Settings.load(serve_token=None, data_dir=Path("c")).serve_token is None

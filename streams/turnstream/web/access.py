@@ -5,10 +5,9 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from aiohttp import web
-from pydantic import SecretStr
 
 from turnstream.errors import TurnstreamError
-from turnstream.settings import PREFIX
+from turnstream.settings import PREFIX, Secret
 
 
 class Access:
@@ -17,7 +16,7 @@ class Access:
     `setting` names the token's variable, such as `SERVE_TOKEN`.
     """
 
-    def __init__(self, host: str, token: SecretStr | None, setting: str) -> None:
+    def __init__(self, host: str, token: Secret | None, setting: str) -> None:
         # A token that comes from a file often ends in a newline, which no header can hold.
         self.token = (token.get_secret_value().strip() or None) if token else None
         self._variable = PREFIX + setting

@@ -1,8 +1,8 @@
 import pytest
 from aiohttp.test_utils import make_mocked_request
-from pydantic import SecretStr
 
 from turnstream.errors import TurnstreamError
+from turnstream.settings import Secret
 from turnstream.web.access import Access
 
 
@@ -12,14 +12,14 @@ def status(access, **headers):
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "example.test"])
-@pytest.mark.parametrize("token", [None, SecretStr(" \n")])
+@pytest.mark.parametrize("token", [None, Secret(" \n")])
 def test_only_loopback_is_served_without_a_token(host, token):
     with pytest.raises(TurnstreamError, match="TURNSTREAM_SERVE_TOKEN"):
         Access(host, token, "SERVE_TOKEN")
 
 
 def test_a_token_is_needed_from_any_host():
-    access = Access("0.0.0.0", SecretStr("sésame\n"), "SERVE_TOKEN")
+    access = Access("0.0.0.0", Secret("sésame\n"), "SERVE_TOKEN")
     assert status(access, Host="usage.example.test", Authorization="bearer sésame") == 200
     for wrong in ("", "Bearer", "Bearer sesame", "Basic sésame"):
         assert status(access, Host="localhost", Authorization=wrong) == 401

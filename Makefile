@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint chaos bench bench-all
+.PHONY: demo test lint chaos packages bench bench-all
 
 demo: .venv/run-ready
 	$(BIN)/turnstream demo
@@ -18,6 +18,9 @@ lint: .venv/dev-ready
 
 chaos: .venv/dev-ready
 	$(BIN)/pytest -m chaos
+
+packages: .venv/dev-ready
+	$(BIN)/pytest -m packages
 
 bench: .venv/dev-ready
 	$(BIN)/python -m bench.engines

@@ -1,12 +1,12 @@
-# From the repository's root: docker build --file ops/Dockerfile --tag turnstream:0.1.0 .
+# From the repository's root: docker build --file ops/Dockerfile --tag turnstream:0.2.0 .
 FROM python:3.12.12-slim-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml README.md LICENSE ./
+COPY pyproject.toml constraints.txt README.md LICENSE ./
 # streams/turnstream/schemas is a link to this folder.
 COPY schemas schemas
 COPY streams streams
 RUN python -m venv /opt/turnstream
-RUN /opt/turnstream/bin/pip install --no-cache-dir .
+RUN /opt/turnstream/bin/pip install --no-cache-dir --constraint constraints.txt .
 
 FROM python:3.12.12-slim-bookworm
 RUN install -d -o 10001 -g 10001 /var/lib/turnstream

@@ -9,7 +9,7 @@ resources:
   - trajectory-worker.yml
 
 images:
-  - {name: turnstream, newName: turnstream, newTag: 0.1.0}
+  - {name: turnstream, newName: turnstream, newTag: 0.2.0}
 
 # Generated under a name that follows its content, so that a changed setting restarts the pods.
 configMapGenerator:

@@ -169,7 +169,7 @@ def test_the_dashboard_shows_a_working_worker_and_a_stopped_one_fires_the_alert(
         assert prometheus.query(f'max(turnstream_consumer_lag_seconds{{group="{group}"}})')[0] > 0
 
 
-@pytest.mark.chaos
+@pytest.mark.packages
 @pytest.mark.timeout(900)
 def test_the_dockerfile_installs_a_working_program(deploy, tmp_path):
     """Its COPY and RUN steps, with its Python version, in a folder that stands for the container's root."""
@@ -194,6 +194,9 @@ def test_the_dockerfile_installs_a_working_program(deploy, tmp_path):
             variables = os.environ | {"PATH": str(python.parent), "CC": "false", "CXX": "false"}
             subprocess.run(command, cwd=source, env=variables, check=True)
     shutil.rmtree(source)
+    frozen = subprocess.check_output([tmp_path / "opt/turnstream/bin/pip", "freeze"], text=True).splitlines()
+    unpinned = set(frozen) - set((ROOT / "constraints.txt").read_text().splitlines())
+    assert [one.split()[0] for one in unpinned] == ["turnstream"]
 
     deployment = deploy(tmp_path / "opt/turnstream/bin")
     deployment.wait_healthy()

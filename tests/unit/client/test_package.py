@@ -1,5 +1,7 @@
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -28,3 +30,13 @@ def test_importing_the_emitter_loads_nothing_heavy():
 def test_a_bad_setting_is_refused_before_any_turn(options, message):
     with pytest.raises(TurnstreamError, match=message):
         Emitter(**options)
+
+
+def test_both_packages_and_the_manifests_have_one_version():
+    root = Path(__file__).parents[3]
+    whole, client = (
+        tomllib.loads((root / folder / "pyproject.toml").read_text())["project"] for folder in (".", "client")
+    )
+    assert whole["version"] == client["version"]
+    assert f"newTag: {whole['version']}" in (root / "ops/kubernetes/kustomization.yaml").read_text()
+    assert f"## {whole['version']}" in (root / "CHANGELOG.md").read_text()

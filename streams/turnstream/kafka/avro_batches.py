@@ -16,7 +16,7 @@ pa.set_memory_pool(pa.system_memory_pool())
 
 
 class AvroWriter:
-    """Encodes structs whose fields stand in the schema's order."""
+    """Encodes structs that have the schema's fields."""
 
     def __init__(self, schema: Schema, header: bytes) -> None:
         self._text = schema.text
@@ -37,9 +37,11 @@ def _column(values: Sequence[Any], type: pa.DataType) -> pa.Array:
         if not present:
             return pa.nulls(len(values), type)
         fields = list(type)
-        by_field = zip(zip(*map(astuple, present), strict=True), fields, strict=True)
+        by_name = dict(
+            zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True)
+        )
         dense = pa.StructArray.from_arrays(
-            [_column(one, field.type) for one, field in by_field], fields=fields
+            [_column(by_name[field.name], field.type) for field in fields], fields=fields
         )
         if len(present) == len(values):
             return dense

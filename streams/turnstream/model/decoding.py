@@ -121,7 +121,9 @@ def _parse(raw: bytes | None) -> dict[str, Any]:
 
 def _tidy(value: Any, shape: inspect.Type, path: str) -> Any:
     """Keeps known fields, reads loosely spelled counts, and makes the checks that msgspec cannot."""
-    if isinstance(shape, inspect.UnionType):  # always `X | None`, and nulls do not get here
+    if isinstance(shape, inspect.UnionType):  # always `X | None`
+        if value is None:
+            return None
         shape = shape.types[0]
     match shape, value:
         case inspect.IntType(), _:
@@ -141,10 +143,12 @@ def _tidy(value: Any, shape: inspect.Type, path: str) -> Any:
                 for field in fields
                 if value.get(field.name) is not None
             }
-        case inspect.DictType(key_type=name, value_type=text), dict():
-            # One label past the limit is enough to refuse the event, and keeps its reject small.
-            labels = islice((pair for pair in value.items() if pair[1] is not None), MAX_LABELS + 1)
-            return {_tidy(key, name, path): _tidy(label, text, path) for key, label in labels}
+        case inspect.DictType(key_type=name, value_type=item, max_length=most), dict():
+            keeps_nulls = isinstance(item, inspect.UnionType)
+            pairs = (pair for pair in value.items() if keeps_nulls or pair[1] is not None)
+            # One pair past the limit is enough to refuse the event, and keeps its reject small.
+            kept = islice(pairs, (most or MAX_LABELS) + 1)
+            return {_tidy(key, name, path): _tidy(one, item, path) for key, one in kept}
         case _, _Spelled():
             return 0.5  # any float will do: msgspec names the type that was expected
     return value

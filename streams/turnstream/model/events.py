@@ -8,7 +8,7 @@ from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct
 
-from turnstream.model.limits import Count, Id, Name
+from turnstream.model.limits import MAX_BILLED_UNITS, MAX_PRICE_CONTEXT, Count, Id, Name
 
 FailureCause = Literal[
     "incomplete",
@@ -30,6 +30,8 @@ WindowSource = Literal["configured_model_endpoint", "native_pinned_config", "pro
 TransformSource = Literal["cognitive_core", "native_window", "tool_output_artifact"]
 OutcomeStatus = Literal["completed", "failed", "cancelled", "uncertain"]
 Hex = Annotated[str, Meta(pattern=r"^[0-9a-fA-F]+$(?!\n)", max_length=64)]
+PriceContext = Annotated[dict[Name, Name], Meta(max_length=MAX_PRICE_CONTEXT)]
+BilledUnits = Annotated[dict[Name, Count | None], Meta(max_length=MAX_BILLED_UNITS)]
 
 FAILURE_CAUSES = frozenset(get_args(FailureCause))
 
@@ -73,6 +75,13 @@ class Observation(Record):
     model_messages: Count | None = None
     model_messages_bytes: Count | None = None
     estimated_input_tokens: Count | None = None
+    usage_at_least: ModelUsage | None = None
+    """What was certain of the counts that `usage` lacks. It enters lower bounds, and no total."""
+    provider: Name | None = None
+    """The price table's id for who served the call. Whoever names it vouches for the next two."""
+    price_context: PriceContext | None = None
+    billed_units: BilledUnits | None = None
+    """A unit that is left out was not used. One that is None was, an unknown number of times."""
 
     def __post_init__(self) -> None:
         if self.scope is None:

@@ -11,6 +11,8 @@ MAX_LABELS = 16
 MAX_OBSERVATIONS = 20_000
 MAX_TRANSFORMS = 10_000
 MAX_MODEL_ENTRIES = 64
+MAX_PRICE_CONTEXT = 8
+MAX_BILLED_UNITS = 16
 
 # msgspec counts characters; `decoding` counts the bytes of text that is not ASCII.
 Name = Annotated[str, Meta(max_length=MAX_NAME_BYTES)]

@@ -1,4 +1,4 @@
-"""What readers get. Fields stand in the order of the Avro schemas, which say what each one means."""
+"""What readers get. The Avro schemas say what each field means."""
 
 from datetime import datetime
 from typing import Generic, Literal, TypeVar
@@ -24,16 +24,20 @@ UnknownReason = Literal[
     "no_observations",
     "other",  # never written: how a reader sees a reason that is newer than it is
 ]
+CostUnknownReason = Literal["usage_unknown", "no_provider", "no_price", "other"]
 
 
 class ModelTotals(Struct, gc=False):
-    """A lower bound for one model, tier and cache convention."""
+    """A lower bound for one model, provider, tier and cache convention."""
 
     model: str | None
     service_tier: str | None
     call_count: int
     usage: ModelUsage
     cache_write_1h_input_tokens: int | None
+    provider: str | None = None
+    priced_as: str | None = None
+    cost_at_least_nano_usd: int | None = None
 
 
 class Summary(Struct, Generic[Time], gc=False):
@@ -66,6 +70,10 @@ class Summary(Struct, Generic[Time], gc=False):
     started_at: Time | None
     ended_at: Time | None
     closed_at: Time | None
+    cost_nano_usd: int | None = None
+    cost_at_least_nano_usd: int | None = None
+    cost_unknown_reason: CostUnknownReason | None = None
+    price_table: str | None = None
 
 
 class TurnUsage(Summary[datetime]):
@@ -78,14 +86,21 @@ class TurnUsage(Summary[datetime]):
 
 
 def with_datetimes(summary: Summary[int]) -> TurnUsage:
-    fields = astuple(summary)
-    return TurnUsage(*fields[:-3], *map(to_datetime, fields[-3:]))
+    dated = TurnUsage(*astuple(summary))
+    dated.started_at = to_datetime(summary.started_at)
+    dated.ended_at = to_datetime(summary.ended_at)
+    dated.closed_at = to_datetime(summary.closed_at)
+    return dated
 
 
 class MeasuredObservation(Observation):
     """An observation with what the pipeline adds to it."""
 
     context_occupancy_percent: float | None = None
+    priced_as: str | None = None
+    cost_nano_usd: int | None = None
+    cost_at_least_nano_usd: int | None = None
+    cost_unknown_reason: CostUnknownReason | None = None
 
 
 class JobEvent(Struct, gc=False):

@@ -50,6 +50,7 @@ def test_the_batch_writer_takes_the_extremes():
     call = observation(
         "j\0", "a", 2**63 - 1, context_limit_tokens=1, context_window_source="provider_reported"
     )
+    call["observation"] |= {"price_context": {"speed": "fast"}, "billed_units": {"a": None, "b": 2**63 - 1}}
     first = call | {"occurred_at": "0001-01-01T00:00:00Z", "labels": {"": "", "𝄞": "\n"}}
     last = outcome("j\0", 1) | {"occurred_at": "9999-12-31T23:59:59.999Z"}
     assert_writes_fastavros_bytes(Books("whole").take(first, last).feed)

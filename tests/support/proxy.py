@@ -4,11 +4,12 @@ import queue
 import socket
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 from turnstream.local import free_port
 
 HOST = "127.0.0.1"
+_METADATA = (3).to_bytes(2)
 
 
 class Fault:
@@ -49,6 +50,9 @@ class Proxy:
         self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self.delay = delay
+        self.accepted = 0
+        self.refusing = False  # an outage behind a load balancer: each connection is closed as it is accepted
+        self._stall = None
         self._faults = []
         self._connections = set()
         self._lock = threading.Lock()
@@ -77,6 +81,41 @@ class Proxy:
         fault = Fault("replace", lambda request: old in request and when(request), False, times)
         fault.change = lambda request: request.replace(old, new)
         return self._add(fault)
+
+    @contextmanager
+    def slow(self, round_trip_seconds):
+        """A distant server, for the length of the block."""
+        self.delay = round_trip_seconds / 2
+        try:
+            yield
+        finally:
+            self.delay = 0
+
+    @contextmanager
+    def outage(self):
+        self.refusing = True
+        self.disconnect()
+        try:
+            yield
+        finally:
+            self.refusing = False
+
+    def stall_clients(self, cutting_seconds=16, hiding_seconds=6):
+        """Makes librdkafka clients of one plaintext broker forget it for good. Blocks meanwhile.
+
+        First connections close right after a Metadata reply, which can leave a client unable to bootstrap
+        again. Then those replies list no broker, as those of a broker that is shutting down may.
+        """
+        stall = self._stall = Stall()
+        try:
+            self.disconnect()
+            time.sleep(cutting_seconds)
+            stall.hides_brokers = True
+            self.disconnect()
+            time.sleep(hiding_seconds)
+        finally:
+            stall.is_over, self._stall = True, None
+        assert stall.cuts and stall.emptied, "no client asked for metadata"
 
     def disconnect(self):
         """Close every open connection now."""
@@ -115,12 +154,16 @@ class Proxy:
                 if self._closing:
                     client.close()
                     return
+                self.accepted += 1
+                if self.refusing:
+                    client.close()
+                    continue
                 try:
                     server = socket.create_connection(self._target)
                 except OSError:
                     client.close()
                     continue
-                connection = Connection(client, server, self._fault_for, lambda: self.delay)
+                connection = Connection(client, server, self._fault_for, lambda: self.delay, self._stall)
                 self._connections.add(connection)
                 spawn(self._serve, connection)
 
@@ -129,14 +172,59 @@ class Proxy:
         self._connections.discard(connection)
 
 
+class Stall:
+    def __init__(self):
+        self.hides_brokers = self.is_over = False
+        self.cuts = self.emptied = 0
+
+
+class StalledConnection:
+    """Reads Kafka's frames: a length, then a request's API key, version and id, or a reply's id."""
+
+    def __init__(self, stall):
+        self._stall = stall
+        self._opened = time.monotonic()
+        self._requests, self._replies = bytearray(), bytearray()
+        self._metadata_ids = set()
+
+    def note_requests(self, data):
+        for request in whole_frames(self._requests, data):
+            if request[4:6] == _METADATA:
+                self._metadata_ids.add(request[8:12])
+
+    def change_replies(self, data):
+        """What to pass on, and whether to close the connection after it."""
+        stall, passed = self._stall, b""
+        for reply in whole_frames(self._replies, data):
+            if reply[4:8] in self._metadata_ids and not stall.is_over:
+                if stall.hides_brokers:
+                    body = reply[4:13] + b"\1" + reply[34:]
+                    reply = len(body).to_bytes(4) + body
+                    stall.emptied += 1
+                elif time.monotonic() - self._opened > 0.3:
+                    stall.cuts += 1
+                    return passed + reply, True
+            passed += reply
+        return passed, False
+
+
+def whole_frames(buffer, data):
+    buffer += data
+    while len(buffer) >= 4 and len(buffer) >= (size := 4 + int.from_bytes(buffer[:4])):
+        frame = bytes(buffer[:size])
+        del buffer[:size]
+        yield frame
+
+
 class Connection:
     """Each direction has a reader and a writer with a queue between, so that delays overlap."""
 
-    def __init__(self, client, server, fault_for, delay):
+    def __init__(self, client, server, fault_for, delay, stall):
         self._client = client
         self._server = server
         self._fault_for = fault_for
         self._delay = delay
+        self._stall = stall and StalledConnection(stall)
         self._reply_fault = None
         self._stranded = None
 
@@ -176,7 +264,13 @@ class Connection:
         try:
             with suppress(OSError):
                 while data := source.recv(1 << 18):
-                    chunks.put((time.monotonic() + self._delay(), data, judge(data)))
+                    is_last = False
+                    if self._stall and source is self._client:
+                        self._stall.note_requests(data)
+                    elif self._stall:
+                        data, is_last = self._stall.change_replies(data)
+                    fault = Fault("pass-and-cut", bool, True, 1) if is_last else judge(data)
+                    chunks.put((time.monotonic() + self._delay(), data, fault))
         finally:
             chunks.put(None)
 
@@ -198,6 +292,10 @@ class Connection:
                             data = fault.change(data)
                         case "drop":
                             dropping = True
+                        case "pass-and-cut":  # in one packet, so that the client sees both at once
+                            sink.sendall(data, getattr(socket, "MSG_MORE", 0))
+                            self.cut()
+                            return
                         case "cut":
                             self.cut()
                             return

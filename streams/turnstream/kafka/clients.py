@@ -9,8 +9,9 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 
 from turnstream.errors import TurnstreamError
+from turnstream.kafka import stalls
 from turnstream.model.limits import MAX_RECORD_BYTES
-from turnstream.settings import Settings
+from turnstream.settings import KafkaSettings
 
 REQUEST_SECONDS = 10.0
 SESSION_TIMEOUT_MS = 10_000
@@ -49,18 +50,17 @@ _PRODUCER: Properties = {
     "compression.type": "lz4",
     "message.max.bytes": MAX_RECORD_BYTES + 4096,
 }
-# A broker takes any sequence number from a producer that is new to it. If it refuses the first batch and
-# takes the second, librdkafka reports both as delivered, and a transaction commits without the first.
-_ONE_REQUEST_AT_A_TIME: Properties = {"max.in.flight": 1, "max.in.flight.requests.per.connection": 1}
+# With more, a first batch can be lost. `GatedProducer` says how, and allows more in safety.
+_ONE_REQUEST_AT_A_TIME: Properties = {"max.in.flight.requests.per.connection": 1}
 
 
-def consumer(settings: Settings, group: str, properties: Properties | None = None) -> Consumer:
+def consumer(settings: KafkaSettings, group: str, properties: Properties | None = None) -> Consumer:
     """Reads committed data only and never commits by itself."""
     return _build(Consumer, settings, {**_CONSUMER, "group.id": group, **(properties or {})})
 
 
 def producer(
-    settings: Settings, properties: Properties | None = None, *, fixed: Properties | None = None
+    settings: KafkaSettings, properties: Properties | None = None, *, fixed: Properties | None = None
 ) -> Producer:
     """The user's settings override `properties`, but not what is `fixed`."""
     fixed = {**_ONE_REQUEST_AT_A_TIME, **(fixed or {})}
@@ -73,7 +73,9 @@ def hasten(writer: Producer, topic: str) -> None:
         writer.list_topics(topic, timeout=0.2)
 
 
-def write_now(settings: Settings, topic: str, records: Mapping[bytes, bytes], partition: int = -1) -> None:
+def write_now(
+    settings: KafkaSettings, topic: str, records: Mapping[bytes, bytes], partition: int = -1
+) -> None:
     """Delivers through a producer of its own. Raises `TurnstreamError`."""
     writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
     hasten(writer, topic)
@@ -98,20 +100,25 @@ def timestamp_of(record: Message) -> int | None:
     return millis if millis >= 0 else None
 
 
-def admin(settings: Settings) -> AdminClient:
-    """A client that has reached the cluster. Raises `TurnstreamError` with the reason if it cannot."""
+def admin(settings: KafkaSettings) -> AdminClient:
+    """A client that has reached the cluster, and that replaces itself if it stalls. Threads may share it.
+
+    Raises `TurnstreamError` with the reason if it cannot reach the cluster.
+    """
     failures: list[KafkaError] = []
 
     def remember(error: KafkaError) -> None:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             failures[:] = [error]
 
+    topic = f"{settings.app_id}.observations"  # any answer will do, so it need not exist
     client = _build(AdminClient, settings, {"error_cb": remember})
     give_up = time.monotonic() + REQUEST_SECONDS
     while True:
         try:
-            client.describe_cluster(request_timeout=2).result()
-            return client
+            # Not `describe_cluster`, which aborts the process if a broker that is stopping lists no brokers.
+            client.list_topics(topic, timeout=2)
+            return stalls.renewing_admin(client, topic, lambda: _build(AdminClient, settings, {}))
         except KafkaException as failure:
             client.poll(0)
             error = failures[0] if failures else failure.args[0]
@@ -139,7 +146,7 @@ def describe(failure: KafkaException) -> str:
 
 def _build(
     kind: Callable[[dict[str, Any]], Client],
-    settings: Settings,
+    settings: KafkaSettings,
     properties: Properties,
     fixed: Properties | None = None,
 ) -> Client:

@@ -29,7 +29,7 @@ def check(settings: Settings) -> Iterator[Finding]:
     """Raises `TurnstreamError` if no broker can be reached."""
     admin = clients.admin(settings)
     with clients.explained("describe the cluster"):
-        brokers = len(admin.describe_cluster(request_timeout=REQUEST_SECONDS).result().nodes)
+        brokers = len(admin.list_topics(settings.observations_topic, timeout=REQUEST_SECONDS).brokers)
     yield Finding("ok", "brokers", f"{brokers} in the cluster")
     for suffix, name in settings.topics.items():
         yield from findings(name, _topic(admin, settings, name, _TOPIC_OPERATIONS[suffix], brokers))

@@ -1,35 +1,46 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API, also as Bedrock's InvokeModel and Vertex serve it."""
 
 from collections.abc import Iterable
 from typing import Any
 
-from turnstream.providers.calls import Call, CallReader, usage_from_parts
-from turnstream.providers.fields import NOTHING, Fields, count, fields, items, name, total
+from msgspec.structs import replace
+
+from turnstream.model.events import ModelUsage
+from turnstream.providers.anthropic_usage import INPUTS, MEMBERS, read_counts, read_usage
+from turnstream.providers.billing import add_context, add_units
+from turnstream.providers.calls import Call, CallReader
+from turnstream.providers.consistency import agreed
+from turnstream.providers.fields import NOTHING, Fields, count, fields, items, name
+from turnstream.providers.shapes import has_only_counts
 
 _EVENTS = ("message_start", "message_delta", "message_stop", "ping", "error")
 _BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
-_SERVER_TOOL_BLOCKS = ("server_tool_use", "mcp_tool_use")
-_SERVER_TOOL_COUNTS = ("web_search_requests", "web_fetch_requests")
-_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_MEMBERS = (
-    *_INPUTS,
-    *("output_tokens", "output_tokens_details", "cache_creation"),
-    *("server_tool_use", "service_tier", "iterations"),
-)
+_COUNTS = frozenset(MEMBERS) - {"total_tokens"}
+_BEDROCK_METRICS = {
+    "input_tokens": "inputTokenCount",
+    "output_tokens": "outputTokenCount",
+    "cache_read_input_tokens": "cacheReadInputTokenCount",
+    "cache_creation_input_tokens": "cacheWriteInputTokenCount",
+}
 
 
 class Anthropic(CallReader):
     # A stream's usage so far. It stays empty if the stream's start was missed.
     _usage: Fields = NOTHING
-    _several_passes = False
+    # The counts that fell, or that two parts of the reply disagree on.
+    _in_doubt: frozenset[str] = frozenset()
+    _server_tools: frozenset[str] = frozenset()
+    _several_passes = _has_blocks = False
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        if (kind := record.get("type")) is not None:
-            return kind == "message" or kind in _EVENTS or kind in _BLOCK_EVENTS
+        if (kind := record.get("type")) == "message":  # so is an item of OpenAI's output
+            return "usage" in record or "stop_reason" in record
+        if kind is not None:
+            return kind in _EVENTS or kind in _BLOCK_EVENTS
         usage = fields(record.get("usage"))
-        # OpenAI's Responses API has the same names with another meaning.
-        return "input_tokens" in usage and "input_tokens_details" not in usage and "object" not in record
+        # OpenAI's Responses API and several frameworks have the same names with another meaning.
+        return "input_tokens" in usage and "object" not in record and has_only_counts(record, usage, _COUNTS)
 
     @staticmethod
     def is_filler(record: Fields) -> bool:
@@ -39,29 +50,43 @@ class Anthropic(CallReader):
     def id_of(record: Fields) -> str | None:
         return name(fields(record.get("message") or record).get("id"))
 
+    def needs(self, data: bytes) -> bool:
+        return not self._has_text or b'"message_' in data or b'tool_use"' in data or b'"error"' in data
+
     def continues_with(self, record: Fields) -> bool:
         return record.get("type") not in ("message", "message_start", None)
+
+    def adopts(self, record: Fields) -> bool:
+        return not self.finished and self.continues_with(record)
 
     def _read(self, record: Fields) -> None:
         match record.get("type"):
             case "message" | None:
                 self._read_message(record)
-                self._settle(fields(record.get("usage")))
                 # Only a stream's snapshot has a null here, and its output count is a placeholder.
-                self.finished = record.get("stop_reason", "") is not None
+                if record.get("stop_reason", "") is None:
+                    self._begin(record)
+                    self.closed = True
+                else:
+                    self._settle(fields(record.get("usage")))
             case "message_start":
                 message = fields(record.get("message"))
                 self._read_message(message)
-                self._usage = _present(message.get("usage")) | {"output_tokens": None}
+                self._begin(message)
             case "content_block_start":
                 self._note_blocks([record.get("content_block")])
+            case "content_block_delta" if not self._has_text:
+                delta = fields(record.get("delta"))
+                self._has_text = bool(delta.get("text") or delta.get("thinking") or delta.get("partial_json"))
             case "message_delta":
                 reason = name(fields(record.get("delta")).get("stop_reason"))
                 self._call.finish_reason = reason or self._call.finish_reason
                 self._overwrite(_present(record.get("usage")))
             case "message_stop":
-                self._settle(self._usage)
-                self.finished = self._usage.get("output_tokens") is not None
+                self._add_metrics(fields(record.get("amazon-bedrock-invocationMetrics")))
+                self.closed = True
+                if self._usage.get("output_tokens") is not None:
+                    self._settle(self._trusted())
 
     def _read_message(self, message: Fields) -> None:
         call = self._call
@@ -69,74 +94,79 @@ class Anthropic(CallReader):
         call.finish_reason = name(message.get("stop_reason"))
         self._note_blocks(items(message.get("content")))
 
+    def _begin(self, message: Fields) -> None:
+        usage = _present(message.get("usage"))
+        # A reply to a program's tool call is whole already. Any other's output count is a placeholder.
+        self._usage = usage if self._call.finish_reason else usage | {"output_tokens": None}
+        self._call.service_tier = name(usage.get("service_tier"))
+        add_context(self._call, "speed", usage.get("speed"))
+
     def _note_blocks(self, blocks: Iterable[object]) -> None:
-        for block in blocks:
-            if fields(block).get("type") in _SERVER_TOOL_BLOCKS:
+        for block in map(fields, blocks):
+            self._has_blocks = True
+            if block.get("text") or block.get("thinking"):
+                self._has_text = True
+            elif (kind := block.get("type")) in ("server_tool_use", "mcp_tool_use"):
                 self._several_passes = True
+                if kind == "server_tool_use" and (tool := name(block.get("name"))):
+                    self._server_tools |= {"code_execution" if tool.endswith("code_execution") else tool}
 
     def _overwrite(self, latest: dict[str, Any]) -> None:
-        """A delta's counts are cumulative."""
-        if self._usage:
-            before, self._usage = self._usage, {**self._usage, **latest}
-            # Input that grew was read again. Some gateways start from 0 and tell only at the end.
-            if 0 < _input_of(before) < _input_of(self._usage):
-                self._several_passes = True
+        """A delta's counts are cumulative, so a 0 in place of more is a placeholder."""
+        if not (before := self._usage):
+            return
+        now = {**before, **latest}
+        if _input_of(now) < _input_of(before) and not latest.get("iterations"):
+            now |= {key: before[key] for key in INPUTS if key in before and not count(now[key])}
+            if _input_of(now) < _input_of(before):
+                self._in_doubt |= set(INPUTS)
+        # Input that grew was read again. Some gateways start from 0 and tell only at the end.
+        self._several_passes |= 0 < _input_of(before) < _input_of(now)
+        output, earlier = count(now.get("output_tokens")), count(before.get("output_tokens"))
+        if earlier and output == 0:
+            now["output_tokens"] = earlier
+        elif earlier and output and output < earlier:
+            self._in_doubt |= {"output_tokens"}
+        if "total_tokens" not in latest:
+            now.pop("total_tokens", None)
+        self._usage = now
+
+    def _add_metrics(self, metrics: Fields) -> None:
+        for key, other in _BEDROCK_METRICS.items():
+            if self._usage and (stated := metrics.get(other)) is not None:
+                if (value := agreed(self._usage.get(key), stated)) is None:
+                    self._in_doubt |= set(INPUTS) if key in INPUTS else {key}
+                else:
+                    self._usage = {**self._usage, key: value}
+
+    def _trusted(self) -> Fields:
+        return {key: value for key, value in self._usage.items() if key not in self._in_doubt}
 
     def _settle(self, usage: Fields) -> None:
-        self.closed = True
-        call = read_counts(usage, self._call)
-        call.service_tier = name(usage.get("service_tier"))
-        if listed := usage.get("iterations"):
-            iterations = [fields(one) for one in items(listed)]
-            left_out = _left_out(usage, iterations)
-            call.passes = [read_counts(one, Call(model=name(one.get("model")))) for one in left_out]
-            call.multi_pass = len(iterations) - len(left_out) > 1
-            call.model = _fallback_model(iterations) or call.model
-        elif self._several_passes:
+        # A program's tool call truly uses nothing, but no other reply has input and then no output.
+        call = read_usage(self._call, usage, self._has_text or (self._has_blocks and self._reads(usage)))
+        if self._several_passes and not usage.get("iterations"):
             call.multi_pass = True
-        elif tools := usage.get("server_tool_use"):
-            call.multi_pass = any(count(fields(tools).get(key)) for key in _SERVER_TOOL_COUNTS)
+        tools = self._server_tools
+        if "web_search" in tools and not usage.get("server_tool_use"):
+            add_units(call, "unread_units", 1)
+        # Its container is billed by the hour, except beside the web tools.
+        if "code_execution" in tools and tools.isdisjoint(("web_search", "web_fetch")):
+            add_units(call, "code_executions", 1)
+        self.finished = self.closed = True
 
+    def _reads(self, usage: Fields) -> bool:
+        return self._call.finish_reason == "tool_use" and _input_of(usage) > 0
 
-def read_counts(usage: Fields, call: Call) -> Call:
-    """Puts a usage object's counts into `call`."""
-    details, by_lifetime = usage.get("output_tokens_details"), usage.get("cache_creation")
-    call.usage = usage_from_parts(
-        count(usage.get("input_tokens")),
-        count(usage.get("output_tokens")),
-        count(usage.get("cache_read_input_tokens")),
-        count(usage.get("cache_creation_input_tokens")),
-        count(fields(details).get("thinking_tokens")) if details else None,
-    )
-    if by_lifetime:
-        call.cache_write_1h_input_tokens = count(fields(by_lifetime).get("ephemeral_1h_input_tokens"))
-    return call
+    def _so_far(self) -> ModelUsage | None:
+        usage = read_counts(Call(), self._trusted(), has_text=True).usage
+        return usage and replace(usage, reasoning_output_tokens=None)
 
 
 def _present(usage: object) -> dict[str, Any]:
     members = fields(usage)
-    return {key: value for key in _MEMBERS if (value := members.get(key)) is not None}
+    return {key: value for key in MEMBERS if (value := members.get(key)) is not None}
 
 
 def _input_of(usage: Fields) -> int:
-    return sum(count(usage.get(key)) or 0 for key in _INPUTS)
-
-
-def _left_out(usage: Fields, iterations: list[Fields]) -> list[Fields]:
-    """The passes that the top-level counts omit: compaction, advisors, and a model that declined."""
-    if all(
-        total(*(count(one.get(key)) for one in iterations)) == count(usage.get(key))
-        for key in ("input_tokens", "output_tokens")
-    ):
-        return []
-    served_by = _fallback_model(iterations)
-    return [
-        one
-        for one in iterations
-        if one.get("type") not in ("message", "fallback_message")
-        or (served_by and one.get("model") not in (served_by, None))
-    ]
-
-
-def _fallback_model(iterations: list[Fields]) -> str | None:
-    return next((name(one.get("model")) for one in iterations if one.get("type") == "fallback_message"), None)
+    return sum(count(usage.get(key)) or 0 for key in INPUTS)

@@ -1,8 +1,11 @@
 """Amazon Bedrock's Converse API."""
 
-from turnstream.providers.calls import CallReader, usage_from_parts
+from turnstream.providers.billing import add_context, add_units, set_hourly_writes
+from turnstream.providers.calls import CallReader
+from turnstream.providers.consistency import agreed, checked_usage
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, count, fields, items, name, total
+from turnstream.providers.shapes import has_only_counts
 
 _EVENTS = ("messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop", "messageStop")
 _ERRORS = (
@@ -12,12 +15,24 @@ _ERRORS = (
     "throttlingException",
     "validationException",
 )
+_READS = ("cacheReadInputTokens", "cacheReadInputTokenCount")
+_WRITES = ("cacheWriteInputTokens", "cacheWriteInputTokenCount")
+_COUNTS = frozenset({"inputTokens", "outputTokens", "totalTokens", "cacheDetails", *_READS, *_WRITES})
 
 
 class Bedrock(CallReader):
     @staticmethod
     def recognises(record: Fields) -> bool:
-        return _is_response(record) or _is_metadata(record) or any(key in record for key in _EVENTS + _ERRORS)
+        if any(key in record for key in _EVENTS + _ERRORS):
+            return True
+        if not _is_response(record):
+            if not _is_metadata(record):
+                return False
+            record = fields(record.get("metadata"))
+        if "latencyMs" in fields(record.get("metrics")) or "ResponseMetadata" in record:
+            return True
+        # The Vercel AI SDK's counts have the same names and another meaning.
+        return has_only_counts(record, fields(record.get("usage")), _COUNTS)
 
     @staticmethod
     def id_of(record: Fields) -> str | None:
@@ -30,7 +45,12 @@ class Bedrock(CallReader):
         if _is_response(record):
             self._call.id = self.id_of(record)
             self._call.finish_reason = name(record.get("stopReason"))
+            message = fields(fields(record.get("output")).get("message"))
+            self._has_text = any(map(_is_written, items(message.get("content"))))
             self._settle(record)
+        elif "contentBlockDelta" in record:
+            delta = fields(record.get("contentBlockDelta")).get("delta")
+            self._has_text = self._has_text or _is_written(delta)
         elif "messageStop" in record:
             self._call.finish_reason = name(fields(record.get("messageStop")).get("stopReason"))
         elif _is_metadata(record):
@@ -39,19 +59,30 @@ class Bedrock(CallReader):
             self._fail(cause_of_error({"type": error, "error": record.get(error)}))
 
     def _settle(self, record: Fields) -> None:
-        self.finished = self.closed = True
         call, usage = self._call, fields(record.get("usage"))
-        fresh, output = count(usage.get("inputTokens")), count(usage.get("outputTokens"))
-        read, write = count(usage.get("cacheReadInputTokens")), count(usage.get("cacheWriteInputTokens"))
-        # An omitted cache count is 0 only if the total leaves no room for it.
-        whole = count(usage.get("totalTokens"))
-        if whole is not None and whole == total(fresh, output, read or 0, write or 0):
-            read, write = read or 0, write or 0
-        call.usage = usage_from_parts(fresh, output, read, write)
+        call.usage = checked_usage(
+            count(usage.get("inputTokens")),
+            count(usage.get("outputTokens")),
+            agreed(*map(usage.get, _READS)),
+            agreed(*map(usage.get, _WRITES)),
+            None,
+            count(usage.get("totalTokens")),
+            cache_apart=True,
+            # A guardrail's answer is text that no model wrote.
+            has_text=self._has_text and call.finish_reason != "guardrail_intervened",
+        )
         call.service_tier = name(fields(record.get("serviceTier")).get("type"))
+        add_context(call, "latency", fields(record.get("performanceConfig")).get("latency"))
+        if fields(record.get("trace")).get("guardrail") or call.finish_reason == "guardrail_intervened":
+            add_units(call, "guardrail_units", 1)
         if writes := [fields(one) for one in items(usage.get("cacheDetails"))]:
             hourly = (count(one.get("inputTokens")) for one in writes if one.get("ttl") == "1h")
-            call.cache_write_1h_input_tokens = total(*hourly)
+            set_hourly_writes(call, total(*hourly))
+        self.finished = self.closed = True
+
+
+def _is_written(block: object) -> bool:
+    return any(map(fields(block).get, ("text", "toolUse", "reasoningContent")))
 
 
 def _is_response(record: Fields) -> bool:

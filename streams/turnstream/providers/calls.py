@@ -4,10 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstream.model.events import FailureCause, ModelUsage, Observation
-from turnstream.providers.failures import cause_of_error
-from turnstream.providers.fields import NOTHING, Fields, total
+from turnstream.providers.batches import BatchResult, batch_result
+from turnstream.providers.failures import cause_of_error, is_refusal
+from turnstream.providers.fields import NOTHING, Fields
 
 
 class Call(Struct):
@@ -29,7 +31,7 @@ class Call(Struct):
     provider: str | None = None
     price_context: dict[str, str] | None = None
     billed_units: dict[str, int] | None = None
-    # How many requests the SDK made before this one without showing their usage.
+    # Earlier requests whose usage the SDK does not show: at least one, and at most this many.
     unseen: int = 0
     # The provider served nothing, so this is no call. `failure_cause` says why.
     refused: bool = False
@@ -67,16 +69,6 @@ def made_up_id(sequence: int) -> str:
     return f"call#{sequence}"
 
 
-def usage_from_parts(
-    fresh: int | None, output: int | None, read: int | None, write: int | None, reasoning: int | None = None
-) -> ModelUsage | None:
-    """For providers that count cached input apart: the input includes it wherever the parts are known."""
-    if fresh is None and output is None and read is None and write is None:
-        return None
-    whole = total(fresh, read, write)
-    return ModelUsage(whole is not None, fresh if whole is None else whole, output, read, write, reasoning)
-
-
 class CallReader(ABC):
     """Learns about one call from its response, or from its stream a chunk at a time. Keeps no content."""
 
@@ -86,6 +78,9 @@ class CallReader(ABC):
     closed = False
     # The provider is still working on it, and a later response under its id will have the usage.
     polled = False
+    # The model wrote something, so a count of 0 is a placeholder.
+    _has_text = False
+    _was_fed = False
 
     def __init__(self, streaming: bool = False) -> None:
         self._streaming = streaming
@@ -124,31 +119,55 @@ class CallReader(ABC):
     @abstractmethod
     def _read(self, record: Fields) -> None: ...
 
+    def _so_far(self) -> ModelUsage | None:
+        """What is certain while the call is unfinished."""
+        return None
+
     @classmethod
     def accepts(cls, record: Fields) -> bool:
+        if result := batch_result(record):
+            return bool(result.error) or cls.recognises(result.reply)
         return cls.recognises(record) or bool(record.get("error"))
 
     def starts_anew(self, record: Fields) -> bool:
         """Whether a stream that should be of one call goes on to another."""
-        id = self.id_of(record)
-        if id and self._call.id and id != self._call.id:
+        if "custom_id" in record or (self._has_other_id(record) and not self.adopts(record)):
             return True
         return not self.continues_with(record) or (self.finished and self.may_be_another(record))
 
     def feed(self, record: Fields) -> None:
+        if result := batch_result(record):
+            self._read_batch_result(result)
+            return
         self._read(record)
         if error := record.get("error"):
             self._fail(cause_of_error(error))
+            # Within a stream, the same error comes after something was served.
+            is_alone = not (self._was_fed or self._streaming or self._call.id or self._call.usage)
+            self._call.refused = is_alone and is_refusal(error)
+        self._was_fed = True
 
     def call(self) -> Call:
-        """The call as it stands. One that was cut has no usage."""
+        """The call as it stands. One that was cut has no usage, only what was certain by then."""
         call = self._call
-        if self.finished:
+        if self.finished and (call.usage or not self._so_far()):
             return call
-        cause = call.failure_cause or "incomplete"
-        return Call(
-            call.id, call.model, call.service_tier, call.finish_reason, None, cause, created=call.created
+        cause = call.failure_cause or (None if self.finished else "incomplete")
+        return replace(
+            call, usage=None, failure_cause=cause, usage_at_least=self._so_far(), billed_units=None
         )
+
+    def _read_batch_result(self, result: BatchResult) -> None:
+        self._call.price_context = {"processing": "batch"}
+        if result.error:
+            self._fail(cause_of_error(result.error, result.status))
+            self._call.refused = result.refused
+        else:
+            self._read(result.reply)
+            self.closed = True
+
+    def _has_other_id(self, record: Fields) -> bool:
+        return self._call.id is not None and self.id_of(record) not in (None, self._call.id)
 
     def _fail(self, cause: FailureCause) -> None:
         self._call.failure_cause = cause

@@ -9,10 +9,11 @@ from turnstream.model.decoding import Unreadable
 from turnstream.model.events import FailureCause, Observation, Outcome
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
-from turnstream.providers.anthropic import read_counts
+from turnstream.providers.anthropic_usage import read_counts
 from turnstream.providers.calls import Call
+from turnstream.providers.consistency import agreed
 from turnstream.providers.failures import cause_of_error
-from turnstream.providers.fields import Fields, camel, count, fields, name
+from turnstream.providers.fields import Fields, camel, fields, name
 
 # The Python SDK's messages are dataclasses with no `type`.
 _CLASSES = {"AssistantMessage": "assistant", "ResultMessage": "result"}
@@ -34,6 +35,8 @@ class ClaudeSdk(AgentReader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
+        if "parentUuid" in record:  # a line of a transcript
+            return False
         kind = name(record.get("type")) or ""
         named = kind.startswith("control_") or kind in ("assistant", "user", "system", "result", "keep_alive")
         return named or (bool(kind) and "session_id" in record)
@@ -64,7 +67,7 @@ class ClaudeSdk(AgentReader):
         if len(turn.seen) <= MAX_OBSERVATIONS:
             turn.seen.add(id)
         usage = fields(message.get("usage"))
-        call = read_counts(usage, Call(model=model, service_tier=name(usage.get("service_tier"))))
+        call = read_counts(Call(model=model, service_tier=name(usage.get("service_tier"))), usage, True)
         if call.usage:  # its output count is a placeholder
             call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)
         turn.snapshots += 1
@@ -85,8 +88,7 @@ class ClaudeSdk(AgentReader):
         if last := turn.last_main:
             # Only the result knows the window. Under its own id, this cannot conflict with an earlier
             # reading of the same input that ended before the result.
-            models = fields(camel(result, "modelUsage"))
-            window = count(fields(models.get(last.model or "")).get("contextWindow"))
+            window = _window(fields(camel(result, "modelUsage")), last.model)
             turn.snapshots += 1
             final = replace(
                 last,
@@ -97,7 +99,7 @@ class ClaudeSdk(AgentReader):
                 context_window_source="provider_reported" if window else None,
             )
             yield turn.key, final
-        reported = read_counts(fields(result.get("usage")), Call()).usage
+        reported = read_counts(Call(), fields(result.get("usage")), has_text=turn.snapshots > 0).usage
         outcome = Outcome("completed", turn.snapshots, reported_usage=reported)
         subtype = name(result.get("subtype")) or "success"
         if (name(result.get("terminal_reason")) or "").startswith("aborted"):
@@ -111,3 +113,9 @@ class ClaudeSdk(AgentReader):
                 clues, result.get("api_error_status"), turn.cause or "other"
             )
         yield turn.key, outcome
+
+
+def _window(models: Fields, model: str | None) -> int | None:
+    """A model may be listed with a suffix, as in `large[1m]`, and then perhaps twice."""
+    listed = (models.get(key) for key in models if str(key).partition("[")[0] == model)
+    return agreed(*(fields(one).get("contextWindow") for one in listed)) or None

@@ -11,6 +11,7 @@ from turnstream.model.decoding import Unreadable
 from turnstream.model.events import ModelUsage, Observation, Outcome, OutcomeStatus
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
+from turnstream.providers.consistency import checked_usage
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, count, fields, name
 
@@ -29,6 +30,7 @@ _STATUSES: dict[str | None, OutcomeStatus] = {
     "interrupted": "cancelled",
     "failed": "failed",
 }
+_REPLY_MEMBERS = frozenset({"jsonrpc", "id", "result", "error"})
 
 
 @dataclass(slots=True)
@@ -51,7 +53,7 @@ class Codex(AgentReader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        return "method" in record or ("id" in record and ("result" in record or "error" in record))
+        return "method" in record or ("id" in record and _REPLY_MEMBERS.issuperset(record))
 
     def feed(self, message: object) -> Iterator[Report]:
         record = fields(message)
@@ -118,7 +120,7 @@ class Codex(AgentReader):
         snapshot = Observation(
             id,
             scope="provider_snapshot",
-            usage=_usage(last),
+            usage=_usage(last, count(camel(fields(usage.get("last")), "totalTokens"))),
             context_limit_tokens=window,
             context_window_source="provider_reported" if window else None,
         )
@@ -162,5 +164,7 @@ def _less(later: Counts, earlier: Counts) -> Counts | None:
     return tuple(rest)
 
 
-def _usage(counts: Counts) -> ModelUsage:
-    return ModelUsage(True, *counts)
+def _usage(counts: Counts, total: int | None = None) -> ModelUsage | None:
+    """After a compaction, `last` has an estimate as its total, and 0 for every part."""
+    input, output, read, write, reasoning = counts
+    return checked_usage(input, output, read, write, reasoning, total)

@@ -1,7 +1,10 @@
 """The one check that a provider's figures agree with each other, whatever their format."""
 
+from msgspec.structs import astuple, replace
+
 from turnstream.model.events import ModelUsage
 from turnstream.model.limits import MAX_COUNT
+from turnstream.providers.fields import count
 
 
 def checked_usage(
@@ -44,12 +47,12 @@ def checked_usage(
     elif (surplus := total - whole_input - whole_output) == 0:
         if lacks_cache:  # nor for a cache count that was left out
             cache_read, cache_write, lacks_cache = cache_read or 0, cache_write or 0, False
-    elif not (lacks_cache and surplus > 0):
+    elif not (lacks_cache and surplus > 0 and input):
         assert input is not None and output is not None
         lacks_cache = False
         if readings := _readings(input, output, cache, cache_write or 0, thought, total):
             whole_input, whole_output = readings.pop() if len(readings) == 1 else (None, None)
-        elif surplus > 0 and reasoning is None and not cache_apart:  # reasoning that only the total shows
+        elif surplus > 0 and input and reasoning is None and not cache_apart:  # only the total shows it
             whole_output, reasoning = whole_output + surplus, surplus
         elif total == input + output:  # a part is too big for its whole, and the total has no room for it
             whole_input = input if cache <= input else None
@@ -80,5 +83,45 @@ def _readings(
     }
 
 
-def _fitting(count: int | None) -> int | None:
-    return None if count is None or count > MAX_COUNT else count
+def _fitting(tokens: int | None) -> int | None:
+    return None if tokens is None or tokens > MAX_COUNT else tokens
+
+
+def agreed(*spellings: object) -> int | None:
+    """The count that a reply gives under several names. A 0 beside another figure is a placeholder."""
+    found = None
+    for stated in spellings:
+        if stated is not None:
+            if (value := count(stated)) is None or (value and found and value != found):
+                return None
+            found = value or found or 0
+    return found
+
+
+def after_running(earlier: ModelUsage, latest: ModelUsage | None) -> ModelUsage | None:
+    """A stream's latest figure, given that a running count never falls."""
+    if latest is None:
+        return None
+    counts = [
+        None if now is not None and now < (before or 0) else now
+        for before, now in zip(astuple(earlier)[1:], astuple(latest)[1:], strict=True)
+    ]
+    usage = ModelUsage(latest.input_includes_cache, *counts)
+    if usage.input_tokens is None or usage.input_tokens != earlier.input_tokens:
+        return usage
+    # The input is the same, so its parts are too, though this figure leaves them out or gives a 0.
+    read, write = earlier.cache_read_input_tokens, earlier.cache_write_input_tokens
+    if read and not latest.cache_read_input_tokens:
+        usage = replace(usage, cache_read_input_tokens=read)
+    if write and not latest.cache_write_input_tokens:
+        usage = replace(usage, cache_write_input_tokens=write)
+    return usage
+
+
+def highest(earlier: ModelUsage | None, latest: ModelUsage | None) -> ModelUsage | None:
+    """The most that each running count has been."""
+    if earlier is None or latest is None:
+        return earlier or latest
+    pairs = zip(astuple(earlier)[1:], astuple(latest)[1:], strict=True)
+    counts = [now if before is None else max(before, now or 0) for before, now in pairs]
+    return ModelUsage(latest.input_includes_cache, *counts)

@@ -54,6 +54,18 @@ _CLIENT_PACKAGES = frozenset(
 )
 _MODEL_SDKS = ("openai.", "anthropic.", "google.genai.")
 _MOST_LINKED = 32
+# The statuses with which nothing is served, and the codes and types that only they carry.
+_REFUSED_STATUSES = frozenset({401, 403, 404, 413, 429, 529})
+_REFUSED_CODES = frozenset(
+    {"authentication_error", "invalid_api_key", "permission_error", "not_found_error", "model_not_found"}
+    | {
+        "request_too_large",
+        "rate_limit_error",
+        "rate_limit_exceeded",
+        "insufficient_quota",
+        "overloaded_error",
+    }
+)
 
 
 def cause_of_error(
@@ -61,6 +73,15 @@ def cause_of_error(
 ) -> FailureCause:
     """The cause in an error object or code from a response or a stream."""
     return _most_specific({*_clues(error), *_status_clues(status)}) or default
+
+
+def is_refusal(error: object, status: int | None = None) -> bool:
+    """Whether an error that came in place of a reply shows that nothing was served."""
+    if status is not None:
+        return status in _REFUSED_STATUSES
+    outer = fields(error)
+    clues = [record.get(key) for record in (outer, fields(outer.get("error"))) for key in ("code", "type")]
+    return any(name(clue) in _REFUSED_CODES or count(clue) in _REFUSED_STATUSES for clue in clues)
 
 
 def failure_cause(error: BaseException) -> FailureCause:

@@ -1,7 +1,7 @@
 """Reading single values out of other people's records, be they dicts or an SDK's objects."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
 from functools import cache
 from typing import Any, cast
@@ -27,6 +27,10 @@ class _Attributes:
 
     def __contains__(self, key: str) -> bool:
         return hasattr(self._target, key)
+
+    def __iter__(self) -> Iterator[str]:
+        names = getattr(self._target, "__dict__", None) or getattr(self._target, "__slots__", ())
+        return (key for key in names if not key.startswith("_"))
 
 
 def fields(value: Any) -> Fields:

@@ -12,6 +12,7 @@ from turnstream.providers.fields import Fields
 from turnstream.providers.gemini import Gemini
 from turnstream.providers.openai_chat import OpenAIChat
 from turnstream.providers.openai_responses import OpenAIResponses
+from turnstream.providers.shapes import certain_format
 
 Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "bedrock", "codex", "claude-sdk"]
 
@@ -23,15 +24,12 @@ CALL_READERS: dict[str, type[CallReader]] = {
     "bedrock": Bedrock,
 }
 AGENT_READERS: dict[str, type[AgentReader]] = {"codex": Codex, "claude-sdk": ClaudeSdk}
-_READERS: dict[str, type[CallReader] | type[AgentReader]] = {**CALL_READERS, **AGENT_READERS}
 
-FILE_FORMATS = tuple(_READERS)
+FILE_FORMATS = (*CALL_READERS, *AGENT_READERS)
 EXPECTED_FORMAT = f"format: expected one of {', '.join(FILE_FORMATS)}"
 
 
 def mismatch(format: str, record: Fields) -> str:
-    """Says that a record is not in `format`, and which format it may be in."""
-    likely = [other for other, reader in _READERS.items() if other != format and reader.recognises(record)]
-    if "runtime_job_id" in record:
-        likely = ["events"]
-    return f"record: expected the {format} format" + (f"; this looks like {likely[0]}" if likely else "")
+    """Says that a record is not in `format`, and which format it is in if that is certain."""
+    hint = f"; this looks like {other}" if (other := certain_format(record)) not in (None, format) else ""
+    return f"record: expected the {format} format{hint}"

@@ -1,113 +1,170 @@
-"""Gemini's `generateContent`, on Google AI and on Vertex."""
+"""Gemini's `generateContent` and Live API, on Google AI and on Vertex."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from itertools import takewhile
 
 from turnstream.model.events import ModelUsage
+from turnstream.providers.billing import add_context, add_units
 from turnstream.providers.calls import CallReader
-from turnstream.providers.fields import Fields, count, fields, items, name, snake_case, total
+from turnstream.providers.consistency import after_running, highest
+from turnstream.providers.fields import NOTHING, Fields, camel, count, fields, items, name
+from turnstream.providers.gemini_usage import add_token_units, read_tier, read_usage
 
-
-class _Keys(NamedTuple):
-    id: str = "responseId"
-    model: str = "modelVersion"
-    finish_reason: str = "finishReason"
-    feedback: str = "promptFeedback"
-    block_reason: str = "blockReason"
-    usage: str = "usageMetadata"
-    tier: str = "serviceTier"
-    prompt: str = "promptTokenCount"
-    tool_prompt: str = "toolUsePromptTokenCount"
-    cached: str = "cachedContentTokenCount"
-    candidates: str = "candidatesTokenCount"
-    thoughts: str = "thoughtsTokenCount"
-
-
-_WIRE = _Keys()
-_PYTHON = _Keys(*map(snake_case, _WIRE))
+_LIVE_MEMBERS = ("serverContent", "setupComplete", "toolCall", "sessionResumptionUpdate", "goAway")
+# These are billed once for a prompt that searched, and later ones for each query.
+_SEARCH_BY_PROMPT = ("gemini-1.", "gemini-2.")
 
 
 class Gemini(CallReader):
     """A chunk looks just like a response, so only its candidates' finish reasons tell which it is."""
 
     _open_candidates: frozenset[int] = frozenset()
-    _prompt: object = None
+    _prompt: int | None = None
+    _running: ModelUsage | None = None
+    _metadata: Fields = NOTHING
+    _searches = _map_searches = 0
+    # The SDK went on with another request, and added up the usage of both.
+    _joined = False
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        keys = _spelling(record)
-        return keys.usage in record or "candidates" in record or keys.feedback in record
+        if "input_tokens" in _metadata(record):  # LangChain's messages have a member of the same name
+            return False
+        members = ("usageMetadata", "usage_metadata", "candidates", "promptFeedback", "prompt_feedback")
+        return any(key in record for key in members + _LIVE_MEMBERS)
+
+    @staticmethod
+    def is_filler(record: Fields) -> bool:
+        """Of a Live session's messages, only those with usage or the end of a reply tell anything."""
+        if (
+            "candidates" in record
+            or _metadata(record)
+            or not any(camel(record, key) is not None for key in _LIVE_MEMBERS)
+        ):
+            return False
+        return not camel(fields(camel(record, "serverContent")), "turnComplete")
 
     @staticmethod
     def id_of(record: Fields) -> str | None:
-        return name(record.get(_spelling(record).id))
+        return name(camel(record, "responseId"))
 
     def continues_with(self, record: Fields) -> bool:
         if not self.recognises(record):
             return not self.finished
-        if self.id_of(record) or self._call.id:
-            return self.id_of(record) == self._call.id
-        # Without ids: a stream keeps its prompt, its output only grows, and it never reopens.
-        keys = _spelling(record)
-        candidates = map(fields, items(record.get("candidates")))
-        if self.finished and not all(_finish_reason(one, keys) for one in candidates):
-            return False
-        before, now = self._call.usage, _read_usage(fields(record.get(keys.usage)), keys)
-        if before is None or now is None:
+        if self._streaming and not self.finished:
             return True
-        return not self._has_other_prompt(record) and (before.output_tokens or 0) <= (now.output_tokens or 0)
+        if self.id_of(record) or self._call.id:
+            return self.id_of(record) == self._call.id or self.adopts(record)
+        # Without ids: a stream keeps its prompt, its output only grows, and it never reopens.
+        if self.finished and not all(map(_finish_reason, _candidates(record))):
+            return False
+        growth = self._growth(record)
+        return growth is None or (growth >= 0 and not self._has_other_prompt(record))
+
+    def adopts(self, record: Fields) -> bool:
+        if self.finished:
+            return self._streaming and not record.get("candidates") and not self._has_other_prompt(record)
+        return self._streaming or ((self._growth(record) or 0) > 0 and not self._has_other_prompt(record))
 
     def may_be_another(self, record: Fields) -> bool:
-        if not self.finished:
-            return False
+        if not self.finished:  # no chunk marks a stream's start, so in a file this may be a retry
+            return not self._streaming and self._has_other_id(record)
         if self._call.id:
             return bool(record.get("candidates")) and self._has_other_prompt(record)
         # Some servers give every chunk a finish reason, so that it looks like a reply to an equal prompt.
-        blocked = self._call.failure_cause or fields(record.get(_spelling(record).feedback))
+        blocked = self._call.failure_cause or fields(camel(record, "promptFeedback"))
         return bool(record.get("candidates") or blocked or not self._call.finish_reason)
 
+    def _growth(self, record: Fields) -> int | None:
+        before, now = self._running, read_usage(_metadata(record), has_text=False)
+        return (now.output_tokens or 0) - (before.output_tokens or 0) if before and now else None
+
     def _has_other_prompt(self, record: Fields) -> bool:
-        keys = _spelling(record)
-        prompt = count(fields(record.get(keys.usage)).get(keys.prompt))
-        return bool(prompt and self._prompt and prompt != count(self._prompt))
+        prompt = count(camel(_metadata(record), "promptTokenCount"))
+        return bool(prompt and self._prompt and prompt != self._prompt)
 
     def _read(self, record: Fields) -> None:
-        call, keys = self._call, _spelling(record)
-        call.id = call.id or name(record.get(keys.id))
-        call.model = name(record.get(keys.model)) or call.model
-        candidates = items(record.get("candidates"))
+        call, candidates, metadata = self._call, _candidates(record), _metadata(record)
+        self._joined |= self._has_other_id(record) and self._has_other_prompt(record)
+        call.id = call.id or self.id_of(record)
+        call.model = name(camel(record, "modelVersion")) or call.model
         for candidate in candidates:
-            candidate = fields(candidate)
-            if not (reason := _finish_reason(candidate, keys)):
-                self._open_candidates |= {count(candidate.get("index")) or 0}
-                continue
-            call.finish_reason = reason
-            if self._open_candidates:
-                self._open_candidates -= {count(candidate.get("index")) or 0}
-        if not candidates and (blocked := name(fields(record.get(keys.feedback)).get(keys.block_reason))):
+            self._follow(candidate)
+        if not candidates and (
+            blocked := name(camel(fields(camel(record, "promptFeedback")), "blockReason"))
+        ):
             call.finish_reason, call.failure_cause = blocked, "content_filtered"
-        metadata = fields(record.get(keys.usage))
-        call.service_tier = name(metadata.get(keys.tier)) or call.service_tier
+        if history := items(camel(record, "automaticFunctionCallingHistory")):
+            call.unseen = _earlier_requests(history)
+        call.service_tier = read_tier(metadata) or call.service_tier
         # An earlier chunk's figure leaves out whatever this one added.
-        if (usage := _read_usage(metadata, keys)) or candidates:
-            call.usage, self._prompt = usage, metadata.get(keys.prompt)
-            call.multi_pass = bool(count(metadata.get(keys.tool_prompt)))
-        self.finished = not self._open_candidates and bool(call.finish_reason or not self._streaming)
+        if (usage := read_usage(metadata, self._has_text)) or candidates:
+            call.usage = after_running(self._running, usage) if self._running else usage
+            self._running = highest(self._running, usage)
+            self._prompt = count(camel(metadata, "promptTokenCount"))
+            self._metadata = metadata
+            first_prompt = getattr(camel(record, "usageMetadata"), "initial_prompt_token_count", None)
+            self._joined |= first_prompt not in (None, self._prompt)
+        finished = not self._open_candidates and bool(call.finish_reason or not self._streaming)
+        if finished:
+            self._bill()
+        self.finished = finished
+
+    def _follow(self, candidate: Fields) -> None:
+        if not self._has_text:
+            parts = map(fields, items(fields(candidate.get("content")).get("parts")))
+            self._has_text = any(
+                (one.get("text") and not one.get("thought")) or camel(one, "functionCall") for one in parts
+            )
+        if grounding := fields(camel(candidate, "groundingMetadata")):
+            queries = {
+                one for one in items(camel(grounding, "webSearchQueries")) if one and isinstance(one, str)
+            }
+            self._searches = max(self._searches, len(queries))
+            self._map_searches |= any(
+                fields(one).get("maps") for one in items(camel(grounding, "groundingChunks"))
+            )
+        index = count(candidate.get("index")) or 0
+        if reason := _finish_reason(candidate):
+            self._call.finish_reason = reason
+            self._open_candidates -= {index}
+        else:
+            self._open_candidates |= {index}
+
+    def _bill(self) -> None:
+        call = self._call
+        call.billed_units = None
+        call.multi_pass = self._joined or bool(count(camel(self._metadata, "toolUsePromptTokenCount")))
+        add_token_units(call, self._metadata)
+        if self._searches:
+            by_prompt = any(family in (call.model or "") for family in _SEARCH_BY_PROMPT)
+            add_units(call, "web_searches", 1 if by_prompt else self._searches)
+        add_units(call, "map_searches", self._map_searches)
+        if self._joined:  # a long prompt has its own price, and the sum hides which prompts were long
+            add_context(call, "requests", "joined")
+
+    def _so_far(self) -> ModelUsage | None:
+        return self._running
 
 
-def _spelling(record: Fields) -> _Keys:
-    return _PYTHON if "usage_metadata" in record or "model_version" in record else _WIRE
+def _metadata(record: Fields) -> Fields:
+    return fields(camel(record, "usageMetadata"))
 
 
-def _finish_reason(candidate: Fields, keys: _Keys) -> str | None:
-    reason = name(candidate.get(keys.finish_reason))
+def _candidates(record: Fields) -> list[Fields]:
+    return [fields(one) for one in items(record.get("candidates"))]
+
+
+def _finish_reason(candidate: Fields) -> str | None:
+    reason = name(camel(candidate, "finishReason"))
     return None if reason == "FINISH_REASON_UNSPECIFIED" else reason
 
 
-def _read_usage(metadata: Fields, keys: _Keys) -> ModelUsage | None:
-    get = metadata.get  # Gemini omits zeros
-    prompt, thoughts = count(get(keys.prompt), 0), count(get(keys.thoughts), 0)
-    output = total(count(get(keys.candidates), 0), thoughts)
-    if prompt == output == 0:  # Vertex sends the object without any count until the last chunk
-        return None
-    input = total(prompt, count(get(keys.tool_prompt), 0))
-    return ModelUsage(True, input, output, count(get(keys.cached), 0), None, thoughts)
+def _earlier_requests(history: Sequence[object]) -> int:
+    """The SDK's history is the caller's messages, and then each round of function calls that it answered."""
+
+    def answers(content: Fields) -> bool:
+        return any(camel(fields(part), "functionResponse") for part in items(content.get("parts")))
+
+    rounds = takewhile(lambda one: one.get("role") == "model" or answers(one), map(fields, reversed(history)))
+    return sum(map(answers, rounds))

@@ -1,17 +1,32 @@
-"""OpenAI's Chat Completions API, and servers compatible with it."""
+"""OpenAI's Chat Completions, legacy completions and embeddings, and servers compatible with them."""
 
+import re
+from collections.abc import Sequence
+
+from turnstream.model.events import ModelUsage
+from turnstream.providers.billing import add_units
 from turnstream.providers.calls import CallReader
+from turnstream.providers.consistency import after_running, highest
 from turnstream.providers.fields import Fields, count, fields, items, name
 from turnstream.providers.openai_usage import CHAT, read_usage
+from turnstream.providers.shapes import is_embedding
+
+_WRITTEN = ("content", "tool_calls", "function_call", "reasoning_content", "reasoning", "refusal", "audio")
+# Two searches that each begin with fixed text are quicker than one with alternatives.
+_has_usage = re.compile(rb'usage"\s*:\s*\{').search
+_has_reason = re.compile(rb'_reason"\s*:\s*"').search
 
 
 class OpenAIChat(CallReader):
     _unfinished_choices: frozenset[int] = frozenset()
     _finished_choices: frozenset[int] = frozenset()
+    _running: ModelUsage | None = None
+    _chunks = _chunks_with_role = 0
+    _searched = False
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        return "choices" in record or "prompt_tokens" in fields(record.get("usage"))
+        return "choices" in record or "prompt_tokens" in fields(record.get("usage")) or is_embedding(record)
 
     @staticmethod
     def is_filler(record: Fields) -> bool:
@@ -22,16 +37,40 @@ class OpenAIChat(CallReader):
     def id_of(record: Fields) -> str | None:
         return name(record.get("id"))
 
+    def needs(self, data: bytes) -> bool:
+        if not self._has_text or b'"error"' in data or b"url_citation" in data:
+            return True
+        return bool(_has_usage(data) or _has_reason(data))
+
     def continues_with(self, record: Fields) -> bool:
         if "error" in record and "choices" not in record:
             return not self.finished
         if not _is_chunk(record):  # unless it is such a server's last chunk
             return not self.finished and self._call.id is not None and self.id_of(record) == self._call.id
-        if record.get("usage"):
+        choices = _choices(record)
+        if _usage(record, choices):
             return True
-        opens = any(fields(fields(one).get("delta")).get("role") for one in items(record.get("choices")))
+        if self.finished and self._call.usage and _writes(choices):
+            return False
         # Some servers repeat ids and some repeat the role, so neither alone marks a new stream.
-        return not opens or (self._call.id is not None and not self.finished)
+        return not _has_role(choices) or (self._call.id is not None and not self.finished)
+
+    def adopts(self, record: Fields) -> bool:
+        if not (self._chunks and _is_chunk(record)):
+            return False
+        choices = _choices(record)
+        if self.finished:
+            return not (_writes(choices) or (_has_role(choices) and not _usage(record, choices)))
+        # A role opens a stream, unless this server puts one in every chunk.
+        return not _has_role(choices) or (self._streaming and self._chunks_with_role == self._chunks)
+
+    def may_be_another(self, record: Fields) -> bool:
+        if not self._has_other_id(record):
+            return False
+        if self.finished:  # the closing chunk of this stream, or all that was saved of another
+            return self._call.usage is not None and not self._streaming
+        # Where no role marks a stream's start, a new id may be one.
+        return not (self._chunks_with_role or self._streaming)
 
     def _read(self, record: Fields) -> None:
         call = self._call
@@ -39,23 +78,43 @@ class OpenAIChat(CallReader):
         call.model = name(record.get("model")) or call.model
         call.service_tier = name(record.get("service_tier")) or call.service_tier
         call.created = call.created or record.get("created")
-        choices = items(record.get("choices"))
-        usage = record.get("usage") or fields(record.get("x_groq")).get("usage")
+        choices = _choices(record)
+        usage = _usage(record, choices)
+        self._has_text = self._has_text or _writes(choices)
+        self._searched = self._searched or _used_tools(choices)
         if self._streaming or _is_chunk(record):
-            self._follow(record)
+            self._follow(choices)
             # A running figure comes beside unfinished choices; the last chunk has none.
             if choices or usage:
                 self.finished = not self._unfinished_choices if choices else True
-            if not self.finished:
-                call.usage = usage = None
         else:
-            call.finish_reason = name(fields(choices[0]).get("finish_reason")) if choices else None
+            call.finish_reason = name(choices[0].get("finish_reason")) if choices else None
             self.finished = self.closed = True
-        if usage:
-            call.usage = read_usage(fields(usage), CHAT)
+        # Some bridges send zeros after the true figure.
+        if usage and not (call.usage and not usage.get(CHAT.input) and not usage.get(CHAT.output)):
+            self._count(usage, is_embedding(record))
+        if not self.finished:
+            call.usage = None
 
-    def _follow(self, chunk: Fields) -> None:
-        for choice in map(fields, items(chunk.get("choices"))):
+    def _count(self, usage: Fields, embeds: bool) -> None:
+        call = self._call
+        if embeds:  # it has input and no output, and some servers give only the total
+            tokens = usage.get(CHAT.input) or usage.get("total_tokens") or None
+            usage = {key: usage.get(key) for key in usage} | {CHAT.input: tokens, CHAT.output: 0}
+        read_usage(call, usage, CHAT, self._has_text)
+        if self._chunks:
+            earlier, self._running = self._running, highest(self._running, call.usage)
+            call.usage = after_running(earlier, call.usage) if earlier else call.usage
+        if self._searched and "web_searches" not in (call.billed_units or ()):
+            add_units(call, "other_tool_calls", 1)
+
+    def _so_far(self) -> ModelUsage | None:
+        return self._running
+
+    def _follow(self, choices: Sequence[Fields]) -> None:
+        self._chunks += 1
+        self._chunks_with_role += _has_role(choices)
+        for choice in choices:
             index = count(choice.get("index")) or 0
             if reason := name(choice.get("finish_reason")):
                 self._call.finish_reason = reason
@@ -65,6 +124,41 @@ class OpenAIChat(CallReader):
                 self._unfinished_choices |= {index}
 
 
+def _choices(record: Fields) -> list[Fields]:
+    return [fields(one) for one in items(record.get("choices"))]
+
+
+def _usage(record: Fields, choices: Sequence[Fields]) -> Fields:
+    usage = record.get("usage") or fields(record.get("x_groq")).get("usage")
+    # Of several choices, each has only its own share.
+    if not usage and len(choices) == 1 and not choices[0].get("index"):
+        usage = choices[0].get("usage")
+    return fields(usage)
+
+
+def _said(choice: Fields) -> Fields:
+    return fields(choice.get("message") or choice.get("delta"))
+
+
+def _writes(choices: Sequence[Fields]) -> bool:
+    return any(one.get("text") or any(map(_said(one).get, _WRITTEN)) for one in choices)
+
+
+def _has_role(choices: Sequence[Fields]) -> bool:
+    return any(fields(one.get("delta")).get("role") for one in choices)
+
+
+def _used_tools(choices: Sequence[Fields]) -> bool:
+    """Whether the server searched or ran something, for which it may charge."""
+    for said in map(_said, choices):
+        if said.get("executed_tools"):
+            return True
+        for note in items(said.get("annotations")):
+            if fields(note).get("type") == "url_citation":
+                return True
+    return False
+
+
 def _is_chunk(record: Fields) -> bool:
     """Some servers call a chunk a completion, and some put a `delta` beside a whole response's message."""
     kind, choices = record.get("object"), record.get("choices")
@@ -72,5 +166,7 @@ def _is_chunk(record: Fields) -> bool:
         return True
     for one in items(choices):
         if "delta" in (choice := fields(one)) and not (choice.get("message") and choice.get("finish_reason")):
+            return True
+        if kind == "text_completion" and not (choice.get("finish_reason") and record.get("usage")):
             return True
     return False

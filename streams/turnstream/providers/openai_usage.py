@@ -1,34 +1,119 @@
-"""The usage object of OpenAI's two APIs, as OpenAI and the servers that imitate it fill it in."""
+"""The usage of OpenAI's APIs, as OpenAI and the servers that imitate it fill it in."""
 
-from turnstream.model.events import ModelUsage
-from turnstream.providers.fields import Fields, count, fields
+from typing import NamedTuple
 
-Keys = tuple[str, str, str, str]
+from turnstream.providers.billing import (
+    MODALITIES,
+    add_cached_parts,
+    add_context,
+    add_units,
+    set_hourly_writes,
+)
+from turnstream.providers.calls import Call
+from turnstream.providers.consistency import agreed, checked_usage
+from turnstream.providers.fields import Fields, count, fields, total
 
-CHAT: Keys = "prompt_tokens", "completion_tokens", "prompt_tokens_details", "completion_tokens_details"
-RESPONSES: Keys = "input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details"
-_OTHER_CACHE_READS = ("prompt_cache_hit_tokens", "num_cached_tokens", "cached_tokens")
+
+class Keys(NamedTuple):
+    input: str
+    output: str
+    input_details: str
+    output_details: str
 
 
-def read_usage(usage: Fields, keys: Keys) -> ModelUsage | None:
-    input_key, output_key, input_details, output_details = keys
-    input, output = count(usage.get(input_key)), count(usage.get(output_key))
+CHAT = Keys("prompt_tokens", "completion_tokens", "prompt_tokens_details", "completion_tokens_details")
+RESPONSES = Keys("input_tokens", "output_tokens", "input_tokens_details", "output_tokens_details")
+REALTIME = Keys("input_tokens", "output_tokens", "input_token_details", "output_token_details")
+
+# Each may stand in the usage or in its input's details.
+_READS = (
+    "cached_tokens",
+    "prompt_cache_hit_tokens",
+    "num_cached_tokens",
+    "cache_read_input_tokens",
+    "cache_read_tokens",
+)
+_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_MODALITY_KEYS = tuple(f"{modality}_tokens" for modality in MODALITIES)
+_SERVER_TOOLS = {
+    "web_search_requests": "web_searches",
+    "web_search_calls": "web_searches",
+    "search_web": "web_searches",
+    "x_search_calls": "social_searches",
+    "file_search_calls": "storage_searches",
+    "document_search_calls": "storage_searches",
+    "code_interpreter_calls": "code_executions",
+}
+_FREE_TOOLS = ("mcp_calls", "tool_calls_requested")
+_TOOL_COUNTS = (
+    "server_tool_use",
+    "server_tool_use_details",
+    "server_side_tool_usage_details",
+    "tool_calls_details",
+)
+# Nearly every usage object has no other member, and needs no search for other servers' own.
+_USUAL = frozenset({*CHAT, *RESPONSES, "total_tokens"})
+
+
+def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
+    """Puts a usage object's counts into `call`, in place of any earlier ones."""
+    call.usage = call.billed_units = None
+    input, output = count(usage.get(keys.input)), count(usage.get(keys.output))
     if input is None and output is None:
-        return None
-    cache = fields(usage.get(input_details))
-    read, write = count(cache.get("cached_tokens")), count(cache.get("cache_write_tokens"))
-    for key in _OTHER_CACHE_READS:
-        if key in usage and not read and (other := count(usage.get(key))) is not None:
-            read = other
-    reasoning = count(fields(usage.get(output_details)).get("reasoning_tokens"))
+        return
+    inputs, outputs = fields(usage.get(keys.input_details)), fields(usage.get(keys.output_details))
+    is_usual = _USUAL.issuperset(usage)
+    places = (inputs,) if is_usual else (inputs, usage)
+    read = agreed(*[place.get(key) for place in places for key in _READS])
+    write = agreed(*[place.get(key) for place in places for key in _WRITES])
+    reasoning, whole = count(outputs.get("reasoning_tokens")), count(usage.get("total_tokens"))
+    if not is_usual:
+        reasoning = agreed(reasoning, usage.get("reasoning_tokens"))
+        if (missed := count(usage.get("prompt_cache_miss_tokens"))) and total(read, missed) != input:
+            read = None
+        # Perplexity, known by these members, leaves its reasoning out of both the output and the total.
+        is_perplexity = "citation_tokens" in usage or "num_search_queries" in usage
+        if is_perplexity and output and usage.get("reasoning_tokens") and whole == total(input, output):
+            output, whole = total(output, reasoning), total(whole, reasoning)
+    call.usage = checked_usage(input, output, read, write, reasoning, whole, has_text=has_text)
 
-    # Some servers leave tokens out of the input or the output. Their total tells.
-    whole = count(usage.get("total_tokens"))
-    if input is not None and output is not None and whole and (missing := whole - input - output) > 0:
-        if missing != reasoning and missing == (read or 0) + (write or 0):
-            input += missing
-        elif missing == reasoning or not reasoning:
-            output, reasoning = output + missing, missing
-        else:
-            output = None
-    return ModelUsage(True, input, output, read, write, reasoning)
+    if write:
+        add_units(
+            call, "cache_write_12h_tokens", _detail(inputs, "cache_write_tokens_details", "ttl_12h_tokens")
+        )
+        lifetimes = inputs.get("cache_creation_token_details") or usage.get("cache_creation")
+        set_hourly_writes(
+            call, fields(lifetimes or inputs.get("cache_creation")).get("ephemeral_1h_input_tokens")
+        )
+    _add_modalities(call, inputs, outputs)
+    if not is_usual:
+        _add_server_tools(call, usage)
+
+
+def _detail(details: Fields, group: str, key: str) -> object:
+    return fields(details.get(group)).get(key)
+
+
+def _add_modalities(call: Call, inputs: Fields, outputs: Fields) -> None:
+    for key in _MODALITY_KEYS:
+        if stated := inputs.get(key):
+            add_units(call, f"input_{key}", stated)
+        if stated := outputs.get(key):
+            add_units(call, f"output_{key}", stated)
+    if cached := fields(inputs.get("cached_tokens_details")):
+        add_cached_parts(call, {one: cached.get(f"{one}_tokens") for one in MODALITIES})
+
+
+def _add_server_tools(call: Call, usage: Fields) -> None:
+    add_units(call, "citation_tokens", usage.get("citation_tokens"))
+    add_units(call, "web_searches", usage.get("num_search_queries"))
+    add_units(call, "other_tool_calls", usage.get("num_sources_used"))
+    add_context(call, "search_context_size", usage.get("search_context_size"))
+    # A server that gives several of these says the same in each.
+    tools = next(filter(None, (fields(usage.get(key)) for key in _TOOL_COUNTS)), {})
+    for tool in tools:
+        if tool not in _FREE_TOOLS:
+            calls = tools.get(tool)
+            add_units(
+                call, _SERVER_TOOLS.get(tool, "other_tool_calls"), fields(calls).get("invocation", calls)
+            )

@@ -1,0 +1,84 @@
+"""The usage object of Anthropic's Messages API, which Claude's SDK and Claude Code repeat."""
+
+from turnstream.providers.billing import add_context, add_units, set_hourly_writes
+from turnstream.providers.calls import Call
+from turnstream.providers.consistency import checked_usage
+from turnstream.providers.fields import Fields, count, fields, items, name, total
+
+INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+MEMBERS = (
+    *INPUTS,
+    *("output_tokens", "output_tokens_details", "cache_creation", "total_tokens"),
+    *("server_tool_use", "service_tier", "iterations", "speed", "inference_geo"),
+)
+_FREE_TOOLS = ("web_fetch_requests", "tool_search_requests")
+
+
+def read_usage(call: Call, usage: Fields, has_text: bool) -> Call:
+    """Puts into `call` its counts, what selects its price, and the passes that its counts leave out."""
+    read_counts(call, usage, has_text)
+    call.service_tier = name(usage.get("service_tier"))
+    add_context(call, "speed", usage.get("speed"))
+    add_context(call, "inference_geo", usage.get("inference_geo"))
+    tools = fields(usage.get("server_tool_use"))
+    for tool in tools:
+        if calls := tools.get(tool):
+            call.multi_pass = True
+            if tool not in _FREE_TOOLS:
+                add_units(
+                    call, "web_searches" if tool == "web_search_requests" else "other_tool_calls", calls
+                )
+    if listed := usage.get("iterations"):
+        iterations = [fields(one) for one in items(listed)]
+        left_out = _left_out(usage, iterations)
+        call.passes = [read_counts(Call(model=name(one.get("model"))), one) for one in left_out]
+        call.multi_pass = len(iterations) - len(left_out) > 1
+        call.model = _fallback_model(iterations) or call.model
+    return call
+
+
+def read_counts(call: Call, usage: Fields, has_text: bool = False) -> Call:
+    details, lifetimes = usage.get("output_tokens_details"), fields(usage.get("cache_creation"))
+    hourly = lifetimes.get("ephemeral_1h_input_tokens")
+    write = count(usage.get("cache_creation_input_tokens"))
+    if not write and lifetimes:
+        write = total(count(hourly, 0), count(lifetimes.get("ephemeral_5m_input_tokens"), 0)) or write
+    call.usage = checked_usage(
+        count(usage.get("input_tokens")),
+        count(usage.get("output_tokens")),
+        count(usage.get("cache_read_input_tokens")),
+        write,
+        count(fields(details).get("thinking_tokens")) if details else None,
+        count(usage.get("total_tokens")),
+        cache_apart=True,
+        has_text=has_text,
+    )
+    if hourly is None and write and write == lifetimes.get("ephemeral_5m_input_tokens"):
+        hourly = 0
+    set_hourly_writes(call, hourly)
+    return call
+
+
+def _left_out(usage: Fields, iterations: list[Fields]) -> list[Fields]:
+    """The passes that the top-level counts omit: compaction, advisors, and a model that declined."""
+    if len(iterations) == 1 and iterations[0].get("type") == "message":
+        return []
+    if all(
+        total(*(count(one.get(key)) for one in iterations)) == count(usage.get(key))
+        for key in ("input_tokens", "output_tokens")
+    ):
+        return []
+    served_by = _fallback_model(iterations)
+    return [
+        one
+        for one in iterations
+        if one.get("type") not in ("message", "fallback_message")
+        or (served_by and one.get("model") not in (served_by, None))
+    ]
+
+
+def _fallback_model(iterations: list[Fields]) -> str | None:
+    for one in iterations:
+        if one.get("type") == "fallback_message":
+            return name(one.get("model"))
+    return None

@@ -76,6 +76,13 @@ MIRROR_WAIT = _metric(Counter, "mirror_wait_seconds_total", "Time spent waiting 
 MIRROR_PENDING = _metric(Gauge, "mirror_pending", "Tool calls read and not yet sent.")
 RELAY_RESTARTS = _metric(Counter, "relay_restarts_total", "Times that the relay agent was restarted.")
 
+GATEWAY_REQUESTS = _metric(Counter, "gateway_requests_total", "Requests answered.", "route", "status")
+GATEWAY_ACCEPTED = _metric(Counter, "gateway_accepted_total", "Spans or events that Kafka took.", "route")
+GATEWAY_REJECTED = _metric(Counter, "gateway_rejected_total", "Bad spans or events left out.", "route")
+GATEWAY_IN_FLIGHT = _metric(Gauge, "gateway_requests_in_flight", "Requests that are not answered yet.")
+SPANS = _metric(Counter, "spans_total", "Spans assembled: accepted, repeated, late or capacity.", "result")
+TRACES = _metric(Counter, "traces_total", "Traces closed: reported, or empty of calls and tools.", "result")
+
 _PARTITION = ("group", "topic", "partition")
 LAG_RECORDS = _metric(Gauge, "consumer_lag_records", "Offsets that a group has yet to process.", *_PARTITION)
 LAG_SECONDS = _metric(Gauge, "consumer_lag_seconds", "The age of the oldest unprocessed record.", *_PARTITION)

@@ -1,32 +1,17 @@
 """Events and tool calls to their topics, rightly keyed."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 import msgspec
 from confluent_kafka import KafkaError, Message
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
-from turnstream.model.decoding import decode_event, decode_tool_call
 from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
 from turnstream.settings import Settings
 
 _QUEUED_RECORDS = 50_000
-
-
-class _Kinded(msgspec.Struct):
-    kind: object = None
-
-
-def decode_either(raw: bytes) -> Event | ToolCall:
-    """A line with a `tool` and no `kind` is a tool call."""
-    if b'"tool"' in raw:
-        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            if msgspec.json.decode(raw, type=_Kinded).kind is None:
-                return decode_tool_call(raw)
-    return decode_event(raw)
 
 
 def send(settings: Settings, items: Iterable[Event | ToolCall]) -> int:

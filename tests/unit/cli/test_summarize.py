@@ -62,7 +62,12 @@ def test_rejects_name_their_file_and_line_and_every_summary_is_still_printed(tmp
 
 
 @pytest.mark.parametrize(
-    ("args", "cause"), [(["nowhere"], "no such file"), (["."], "folder"), (["--from", "x", "-"], "codex")]
+    ("args", "cause"),
+    [
+        (["nowhere"], "no such file"),
+        (["--label", "team", "-"], "NAME=VALUE"),
+        (["--from", "x", "-"], "codex"),
+    ],
 )
 def test_a_bad_argument_gets_one_line(args, cause):
     run = run_cli({}, "summarize", *args)

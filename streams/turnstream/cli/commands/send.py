@@ -4,16 +4,30 @@ from typing import Any
 from turnstream.cli import files, output
 
 
-def command(paths: files.Files, format: files.Format = "events") -> None:
+def command(
+    paths: files.Files,
+    format: files.Format = "events",
+    labels: files.Labels = None,
+    provider: files.Provider = None,
+) -> None:
     """Send the events and tool calls in files to their topics. Exits 1 if a line was rejected."""
-    from turnstream.cli.sending import decode_either, send
+    from turnstream.cli.sending import send
     from turnstream.settings import Settings
 
     settings = Settings.load()
     problems = files.Problems()
+    records = files.read(
+        paths,
+        format,
+        problems,
+        labels=files.parse_labels(labels),
+        provider=provider,
+        trace_labels=settings.trace_labels,
+        to_send=True,
+    )
 
     def items() -> Iterator[Any]:
-        for count, (_, item) in enumerate(files.read(paths, format, decode_either, problems), 1):
+        for count, (_, item) in enumerate(records, 1):
             if count % 1000 == 0:
                 advance(1000)
             yield item

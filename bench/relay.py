@@ -18,7 +18,7 @@ from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
 from turnstream.local import Stack
 from turnstream.model.tool_call import ToolCall
-from turnstream.relay.sender import Sender
+from turnstream.relay.signaller import Signaller
 
 ROUND_TRIP_SECONDS = 0.02
 TRACES = 200
@@ -52,9 +52,9 @@ def per_second(times):
 
 
 async def send_one_by_one(settings, count):
-    sender, times = Sender(settings), []
+    signaller, times = Signaller(settings), []
     for number in range(count):
-        await sender.send(ToolCall(**call(f"sequential-{number % 10}", number)), f"call-{number}")
+        await signaller.send(ToolCall(**call(f"sequential-{number % 10}", number)), f"call-{number}")
         times.append(time.monotonic())
     return per_second(times)
 

@@ -6,10 +6,14 @@ from typing import Literal
 import mode
 from faust import StreamT
 
-from turnstream import accounting
-from turnstream.kafka import clients, topics
+from turnstream import accounting, metrics
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import topics
+from turnstream.logs import log
+from turnstream.monitoring import topic_rules
 from turnstream.runtime.app import App
 from turnstream.runtime.batch import Batch
+from turnstream.runtime.stage import Stage
 from turnstream.settings import Settings
 
 Agent = Literal["accounting", "relay"]
@@ -17,8 +21,8 @@ Agent = Literal["accounting", "relay"]
 
 def build(settings: Settings, only: Agent | None = None) -> App:
     """Reaches Kafka and creates missing topics. Call it inside the running event loop."""
-    topics.ensure(clients.admin(settings), settings, settings.topics.values())
     app = App(settings)
+    topics.ensure(app.admin, settings, settings.topics.values())
     if only != "relay":
         _add_accounting(app, settings)
     if only == "relay" or (only is None and settings.mirrors):
@@ -43,7 +47,16 @@ def _add_accounting(app: App, settings: Settings) -> None:
     outputs = Outputs(settings)
     intake = Intake(settings, outputs)
     turns = Table(app, "turns", codec=TURN_CODEC)
-    observations = app.attach(TransactionalSource(app, settings.observations_topic, table=turns))
+    stage = Stage(
+        group=settings.app_id,
+        input_topic=settings.observations_topic,
+        changelog_topic=settings.changelog_topic,
+        output_topics=(settings.turn_usage_topic, settings.job_events_topic, settings.rejects_topic),
+        hold_seconds=settings.grace_seconds,
+    )
+    observations = app.attach(TransactionalSource(app, stage, table=turns))
+    _warn_about_retention(app, settings)
+    metrics.COMMIT_AGE.set_function(observations.commit_age_seconds)
     show_open_turns(observations.tally)
 
     @app.agent(observations, supervisor_strategy=mode.CrashingSupervisor)
@@ -51,6 +64,17 @@ def _add_accounting(app: App, settings: Settings) -> None:
         async for batch in batches:  # asking for the next batch acknowledges this one
             events = intake.read(batch)  # decodes, rejects, forwards
             outputs.publish(batch, accounting.apply(turns, events, rules, batch.now, batch.settled_until))
+
+
+def _warn_about_retention(app: App, settings: Settings) -> None:
+    topic = settings.observations_topic
+    try:
+        config = topics.config(app.admin, topic)
+    except TurnstreamError:
+        return  # a worker needs no right to read these settings
+    retention = {name: config[name] for name in ("cleanup.policy", "retention.ms") if name in config}
+    for _, problem in topic_rules.judge(settings, topic, retention, replicas=1):
+        log.warning("check the input's retention", topic=topic, problem=problem)
 
 
 def _add_relay(app: App, settings: Settings) -> None:

@@ -46,7 +46,7 @@ def configure(level: str) -> None:
 log: structlog.stdlib.BoundLogger = structlog.get_logger("turnstream")
 
 
-class Seldom:
+class ThrottledLog:
     """Warnings that input or an outage could repeat without end: each message once in a period."""
 
     def __init__(self, seconds: float = 10) -> None:
@@ -62,3 +62,6 @@ class Seldom:
             return
         self._quiet[message] = now + self._seconds, 0
         log.warning(message, **fields, **({"similar_not_logged": held_back} if held_back else {}))
+
+
+Seldom = ThrottledLog

@@ -1,11 +1,21 @@
 """Reading chosen partitions of one topic, outside any group."""
 
+import math
+import time
 from itertools import groupby
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from turnstream.kafka import clients
-from turnstream.settings import Settings
+from turnstream.settings import KafkaSettings
+
+# For a topic that others write to. librdkafka decompresses a whole reply at once, and zstd can shrink a batch
+# of 1 MiB to 260 bytes, so this many bytes may become 256 MiB.
+INPUT_FETCH_BYTES = 64 << 10
+
+_FIRST_RECORDS = 16
+_RETURNED_BYTES = 8 << 20
+_HUGE_RECORD_BYTES = 32 << 10
 
 
 class Fetcher:
@@ -15,13 +25,48 @@ class Fetcher:
     aborted records but never a record that `fetch` has not returned.
     """
 
-    def __init__(self, settings: Settings, group: str, topic: str, *, may_skip: bool = False) -> None:
-        """Unless `may_skip`, a position that retention has overtaken raises rather than jumps."""
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        group: str,
+        topic: str,
+        *,
+        may_skip: bool = False,
+        fetch_bytes: int | None = None,
+    ) -> None:
+        """Unless `may_skip`, a position that retention has overtaken raises rather than jumps.
+
+        `fetch_bytes` bounds each broker's reply, which still holds at least one of the producer's batches.
+        """
         self.topic = topic
         self.positions: dict[int, int] = {}
         self.paused: set[int] = set()
-        properties = {"enable.partition.eof": True, "auto.offset.reset": "earliest" if may_skip else "error"}
-        self._consumer = clients.consumer(settings, group, properties)
+        self.may_have_more = False
+        """The last `fetch` stopped at a limit, and not for want of records."""
+        self.saw_huge_at = -math.inf
+        self._settings = settings
+        self._group = group
+        self._properties: dict[str, object] = {
+            "enable.partition.eof": True,
+            "auto.offset.reset": "earliest" if may_skip else "error",
+        }
+        self._most_records = _FIRST_RECORDS
+        self._consumer = self._connect(fetch_bytes)
+
+    def reopen(self, fetch_bytes: int | None = None) -> None:
+        """Goes on from the same positions with a new client."""
+        old, self._consumer = self._consumer, self._connect(fetch_bytes)
+        self.add({number: at for number, at in self.positions.items() if number not in self.paused})
+        old.close()
+
+    def _connect(self, fetch_bytes: int | None) -> Consumer:
+        if fetch_bytes:
+            self._properties |= {
+                "fetch.max.bytes": fetch_bytes,
+                "max.partition.fetch.bytes": fetch_bytes,
+                "message.max.bytes": 1000,  # limits no record, but may not exceed the above
+            }
+        return clients.consumer(self._settings, self._group, self._properties)
 
     def add(self, starts: dict[int, int]) -> None:
         self.positions.update(starts)
@@ -43,11 +88,18 @@ class Fetcher:
             self.add({partition: self.positions[partition] for partition in partitions})
 
     def fetch(self, limit: int, wait_seconds: float) -> dict[int, list[Message]]:
-        """Up to `limit` records by partition, as soon as there are any. Raises `KafkaException`."""
+        """Up to `limit` records by partition, fewer if large, once there are any. Raises `KafkaException`."""
+        limit = min(limit, self._most_records)
         messages = self._consumer.consume(limit, 0)
         # `consume` with a timeout would wait it out for a full batch.
         if not messages and wait_seconds and (first := self._consumer.poll(wait_seconds)) is not None:
             messages = [first, *self._consumer.consume(limit - 1, 0)]
+        self.may_have_more = len(messages) == limit
+        if messages:
+            average_bytes = sum(map(len, messages)) // len(messages) + 1
+            self._most_records = max(min(_RETURNED_BYTES // average_bytes, 8 * self._most_records), 2)
+            if average_bytes > _HUGE_RECORD_BYTES:
+                self.saw_huge_at = time.monotonic()
         fetched: dict[int, list[Message]] = {}
         for partition, group in groupby(messages, Message.partition):
             run = list(group)

@@ -8,14 +8,14 @@ from confluent_kafka import Message
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
-from turnstream.kafka.fetcher import Fetcher
-from turnstream.settings import Settings
+from turnstream.kafka.fetcher import INPUT_FETCH_BYTES, Fetcher
+from turnstream.settings import EmitterSettings, KafkaSettings
 
 _PATIENCE_SECONDS = 60
 
 
 def scan(
-    settings: Settings,
+    settings: KafkaSettings,
     topic: str,
     *,
     follow: bool = False,
@@ -28,7 +28,13 @@ def scan(
     """
     admin = clients.admin(settings)
     chosen = list(range(topics.require(admin, topic).partitions) if partitions is None else partitions)
-    fetcher = Fetcher(settings, settings.app_id, topic, may_skip=True)
+    inputs = (
+        (settings.observations_topic, settings.tool_calls_topic)
+        if isinstance(settings, EmitterSettings)
+        else ()
+    )
+    fetch_bytes = INPUT_FETCH_BYTES if topic in inputs else None
+    fetcher = Fetcher(settings, settings.app_id, topic, may_skip=True, fetch_bytes=fetch_bytes)
     with clients.explained(f"read topic {topic}"), closing(fetcher):
         starts = offsets.starts(admin, topic, chosen)
         fetcher.add({number: max(start, (first or {}).get(number, 0)) for number, start in starts.items()})

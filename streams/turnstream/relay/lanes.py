@@ -1,4 +1,4 @@
-"""Which call goes next: the oldest whose trace has none under way and did not have the last turn."""
+"""Which call goes next: the oldest whose trace has none under way and did not go last."""
 
 import asyncio
 import heapq
@@ -35,7 +35,7 @@ class Lanes(Generic[T]):
     def take(self) -> T:
         """The item stays at the head of its lane, and holds it, until `offer` or `finish`."""
         place, trace_id = heapq.heappop(self._ready)
-        # At the rate bound, a busy trace is ready again by each next turn, and would take them all.
+        # At the rate bound, a busy trace is ready again by each next slot, and would take them all.
         if trace_id == self._last_taken and self._ready:
             _, trace_id = heapq.heapreplace(self._ready, (place, trace_id))
         self._last_taken = trace_id

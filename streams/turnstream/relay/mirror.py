@@ -2,13 +2,13 @@
 
 import asyncio
 
-from turnstream.logs import Seldom
+from turnstream.logs import ThrottledLog
 from turnstream.metrics import MIRROR_DROPS, MIRROR_PENDING, MIRROR_RETRIES
 from turnstream.relay import rate
 from turnstream.relay.connection import Unreachable
 from turnstream.relay.deliveries import Delivery
 from turnstream.relay.lanes import Lanes
-from turnstream.relay.sender import NotSent, Sender
+from turnstream.relay.signaller import NotSent, Signaller
 from turnstream.runtime.at_least_once import Claim
 from turnstream.runtime.backoff import pause_after
 from turnstream.settings import Settings
@@ -23,11 +23,11 @@ class Mirror:
     """Making one checks the settings and opens no connection. Nothing in it blocks the event loop."""
 
     def __init__(self, settings: Settings) -> None:
-        self._sender = Sender(settings)
+        self._signaller = Signaller(settings)
         self._bound = rate.bound(settings, self._share)
         self._claim: Claim | None = None
         self._lanes = Lanes[Delivery]()
-        self._seldom = Seldom()
+        self._throttled = ThrottledLog()
         MIRROR_PENDING.set_function(lambda: self._lanes.size if self._claim and not self._claim.ended else 0)
         # An alert on an increase misses the first one, unless the series was there at 0.
         for reason in ("invalid", "too_large", "refused", "expired"):
@@ -35,7 +35,7 @@ class Mirror:
 
     def submit(self, delivery: Delivery) -> None:
         """Queues the call and returns. The source bounds how many are unfinished."""
-        claim = delivery.receipt.claim
+        claim = delivery.pending.claim
         if claim.ended:
             return
         if claim is not self._claim:
@@ -62,7 +62,7 @@ class Mirror:
         while True:
             try:
                 # First, or attempts would gather behind the connection and leave in one burst.
-                await self._sender.connect()
+                await self._signaller.connect()
                 if not self._share():
                     await asyncio.sleep(_UNSURE_SECONDS)
                     return 0
@@ -77,7 +77,7 @@ class Mirror:
 
     async def _attempt(self, lanes: Lanes[Delivery], delivery: Delivery) -> None:
         try:
-            await self._sender.send(delivery.call, delivery.call_id)
+            await self._signaller.send(delivery.call, delivery.call_id)
         except NotSent as failure:
             if not failure.for_good:
                 self._note_retry(failure.reason, failure)
@@ -86,7 +86,7 @@ class Mirror:
                 await asyncio.sleep(pause_after(delivery.failures))
                 lanes.offer(delivery.call.trace_id)
                 return
-            self._seldom.warning("Temporal refused a tool call", cause=str(failure))
+            self._throttled.warning("Temporal refused a tool call", cause=str(failure))
             delivery.refused(failure.reason)
         else:
             delivery.sent()
@@ -98,4 +98,4 @@ class Mirror:
             message = "Temporal turns the relay away; check the namespace and the credentials"
         else:
             message = "cannot mirror tool calls for now; Kafka holds them"
-        self._seldom.warning(f"{message} ({reason})", cause=str(cause))
+        self._throttled.warning(f"{message} ({reason})", cause=str(cause))

@@ -1,6 +1,6 @@
 """The bound on attempts a second, over all workers.
 
-Both kinds book evenly spaced turns and then wait for them. No second holds more than the rate times
+Both kinds book evenly spaced slots and then wait for them. No second holds more than the rate times
 1 + `_EARLY` + `_LATE` + `_TOGETHER`, rounded up.
 """
 
@@ -17,7 +17,7 @@ from turnstream.metrics import MIRROR_WAIT
 from turnstream.settings import Settings
 
 # In seconds.
-_EARLY = 0.02  # a turn may be used this far ahead, so that a late wake-up costs no throughput
+_EARLY = 0.02  # a slot may be used this far ahead, so that a late wake-up costs no throughput
 _LATE = 0.05  # and is forfeit after this long, or stalled workers would all send at once
 _TOGETHER = 0.02  # one booking covers this much of the rate
 _REDIS_TIMEOUT = 1.0
@@ -33,7 +33,7 @@ class RateBound(ABC):
     _held_up = 0.0  # how long the news of the last booking may have been delayed
 
     async def take(self, wanted: int) -> int:
-        """Waits for a turn, and returns how many attempts may start at once: 0 to `wanted`."""
+        """Waits for a slot, and returns how many attempts may start at once: 0 to `wanted`."""
         count, seconds = await self._book(wanted)
         due = time.monotonic() + max(seconds, 0) - self._held_up
         if seconds > 0:
@@ -43,7 +43,7 @@ class RateBound(ABC):
 
     @abstractmethod
     async def _book(self, wanted: int) -> tuple[int, float]:
-        """How many attempts were booked, and the seconds until their turn."""
+        """How many attempts were booked, and the seconds until their slot."""
 
 
 class Shared(RateBound):
@@ -76,7 +76,7 @@ class Shared(RateBound):
             booked = await self._schedule.limit(self._key, count)
         except StoreUnavailableError as error:
             raise NoPermit(str(error.__cause__ or error)) from None
-        # A steady delay shifts every turn alike, so only what exceeds it makes a turn late.
+        # A steady delay shifts every slot alike, so only what exceeds it makes a slot late.
         round_trip = time.monotonic() - asked_at
         self._usual_round_trip = min(round_trip, self._usual_round_trip + _EARLY)
         self._held_up = round_trip - self._usual_round_trip
@@ -113,9 +113,9 @@ class OwnShare(RateBound):
         start = max(now, self._booked_until)
         # Workers are not in step, so each rounds its own second down, or their roundings would add up.
         excess = len(self._recent) + count - max(1, math.floor(rate * 1.1))
-        turn = max(start - _EARLY, self._recent[excess - 1] + 1 if excess > 0 else 0)
-        self._booked_until = max(start, turn) + count / rate
-        return count, turn - now
+        slot = max(start - _EARLY, self._recent[excess - 1] + 1 if excess > 0 else 0)
+        self._booked_until = max(start, slot) + count / rate
+        return count, slot - now
 
 
 def bound(settings: Settings, share: Callable[[], float]) -> RateBound:

@@ -14,7 +14,7 @@ from temporalio.worker import (
 )
 
 from turnstream.errors import TurnstreamError
-from turnstream.logs import Seldom, log
+from turnstream.logs import ThrottledLog, log
 from turnstream.relay.connection import Target, Unreachable, explained
 from turnstream.relay.signals import SIGNAL, call_id_in
 from turnstream.relay.workflow import ToolTrajectory
@@ -57,7 +57,7 @@ async def serve(settings: Settings) -> None:
 
 
 async def _once_reached(target: Target) -> Client:
-    seldom = Seldom()
+    seldom = ThrottledLog()
     while True:
         try:
             return await target.connect()

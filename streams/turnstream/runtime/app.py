@@ -5,15 +5,18 @@ import logging
 import signal
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import faust
 import mode
+from confluent_kafka.admin import AdminClient
 from faust.app import base
 from faust.transport.conductor import Conductor
 from faust.types import AgentT
 
+from turnstream.kafka import clients
 from turnstream.logs import log
 from turnstream.runtime import web
 from turnstream.runtime.source import Source
@@ -52,6 +55,11 @@ class App(faust.App):
         self.settings = settings
         self._sources: list[Source[Any]] = []
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+    @cached_property
+    def admin(self) -> AdminClient:
+        """Shared by the sources. Raises `TurnstreamError` if Kafka cannot be reached."""
+        return clients.admin(self.settings)
 
     def attach(self, source: S) -> S:
         """Has the source watched by the health checks, and closed after the agents stop."""

@@ -3,7 +3,10 @@
 import shutil
 import time
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Generic
 
@@ -11,15 +14,19 @@ from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
 from turnstream.kafka.fetcher import Fetcher
+from turnstream.kafka.topics import Topic
 from turnstream.runtime.batch import Batch, Outbox
 from turnstream.runtime.changelog import Changelog
 from turnstream.runtime.codec import Codec, V
-from turnstream.runtime.horizon import Horizon
+from turnstream.runtime.deadline_clock import DeadlineClock
+from turnstream.runtime.fair_reader import FairReader
 from turnstream.runtime.membership import Grant, Membership
 from turnstream.runtime.restore import Restore
+from turnstream.runtime.sizing import TransactionSize
+from turnstream.runtime.stage import Stage
 from turnstream.runtime.state import PartitionState
 from turnstream.runtime.store import Store
-from turnstream.runtime.supply import Supply
+from turnstream.runtime.waiting_records import WaitingRecords
 from turnstream.runtime.writer import Writer
 from turnstream.settings import Settings
 
@@ -29,10 +36,23 @@ _IDLE_SECONDS = 0.2
 _COMMIT_SECONDS = 1.0
 _COMMIT_OUTPUT_BYTES = 32 << 20
 _COMMIT_CHANGED_KEYS = 20_000
-_COMMIT_LOADED_BYTES = 8 << 20
+_COMMIT_LOADED_BYTES = 16 << 20
 # Shared out among the partitions, so that memory does not depend on how many there are.
 _CACHE_BYTES = 32 << 20
 _WRITE_BUFFER_BYTES = 32 << 20
+
+
+@dataclass
+class _Transaction:
+    """The work since the last commit."""
+
+    outbox: Outbox = field(default_factory=Outbox)
+    admitted: set[int] = field(default_factory=set)
+    """The partitions that the agent was given a batch of."""
+    touched: set[int] = field(default_factory=set)
+    """Those, and the ones whose position has only passed markers."""
+    records: int = 0
+    began: float = 0.0
 
 
 class Assignment(Generic[V]):
@@ -44,21 +64,27 @@ class Assignment(Generic[V]):
         admin: AdminClient,
         membership: Membership,
         grant: Grant,
-        topic: str,
+        *,
+        stage: Stage,
+        topics: Mapping[str, Topic],
         changelog: Changelog,
         codec: Codec[V],
         folder: Path,
+        size: TransactionSize,
+        fetch_bytes: int,
     ) -> None:
         self.grant = grant
         self.states: dict[int, PartitionState[V]] = {}
+        self._topics = topics
+        self._input = topics[stage.input_topic]
         self._changelog = changelog
         self._codec = codec
-        self._committed = membership.committed(grant.partitions)
-        self._starts = membership.resume_at(admin, grant, self._committed)
-        self._outbox = Outbox()
-        self._touched: set[int] = set()
+        self._size = size
+        self._committed, self._starts = membership.resume(self._input, grant)
+        self._waiting = WaitingRecords()
+        self._positions: dict[int, int] = {}
         self._sweeping = False
-        self._first_fetch_at = 0.0
+        self._next = _Transaction()
         stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
         _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
         with ExitStack() as owned:
@@ -69,17 +95,20 @@ class Assignment(Generic[V]):
                 )
                 for partition in stateful
             }
+            changelog_id = topics[changelog.name].id
             self._restore = owned.enter_context(
-                closing(Restore(settings, admin, changelog, codec, self._stores))
+                closing(Restore(settings, admin, changelog, changelog_id, codec, self._stores))
             )
-            self._horizon = owned.enter_context(
-                closing(Horizon(admin, topic, stateful, settings.grace_seconds))
+            self._clock = owned.enter_context(
+                closing(DeadlineClock(admin, stage.input_topic, stateful, stage.hold_seconds))
             )
-            self._input = owned.enter_context(closing(Fetcher(settings, settings.app_id, topic)))
-            self._input.add(
+            self.fetcher = owned.enter_context(
+                closing(Fetcher(settings, stage.group, stage.input_topic, fetch_bytes=fetch_bytes))
+            )
+            self.fetcher.add(
                 {number: start for number, start in self._starts.items() if number not in stateful}
             )
-            self._supply = Supply(self._input)
+            self._reader = FairReader(self.fetcher)
             self.close = owned.pop_all().close
 
     @property
@@ -88,13 +117,13 @@ class Assignment(Generic[V]):
 
     @property
     def has_work(self) -> bool:
-        return bool(self._touched)
+        return bool(self._next.touched)
 
     @property
     def can_fetch_at_once(self) -> bool:
         """Whether the next step is a `fetch` that will not block."""
         return (
-            self.is_restored and self.has_work and not self._supply.is_refilling and not self.should_commit()
+            self.is_restored and self.has_work and not self._reader.is_refilling and not self.should_commit()
         )
 
     def tally(self) -> Counter[str]:
@@ -110,79 +139,100 @@ class Assignment(Generic[V]):
             for partition in self._restore.step():
                 cache_bytes = _CACHE_BYTES // len(self._stores)
                 self.states[partition] = PartitionState(self._stores[partition], self._codec, cache_bytes)
-                self._input.add({partition: self._starts[partition]})
-        busy = self._touched or not self.is_restored or self._sweeping
-        fetched = self._supply.fetch(0 if busy else _IDLE_SECONDS)
-        now = int(time.time() * 1000)
-        batches = []
+                self.fetcher.add({partition: self._starts[partition]})
+        coming = self._next
+        if not self._waiting.is_full:
+            busy = self.has_work or self._waiting or not self.is_restored or self._sweeping
+            self._waiting.add(self._reader.fetch(0 if busy else _IDLE_SECONDS))
+        taken = self._waiting.take(self._size.records - coming.records, self._admit)
+        coming.records += sum(map(len, taken.values()))
+        self._positions = self._waiting.positions(self.fetcher.positions)
         sweeps = self._sweeps()
         self._sweeping = bool(sweeps)
-        for partition, position in self._input.positions.items():
-            due = partition in sweeps
-            if due or partition in fetched:
-                records = fetched.get(partition, [])
-                batches.append(
-                    Batch(
-                        self._input.topic,
-                        partition,
-                        records,
-                        self._changelog.partitions,
-                        now,
-                        sweeps.get(partition, 0),
-                        self._outbox,
-                    )
-                )
-            if due or position != self._committed.get(partition):
-                if not self._touched:
-                    self._first_fetch_at = time.monotonic()
-                self._touched.add(partition)
-        return batches
+        if not self.has_work:
+            coming.began = time.monotonic()
+        coming.touched |= coming.admitted
+        coming.touched.update(dict(self._positions.items() - self._committed.items()))
+        now, owners = int(time.time() * 1000), self._changelog.partitions
+        return [
+            Batch(self._input.name, one, taken.get(one, []), owners, now, sweeps.get(one, 0), coming.outbox)
+            for one in taken | sweeps
+        ]
+
+    def _admit(self, partition: int) -> bool:
+        """Gives the partition a place in the coming transaction, if it has room."""
+        admitted = self._next.admitted
+        if len(admitted) < self._size.partitions:
+            admitted.add(partition)
+        return partition in admitted
 
     def _sweeps(self) -> dict[int, int]:
         """How far to fire deadlines, in the few most overdue partitions: all at once would be unbounded."""
         due = []
         for partition, state in self.states.items():
-            settled = self._horizon.settled_until(partition, self._input.positions[partition])
+            settled = self._clock.settled_until(partition, self._positions[partition])
             if settled and state.store.next_deadline <= settled:
                 due.append((state.store.next_deadline, partition, settled))
-        return {partition: settled for _, partition, settled in sorted(due)[:_SWEPT_PARTITIONS]}
+                state.most_due = self._size.records
+        due.sort()
+        if due and not self.has_work:
+            self._next.admitted.add(due[0][1])  # even with no room, or steady input would keep it out
+        admitted = ((partition, settled) for _, partition, settled in due if self._admit(partition))
+        return dict(islice(admitted, _SWEPT_PARTITIONS))
+
+    def _changed_keys(self) -> int:
+        return sum(len(state.changes) for state in self.states.values())
 
     def should_commit(self) -> bool:
         """At once when caught up, for latency; seldom in a backlog, so most turns cost one write."""
+        coming = self._next
         return self.has_work and (
-            (self._supply.is_drained and not self._sweeping)
-            or time.monotonic() - self._first_fetch_at >= _COMMIT_SECONDS
-            or self._outbox.size_bytes >= _COMMIT_OUTPUT_BYTES
-            or sum(len(state.changes) for state in self.states.values()) >= _COMMIT_CHANGED_KEYS
+            (self._reader.is_drained and not self._sweeping)
+            or time.monotonic() - coming.began >= _COMMIT_SECONDS
+            or coming.outbox.size_bytes >= _COMMIT_OUTPUT_BYTES
+            or coming.records >= self._size.records
+            or self._changed_keys() >= min(_COMMIT_CHANGED_KEYS, self._size.records)
             or sum(state.loaded_bytes for state in self.states.values()) >= _COMMIT_LOADED_BYTES
+            or self._waiting.is_full
         )
 
     def commit(self, writer: Writer) -> None:
         """Call it only when the agent has finished every batch. If it raises, drop the assignment."""
-        started, owned_at = time.monotonic(), time.time()
-        positions = {partition: self._input.positions[partition] for partition in self._touched}
-        states = {partition: self.states[partition] for partition in self._touched & self.states.keys()}
-        changes = {partition: state.encode_changes() for partition, state in states.items()}
-        # 1. Offsets for every partition touched, even by a deadline alone: without them nothing is fenced.
-        writer.begin(self._input.topic, positions, self.grant)
-        # 2. The outputs, and one changelog record for each changed key.
-        writer.send(self._outbox.take_records())
-        for partition, records in changes.items():
-            if records:
-                writer.send_changes(self._changelog.name, partition, records)
-        # 3. All of it becomes visible at once.
-        changelog_ends = writer.commit()
-        metrics.COMMIT_SECONDS.observe(time.monotonic() - started)
+        self._reader.finished()
+        ending, owned_at = self._next, time.time()
+        positions = {partition: self._positions[partition] for partition in ending.touched}
+        states = {partition: self.states[partition] for partition in ending.touched & self.states.keys()}
+        with self._timed(ending):
+            changes = {partition: state.encode_changes() for partition, state in states.items()}
+            # 1. Offsets for every partition touched, even by a deadline alone: they are what is fenced.
+            writer.begin(self._input, positions, self.grant)
+            # 2. The outputs, and one changelog record for each changed key.
+            writer.send(ending.outbox.take_records())
+            for partition, records in changes.items():
+                if records:
+                    writer.send_changes(self._changelog.name, partition, records)
+            # 3. All of it becomes visible at once.
+            changelog_ends = writer.commit()
         # 4. Count what was committed.
-        outbox, self._outbox = self._outbox, Outbox()
         self._committed |= positions
-        self._touched = set()
-        self._supply.committed()
-        for effect in outbox.effects:
+        self._next = _Transaction()
+        self._reader.committed()
+        for effect in ending.outbox.effects:
             effect()
         # 5. Only now the disk, so that it is never ahead of Kafka.
         for partition, state in states.items():
             state.committed(changes[partition], changelog_ends.get(partition), owned_at)
+
+    @contextmanager
+    def _timed(self, ending: _Transaction) -> Iterator[None]:
+        started, failed = time.monotonic(), True
+        try:
+            yield
+            failed = False
+            metrics.COMMIT_SECONDS.observe(time.monotonic() - started)
+        finally:
+            size = len(ending.admitted), max(ending.records, self._changed_keys())
+            self._size.learn(time.monotonic() - started, *size, held=len(self._starts), failed=failed)
 
 
 def _remove_stale_stores(folder: Path, held: list[int], tombstone_seconds: float) -> None:

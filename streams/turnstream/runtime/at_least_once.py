@@ -9,18 +9,17 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import KafkaException, Message, Producer
 from confluent_kafka.admin import AdminClient
 from prometheus_client import Counter
 
-from turnstream.kafka import clients, offsets, topics
+from turnstream.kafka import clients, offsets
 from turnstream.kafka.fetcher import Fetcher
-from turnstream.logs import Seldom
+from turnstream.kafka.topics import Topic
 from turnstream.runtime.app import App
-from turnstream.runtime.backoff import pause_after
 from turnstream.runtime.folder import MemberFolder
+from turnstream.runtime.group_source import GroupSource
 from turnstream.runtime.membership import Grant, Membership
-from turnstream.runtime.source import Source
 from turnstream.settings import Settings
 
 # A partition is not fetched while this many of its records are uncommitted. The sum of the two bounds
@@ -33,8 +32,12 @@ _COMMIT_SECONDS = 0.2
 _EXPIRY_CHECK_SECONDS = 2.0
 
 
+class AgentFailed(Exception):
+    """A task of the agent raised. Not its own type, which the source could mistake for a passing fault."""
+
+
 @dataclass(slots=True, repr=False)
-class Receipt:
+class PendingRecord:
     """Stands for a record until it is committed, and holds none of its content."""
 
     claim: "Claim"
@@ -52,14 +55,14 @@ class Receipt:
 
 
 class Records:
-    """One partition's next records, each with its receipt. No `repr` of it shows a value."""
+    """One partition's next records, each with its `PendingRecord`. No `repr` of it shows a value."""
 
-    def __init__(self, messages: list[Message], receipts: list[Receipt]) -> None:
+    def __init__(self, messages: list[Message], pending_records: list[PendingRecord]) -> None:
         self._messages = messages
-        self._receipts = receipts
+        self._pending = pending_records
 
-    def __iter__(self) -> Iterator[tuple[bytes | None, Receipt]]:
-        return zip(map(Message.value, self._messages), self._receipts, strict=True)
+    def __iter__(self) -> Iterator[tuple[bytes | None, PendingRecord]]:
+        return zip(map(Message.value, self._messages), self._pending, strict=True)
 
 
 class Claim:
@@ -68,8 +71,9 @@ class Claim:
     def __init__(
         self,
         settings: Settings,
-        group: str,
-        topic: topics.Topic,
+        membership: Membership,
+        fetcher: Fetcher,
+        topic: Topic,
         grant: Grant,
         starts: dict[int, int],
         loop: asyncio.AbstractEventLoop,
@@ -81,13 +85,14 @@ class Claim:
         self._loop = loop
         self._tasks: list[asyncio.Task[None]] = []
         self._committed = dict(starts)
-        self._windows: dict[int, deque[Receipt]] = {partition: deque() for partition in starts}
+        self._windows: dict[int, deque[PendingRecord]] = {partition: deque() for partition in starts}
         self._read = dict(starts)
         self._sure_until = 0.0
         session_ms = float(settings.kafka.get("session.timeout.ms", clients.SESSION_TIMEOUT_MS))
         self._lease_seconds = session_ms / 1000 / 2
-        self._fetcher = Fetcher(settings, group, topic.name)
-        self._fetcher.add(starts)
+        self._membership = membership
+        self.fetcher = fetcher
+        self.fetcher.add(starts)
 
     def share(self) -> float:
         """The fraction of the topic's partitions that this worker is sure to own now. Any thread may ask.
@@ -107,54 +112,55 @@ class Claim:
     def fetch(self) -> list[Records]:
         for partition, window in self._windows.items():
             if len(window) >= WINDOW_RECORDS:
-                self._fetcher.pause(partition)
-            elif len(window) <= WINDOW_RECORDS // 2 and partition in self._fetcher.paused:
-                self._fetcher.resume(partition)
+                self.fetcher.pause(partition)
+            elif len(window) <= WINDOW_RECORDS // 2 and partition in self.fetcher.paused:
+                self.fetcher.resume(partition)
         batches = []
-        for partition, messages in self._fetcher.fetch(BATCH_RECORDS, _POLL_SECONDS).items():
-            receipts = [
-                Receipt(self, partition, one.offset() or 0, clients.timestamp_of(one)) for one in messages
+        for partition, messages in self.fetcher.fetch(BATCH_RECORDS, _POLL_SECONDS).items():
+            pending_records = [
+                PendingRecord(self, partition, one.offset() or 0, clients.timestamp_of(one))
+                for one in messages
             ]
-            self._windows[partition].extend(receipts)
-            batches.append(Records(messages, receipts))
+            self._windows[partition].extend(pending_records)
+            batches.append(Records(messages, pending_records))
         # Only now: a fetch that raises may have moved past records that it did not return.
-        self._read |= self._fetcher.positions
+        self._read |= self.fetcher.positions
         return batches
 
-    def commit(self, membership: Membership, write_rejects: Callable[[list[bytes]], None]) -> None:
+    def commit(self, write_rejects: Callable[[list[bytes]], None]) -> None:
         """Commits the finished prefixes; with unfinished records, even unchanged ones, to stay sure."""
-        finished: list[Receipt] = []
+        finished: list[PendingRecord] = []
         positions = dict(self._read)
         for partition, window in self._windows.items():
-            prefix = list(takewhile(lambda receipt: receipt.is_finished, window))
+            prefix = list(takewhile(lambda pending: pending.is_finished, window))
             finished += prefix
             if len(prefix) < len(window):
                 positions[partition] = window[len(prefix)].offset
         is_sure = self._sure_until - time.monotonic() > self._lease_seconds * 0.8
         if positions == self._committed and (is_sure or not any(self._windows.values())):
             return
-        write_rejects([receipt.reject for receipt in finished if receipt.reject])
-        for receipt in finished:
-            receipt.reject = None  # not again, if the commit fails
+        write_rejects([pending.reject for pending in finished if pending.reject])
+        for pending in finished:
+            pending.reject = None  # not again, if the commit fails
         asked_at = time.monotonic()
-        membership.commit(positions)
+        self._membership.commit(self.topic, positions)
         self._sure_until = asked_at + self._lease_seconds
         self._committed = positions
-        for receipt in finished:
-            self._windows[receipt.partition].popleft()
-            for counter in receipt.counters:
+        for pending in finished:
+            self._windows[pending.partition].popleft()
+            for counter in pending.counters:
                 counter.inc()
 
     def is_overtaken(self, admin: AdminClient) -> bool:
         """Whether retention has passed a paused partition. Fetching finds that out for the others."""
-        starts = offsets.starts(admin, self.topic.name, self._fetcher.paused)
+        starts = offsets.starts(admin, self.topic.name, self.fetcher.paused)
         return any(start > self._read[partition] for partition, start in starts.items())
 
     def end(self) -> None:
         self.ended = True
         self._loop.call_soon_threadsafe(self._cancel_tasks)
         self._windows.clear()
-        self._fetcher.close()
+        self.fetcher.close()
 
     def _cancel_tasks(self) -> None:
         while self._tasks:
@@ -165,28 +171,22 @@ class Claim:
             self.failure = task.exception()
 
 
-class AtLeastOnceSource(Source[Records]):
-    """Keeps its seat in the group however far behind the work is. Its agent must finish every receipt."""
+class AtLeastOnceSource(GroupSource[Records, Claim]):
+    """Keeps its seat in the group however far behind the work is. Its agent must finish every record."""
 
     def __init__(self, app: App, group: str, topic: str, *, on_expired: Callable[[int], None]) -> None:
         """`on_expired` is told how many offsets left the topic before they were committed."""
-        super().__init__(app, group, topic)
-        self._settings = app.settings
+        super().__init__(app, group, topic, writes=[app.settings.rejects_topic])
         self._on_expired = on_expired
         self._event_loop = asyncio.get_running_loop()
-        self._folder = MemberFolder(app.settings.data_dir, group)
-        self._admin = clients.admin(app.settings)
-        self._membership = Membership(app.settings, group, topic, self._folder, self._give_up_claim)
         self._rejects = _Rejects(app.settings)
-        self._claim: Claim | None = None
         self._must_rewind = False
         self._commit_at = self._check_at = 0.0
-        self._failures = 0
-        self._seldom = Seldom()
+        self._join(MemberFolder(app.settings.data_dir, group))
 
     @property
     def is_ready(self) -> bool:
-        return self._claim is not None
+        return self._work is not None
 
     def rewind(self) -> None:
         """Before an agent takes over from one that failed: what is unfinished is read again."""
@@ -194,80 +194,75 @@ class AtLeastOnceSource(Source[Records]):
         self._must_rewind = True
         self._stepped_at = time.monotonic()  # failing is not being stuck, which would restart the worker
 
-    def step(self) -> list[Records]:
-        try:
-            batches = self._advance()
-        except KafkaException as failure:
-            self._seldom.warning("reading again from the last commit", error=clients.describe(failure))
-            self._give_up_claim()
-            self._failures += 1
-            time.sleep(pause_after(min(self._failures, 5)))
-            return []
+    def _begin(self, grant: Grant, topics: dict[str, Topic], fetch_bytes: int) -> Claim:
+        assert self._membership is not None
+        topic = topics[self.topic]
+        committed, starts = self._membership.resume(topic, grant)
+        if starts != committed:  # at once, so that what expires is counted, and only once
+            self._membership.commit(topic, starts)
+            self._on_expired(sum(max(starts[number] - offset, 0) for number, offset in committed.items()))
+        fetcher = Fetcher(self._settings, self.group, self.topic, fetch_bytes=fetch_bytes)
+        return Claim(self._settings, self._membership, fetcher, topic, grant, starts, self._event_loop)
+
+    def _fetch(self, work: Claim) -> list[Records]:
+        batches = work.fetch()
         self._failures = 0
         return batches
 
-    def release(self) -> None:
-        self._give_up_claim()
-        self._membership.close()
-
-    def _advance(self) -> list[Records]:
+    def _commit_if_due(self) -> None:
         if self._must_rewind:
             self._must_rewind = False
-            self._give_up_claim()
-        grant = self._membership.poll(0 if self._claim else _POLL_SECONDS)
-        if self._claim and self._claim.grant is not grant:
-            self._give_up_claim()
-        if grant is None:
-            return []
-        claim = self._claim = self._claim or self._new_claim(grant)
+            self._drop_work()
+        if (claim := self._work) is None:
+            return
         if claim.failure:
-            raise claim.failure
-        self._keep_up(claim)
-        return claim.fetch() if self._claim else []
-
-    def _keep_up(self, claim: Claim) -> None:
+            raise AgentFailed from claim.failure
         now = time.monotonic()
         try:
             if now >= self._commit_at:
                 self._commit_at = now + _COMMIT_SECONDS
-                claim.commit(self._membership, self._rejects.write)
+                claim.commit(self._rejects.write)
             if now >= self._check_at:
                 self._check_at = now + _EXPIRY_CHECK_SECONDS
                 if claim.is_overtaken(self._admin):
-                    self._give_up_claim()
+                    self._drop_work()
         except KafkaException as failure:  # finished work stays finished, for the next try
-            self._seldom.warning("cannot commit for now", group=self.group, error=clients.describe(failure))
+            self._throttled.warning(
+                "cannot commit for now", group=self.group, error=clients.describe(failure)
+            )
 
-    def _new_claim(self, grant: Grant) -> Claim:
-        topic = topics.find(self._admin, self.topic)
-        if topic is None:
-            raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART, f"no topic {self.topic}"))
-        committed = self._membership.committed(grant.partitions)
-        starts = self._membership.resume_at(self._admin, grant, committed)
-        if starts != committed:  # at once, so that what expires is counted, and only once
-            self._membership.commit(starts)
-            self._on_expired(sum(max(starts[number] - offset, 0) for number, offset in committed.items()))
-        return Claim(self._settings, self.group, topic, grant, starts, self._event_loop)
+    def _before_revoke(self) -> None:
+        self._drop_work("rebalance")
 
-    def _give_up_claim(self) -> None:
-        claim, self._claim = self._claim, None
+    def _drop_work(self, cause: str | None = None) -> None:
+        claim, self._work = self._work, None
         if claim is None:
             return
         claim.ended = True  # no attempt starts during the last commit
         try:
             with suppress(KafkaException):
-                if claim.grant is self._membership.grant:
-                    claim.commit(self._membership, self._rejects.write)
+                if self._membership and claim.grant is self._membership.grant:
+                    claim.commit(self._rejects.write)
         finally:
             claim.end()
 
 
 class _Rejects:
+    """Its producer is replaced after any failure, so it cannot stall for good."""
+
     def __init__(self, settings: Settings) -> None:
-        self._topic = settings.rejects_topic
-        # Without idempotence no error is fatal to the producer, and rejects may repeat in any case.
-        properties = {"enable.idempotence": False, "message.timeout.ms": int(clients.REQUEST_SECONDS * 1000)}
-        self._producer = clients.producer(settings, {**properties, "queue.buffering.max.messages": 0})
+        self._settings = settings
+        self._producer: Producer | None = None
 
     def write(self, values: list[bytes]) -> None:
-        clients.deliver(self._producer, self._topic, ((None, value) for value in values))
+        if not values:
+            return
+        producer, self._producer = self._producer or self._connect(), None
+        clients.deliver(producer, self._settings.rejects_topic, ((None, value) for value in values))
+        self._producer = producer
+
+    def _connect(self) -> Producer:
+        # Without idempotence no error is fatal to the producer, and rejects may repeat in any case.
+        properties = {"enable.idempotence": False, "queue.buffering.max.messages": 0}
+        timeout = {"message.timeout.ms": int(clients.REQUEST_SECONDS * 1000)}
+        return clients.producer(self._settings, properties, fixed=timeout)

@@ -24,22 +24,29 @@ class Changelog:
 
     @classmethod
     def check(
-        cls, settings: Settings, admin: AdminClient, input_topic: str, *, record: bool = True
+        cls,
+        settings: Settings,
+        admin: AdminClient,
+        input_topic: str,
+        name: str | None = None,
+        *,
+        record: bool = True,
     ) -> "Changelog":
         """Raises `TurnstreamError` where going on would lose state, or split a key between partitions.
 
-        Without `record`, it writes nothing, even at the first start.
+        `name` is the accounting's unless given. Without `record`, it writes nothing, even at the first start.
         """
-        name = settings.changelog_topic
+        name = name or settings.changelog_topic
         config = topics.config(admin, name)
         if config.get("cleanup.policy") != "compact":
             raise TurnstreamError(f"topic {name} may lose state; set its cleanup.policy to compact")
         partitions = topics.require(admin, name).partitions
-        recorded = _recorded_partitions(settings, partitions, may_write=record)
+        recorded = _recorded_partitions(settings, name, partitions, may_write=record)
         if recorded != partitions:
+            variable = "CHANGELOG_TOPIC" if name == settings.changelog_topic else "TRACES_CHANGELOG_TOPIC"
             raise TurnstreamError(
                 f"topic {name} had {recorded} partitions at the first start and has {partitions} now, which "
-                f"moves every key's owner; copy its first {recorded} to a new TURNSTREAM_CHANGELOG_TOPIC"
+                f"moves every key's owner; copy its first {recorded} to a new TURNSTREAM_{variable}"
             )
         if (inputs := topics.require(admin, input_topic).partitions) < partitions:
             raise TurnstreamError(
@@ -48,9 +55,8 @@ class Changelog:
         return cls(name, partitions, int(config.get("delete.retention.ms", _KAFKAS_TOMBSTONE_MS)) / 1000)
 
 
-def _recorded_partitions(settings: Settings, partitions: int, *, may_write: bool) -> int:
+def _recorded_partitions(settings: Settings, name: str, partitions: int, *, may_write: bool) -> int:
     """Reads the count from the head of partition 0, where the first start writes it."""
-    name = settings.changelog_topic
     with closing(scan(settings, name, partitions=[0])) as batches:
         for records in batches:
             for record in records:

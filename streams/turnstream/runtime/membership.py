@@ -4,7 +4,7 @@ Fetching is left to a `Fetcher` that lives for one grant, so no record or positi
 can leak into a new one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ from turnstream.logs import log
 from turnstream.runtime.folder import MemberFolder
 from turnstream.settings import Settings
 
+_TOPIC_ID = "topic-id:"
+
 
 @dataclass(frozen=True, eq=False)
 class Grant:
@@ -27,25 +29,32 @@ class Grant:
     group_metadata: object
 
 
+def to_commit(topic: topics.Topic, positions: Mapping[int, int]) -> list[TopicPartition]:
+    """Kafka files offsets under a topic's name, so each also says which topic of that name it counts in."""
+    return [TopicPartition(topic.name, *position, _TOPIC_ID + topic.id) for position in positions.items()]
+
+
 class Membership:
     """Use it from one thread. Its methods block briefly, and raise `KafkaException`."""
 
     def __init__(
         self,
         settings: Settings,
+        admin: AdminClient,
         group: str,
         topic: str,
         folder: MemberFolder,
-        before_revoke: Callable[[], None] = lambda: None,
+        before_revoke: Callable[[], None],
     ) -> None:
         """`before_revoke` runs inside `poll`, while the group still waits for this member."""
         self.grant: Grant | None = None
         self._settings = settings
+        self._admin = admin
         self._group = group
         self._topic = topic
         self._folder = folder
         self._before_revoke = before_revoke
-        self._partition_count = topics.require(clients.admin(settings), topic).partitions
+        self._partition_count = topics.require(admin, topic).partitions
         self._consumer = self._join()
 
     def poll(self, wait_seconds: float) -> Grant | None:
@@ -60,36 +69,43 @@ class Membership:
             raise
         return self.grant
 
-    def committed(self, partitions: tuple[int, ...]) -> dict[int, int]:
-        """The group's offsets, for partitions that have one. Waits while a transaction may yet move them."""
-        asked = [TopicPartition(self._topic, partition) for partition in partitions]
-        answers = self._consumer.committed(asked, timeout=clients.REQUEST_SECONDS / 2) if asked else []
-        for answer in answers:
-            if answer.error:
-                raise KafkaException(answer.error)
-        return {answer.partition: answer.offset for answer in answers if answer.offset >= 0}
-
-    def resume_at(self, admin: AdminClient, grant: Grant, committed: dict[int, int]) -> dict[int, int]:
-        """Where to read each partition from. Logs and counts what left the topic unread."""
-        starts = offsets.starts(admin, self._topic, grant.partitions)
-        ends = offsets.ends(admin, self._topic, grant.partitions)
+    def resume(self, topic: topics.Topic, grant: Grant) -> tuple[dict[int, int], dict[int, int]]:
+        """The group's offsets, and where to read each partition from. Logs and counts what went unread."""
+        committed = self._committed(topic, grant.partitions)
+        starts = offsets.starts(self._admin, topic.name, grant.partitions)
+        ends = offsets.ends(self._admin, topic.name, grant.partitions)
         for partition, offset in committed.items():
-            where = {"topic": self._topic, "partition": partition, "committed": offset}
+            where = {"topic": topic.name, "partition": partition, "committed": offset}
             if offset < starts[partition]:
                 log.error("input was deleted before it was read", **where, oldest=starts[partition])
-                metrics.INPUT_LOST.labels(self._topic).inc(starts[partition] - offset)
+                metrics.INPUT_LOST.labels(topic.name).inc(starts[partition] - offset)
             elif offset > ends[partition]:
                 log.error("the topic ends before the committed offset; reading it from its start", **where)
             else:
                 starts[partition] = offset
-        return starts
+        return committed, starts
 
-    def commit(self, positions: dict[int, int]) -> None:
+    def commit(self, topic: topics.Topic, positions: Mapping[int, int]) -> None:
         """Commits outside any transaction."""
-        wanted = [TopicPartition(self._topic, *position) for position in positions.items()]
-        for answer in self._consumer.commit(offsets=wanted, asynchronous=False):
+        for answer in self._consumer.commit(offsets=to_commit(topic, positions), asynchronous=False):
             if answer.error:
                 raise KafkaException(answer.error)
+
+    def _committed(self, topic: topics.Topic, partitions: tuple[int, ...]) -> dict[int, int]:
+        """For partitions that have an offset in this very topic. Waits while a transaction may move them."""
+        asked = [TopicPartition(topic.name, partition) for partition in partitions]
+        answers = self._consumer.committed(asked, timeout=clients.REQUEST_SECONDS / 2) if asked else []
+        committed = {}
+        for answer in answers:
+            if answer.error:
+                raise KafkaException(answer.error)
+            note = answer.metadata or ""
+            if note.startswith(_TOPIC_ID) and note != _TOPIC_ID + topic.id:
+                where = {"topic": topic.name, "partition": answer.partition}
+                log.error("the topic was deleted and created again; reading it from its start", **where)
+            elif answer.offset >= 0:
+                committed[answer.partition] = answer.offset
+        return committed
 
     def close(self) -> None:
         with suppress(KafkaException):

@@ -4,15 +4,16 @@ import time
 from collections import defaultdict
 from typing import Any
 
-from confluent_kafka import KafkaError, KafkaException, Message
+from confluent_kafka import Message
 from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
-from turnstream.kafka import offsets, topics
+from turnstream.kafka import offsets
 from turnstream.kafka.fetcher import Fetcher
 from turnstream.logs import log
 from turnstream.runtime.changelog import Changelog
 from turnstream.runtime.codec import RESERVED, Codec
+from turnstream.runtime.gauge_part import GaugePart
 from turnstream.runtime.store import Checkpoint, Store
 from turnstream.settings import Settings
 
@@ -27,19 +28,19 @@ class Restore:
         settings: Settings,
         admin: AdminClient,
         changelog: Changelog,
+        topic_id: str,
         codec: Codec[Any],
         stores: dict[int, Store],
     ) -> None:
         self._codec = codec
         self._stores = stores
+        self._remaining = GaugePart(metrics.RESTORE_REMAINING)
         self._began = time.time()
         self._ends = offsets.ends(admin, changelog.name, stores)
         starts = offsets.starts(admin, changelog.name, stores)
-        if (topic := topics.find(admin, changelog.name)) is None:
-            raise KafkaException(KafkaError(KafkaError.UNKNOWN_TOPIC_OR_PART))
         self._checkpoints: dict[int, Checkpoint] = {}
         for partition, store in stores.items():
-            blank = Checkpoint(topic.id, starts[partition], self._began)
+            blank = Checkpoint(topic_id, starts[partition], self._began)
             if flaw := _flaw(store.checkpoint, blank, self._ends[partition], changelog.tombstone_seconds):
                 log.warning("rebuilding a store from the changelog", partition=partition, because=flaw)
                 store.clear()
@@ -71,14 +72,16 @@ class Restore:
                 Checkpoint(self._checkpoints[partition].topic_id, positions[partition], self._began),
             )
             self._fetcher.remove(partition)
-        metrics.RESTORE_REMAINING.set(sum(self._ends[partition] - at for partition, at in positions.items()))
+        self._remaining.set(sum(self._ends[partition] - at for partition, at in positions.items()))
         if self.is_done:
-            log.info("state restored", seconds=round(time.time() - self._began, 2))
+            log.info(
+                "state restored", changelog=self._fetcher.topic, seconds=round(time.time() - self._began, 2)
+            )
         return done
 
     def close(self) -> None:
         self._fetcher.close()
-        metrics.RESTORE_REMAINING.set(0)
+        self._remaining.set(0)
 
     def _apply(self, partition: int, records: list[Message], checkpoint: Checkpoint) -> None:
         values: dict[Any, bytes | None] = dict(

@@ -24,7 +24,7 @@ STUCK_SECONDS = 120
 class Source(faust.Channel[Item], Generic[Item]):
     """Asking for an item says that the agent has finished with all earlier ones."""
 
-    _membership: Membership
+    _membership: Membership | None = None
 
     def __init__(self, app: "App", group: str, topic: str) -> None:
         super().__init__(app, is_iterator=True)
@@ -45,7 +45,7 @@ class Source(faust.Channel[Item], Generic[Item]):
     @property
     def partitions(self) -> tuple[int, ...]:
         """The partitions held now. Any thread may ask."""
-        grant = self._membership.grant
+        grant = self._membership.grant if self._membership else None
         return grant.partitions if grant else ()
 
     @property

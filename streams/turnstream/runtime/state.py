@@ -13,6 +13,8 @@ from turnstream.runtime.store import Checkpoint, Store, StoreError
 
 _TALLY = RESERVED + b"tally.1"
 _DUE_KEYS = 2000
+_DUE_BYTES = 4 << 20
+_EARLIER_MS = 1000  # the index rounds a time up, and what was put off is due at once
 
 
 class PartitionState(MutableMapping[bytes, V]):
@@ -26,6 +28,7 @@ class PartitionState(MutableMapping[bytes, V]):
         self.store = store
         self.failure: Exception | None = None
         self.loaded_bytes = 0
+        self.most_due = _DUE_KEYS
         tally = store.get(_TALLY)
         self.committed_tally: dict[str, int] = msgspec.json.decode(tally) if tally else {}
         self.tally = Counter(self.committed_tally)
@@ -34,6 +37,7 @@ class PartitionState(MutableMapping[bytes, V]):
         self._cache: dict[bytes, V] = {}  # least recently written first
         self._sizes: dict[bytes, int] = {}
         self._cache_room = cache_bytes
+        self._put_off: dict[Any, list[bytes]] = defaultdict(list)  # due keys that go back into the index
 
     def load(self, key: bytes) -> V | None:
         if key in self.changes:
@@ -51,13 +55,21 @@ class PartitionState(MutableMapping[bytes, V]):
     def due(self, until: int) -> dict[bytes, V]:
         """A bounded number of the values whose deadline has passed. The agent must change or delete each."""
         keys: list[bytes] = []
+        most = min(self.most_due, _DUE_KEYS)
         if self.store.next_deadline <= until:
             try:
-                keys = self.store.take_due(until, _DUE_KEYS)
+                keys = self.store.take_due(until, most)
             except StoreError as failure:
                 self.failure = self.failure or failure
-        values = ((key, one) for key in dict.fromkeys(keys) if (one := self.load(key)) is not None)
-        return {key: one for key, one in values if one.deadline is not None and one.deadline <= until}
+        due: dict[bytes, V] = {}
+        most_bytes = self.loaded_bytes + _DUE_BYTES
+        for number, key in enumerate(keys):
+            if len(due) >= most or self.loaded_bytes >= most_bytes:
+                self._put_off[max(until - _EARLIER_MS, 0)] += keys[number:]
+                break
+            if (one := self.load(key)) is not None and one.deadline is not None and one.deadline <= until:
+                due[key] = one
+        return due
 
     def encode_changes(self) -> dict[bytes, bytes | None]:
         """The changelog records of the coming commit."""
@@ -74,7 +86,7 @@ class PartitionState(MutableMapping[bytes, V]):
 
         `owned_at` is a time from before the commit: after it, the process may have slept for any time.
         """
-        deadlines: dict[Any, list[bytes]] = defaultdict(list)
+        deadlines, self._put_off = self._put_off, defaultdict(list)
         cache, sizes, cached_bytes = self._cache, self._sizes, self._codec.cached_bytes
         for key, value in self.changes.items():
             if key in cache:

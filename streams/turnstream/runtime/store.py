@@ -3,6 +3,8 @@
 It is a copy of the changelog that may be behind it and is never ahead, so it can always be rebuilt.
 """
 
+import errno
+import os
 import shutil
 from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
@@ -22,9 +24,25 @@ _NEVER = 2**63
 # Deadlines within one slot share an index entry, and fire together at its end.
 _SLOT_MS = 250
 _ENTRY_KEYS = 1000
+# These are the machine's troubles and say nothing against the files. RocksDB passes on only their text.
+_PASSING = [
+    os.strerror(getattr(errno, name))
+    for name in (
+        "ENOSPC",
+        "EDQUOT",
+        "EMFILE",
+        "ENFILE",
+        "ENOMEM",
+        "EAGAIN",
+        "ENOLCK",
+        "EACCES",
+        "EPERM",
+        "EROFS",
+    )
+]
 
 
-class StoreError(Exception):
+class StoreError(OSError):
     """The disk failed. The store has been closed, and removed if it cannot be trusted."""
 
 
@@ -152,7 +170,7 @@ class Store:
 
     def _failed(self, error: Exception) -> StoreError:
         self.close()
-        if "No space left" not in str(error):
+        if not any(text in str(error) for text in _PASSING):
             shutil.rmtree(self._path, ignore_errors=True)
         return StoreError(f"{self._path}: {error}")
 

@@ -2,28 +2,32 @@
 
 import time
 from collections import Counter
+from collections.abc import Iterable
 from typing import Any, Generic
 
 from confluent_kafka import KafkaError, KafkaException
 
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
-from turnstream.kafka import clients
-from turnstream.logs import Seldom
+from turnstream.kafka import clients, topics
+from turnstream.logs import log
 from turnstream.runtime.app import App
 from turnstream.runtime.assignment import Assignment
 from turnstream.runtime.batch import Batch
 from turnstream.runtime.changelog import Changelog
 from turnstream.runtime.codec import V
 from turnstream.runtime.folder import MemberFolder
-from turnstream.runtime.membership import Membership
-from turnstream.runtime.source import Source
-from turnstream.runtime.store import StoreError
+from turnstream.runtime.gauge_part import GaugePart
+from turnstream.runtime.group_source import GroupSource
+from turnstream.runtime.membership import Grant
+from turnstream.runtime.sizing import TransactionSize
+from turnstream.runtime.stage import Stage
 from turnstream.runtime.table import Table
-from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer import Writer, transaction_timeout_seconds
 
-_LONGEST_PAUSE_SECONDS = 2.0
 _SIZE_SECONDS = 5.0
+_LOOK_FOR_INPUT_SECONDS = 2.0
+_NAP_SECONDS = 0.2  # short, since the worker's stop waits for it
 _FORBIDDEN = {
     KafkaError.GROUP_AUTHORIZATION_FAILED,
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
@@ -32,131 +36,163 @@ _FORBIDDEN = {
 }
 
 
-class TransactionalSource(Source[Batch], Generic[V]):
-    """Its thread and its agent take turns, so nothing here needs a lock.
+class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
+    """Runs one stage. Its thread and its agent take turns, so nothing here needs a lock."""
 
-    Every failure has the same remedy: drop what is uncommitted, and learn from Kafka what was committed.
-    """
-
-    def __init__(self, app: App, topic: str, *, table: Table[V]) -> None:
-        settings = self._settings = app.settings
-        super().__init__(app, settings.app_id, topic)
+    def __init__(self, app: App, stage: Stage, *, table: Table[V]) -> None:
+        super().__init__(
+            app,
+            stage.group,
+            stage.input_topic,
+            also_reads=[stage.changelog_topic],
+            writes=stage.output_topics,
+        )
+        self._stage = stage
         self._table = table
-        self._folder = MemberFolder(settings.data_dir, self.group)
-        self._admin = clients.admin(settings)
-        self._changelog = Changelog.check(settings, self._admin, topic)
-        self._membership = Membership(settings, self.group, topic, self._folder)
+        self._size = TransactionSize(transaction_timeout_seconds(app.settings))
+        self._store_bytes = GaugePart(metrics.STORE_BYTES)
+        self._folder: MemberFolder | None = None
         self._writer: Writer | None = None
-        self._assignment: Assignment[V] | None = None
-        self._fetch_failure: KafkaException | None = None
-        self._has_worked = False
-        self._pause_seconds = 0.0
+        self._fetch_failure: Exception | None = None
+        self._has_committed = False
         self._committed_at = time.monotonic()
-        self._sized_at = 0.0
-        self._seldom = Seldom()
-        metrics.COMMIT_AGE.set_function(lambda: time.monotonic() - self._committed_at)
+        self._sized_at = self._look_at = 0.0
         for cause in ("rebalance", "kafka", "store"):
             metrics.ABORTS.labels(cause)
+        if not stage.is_optional:
+            self._open()
 
     @property
     def is_ready(self) -> bool:
-        assignment = self._assignment
-        return assignment is not None and assignment.is_restored
+        assignment = self._work
+        return self._membership is None or (assignment is not None and assignment.is_restored)
 
     def tally(self) -> Counter[str]:
         """The table's committed tallies, over the partitions held. Any thread may ask."""
-        assignment = self._assignment
+        assignment = self._work
         return assignment.tally() if assignment else Counter()
+
+    def commit_age_seconds(self) -> float:
+        return time.monotonic() - self._committed_at
 
     async def __anext__(self) -> Any:
         self._table.bound = None
         if not self._fetched:
             self._fetch_in_place()
         batch: Batch = await super().__anext__()
-        assert self._assignment is not None
-        self._table.bound = self._assignment.states.get(batch.partition)
+        assert self._work is not None
+        self._table.bound = self._work.states.get(batch.partition)
         return batch
 
     def _fetch_in_place(self) -> None:
         """In a backlog nothing blocks between commits, so spare the change of thread, and of core."""
-        assignment = self._assignment
+        assignment = self._work
         if assignment and assignment.can_fetch_at_once:
             try:
                 self._fetched.extend(assignment.fetch())
             except KafkaException as failure:
                 self._fetch_failure = failure
 
-    def step(self) -> list[Batch]:
-        try:
-            return self._advance()
-        except KafkaException as failure:
-            why = clients.describe(failure)
-            if not self._has_worked and failure.args[0].code() in _FORBIDDEN:
-                raise TurnstreamError(f"Kafka denied access: {why}. Run `turnstream doctor`") from None
-            self._recover("kafka", why)
-        except (StoreError, OSError) as failure:
-            self._recover("store", str(failure))
-        return []
-
-    def release(self) -> None:
-        """Work since the last commit, a second's at most, is left for the next owner."""
-        self._drop_assignment()
-        self._drop_writer()
-        self._membership.close()
-
-    def _advance(self) -> list[Batch]:
-        failure, self._fetch_failure = self._fetch_failure, None
-        if failure:
-            raise failure
-        # First of all, since it ends the transaction that a crash or a failure left open.
-        writer = self._writer = self._writer or Writer(self._settings, self._folder.member_id)
-        if self._assignment:
-            self._commit_if_due(self._assignment, writer)
-        grant = self._membership.poll(0 if self._assignment else 0.05)
-        if self._assignment and self._assignment.grant is not grant:
-            metrics.ABORTS.labels("rebalance").inc(self._assignment.has_work)
-            self._drop_assignment()
-        if grant is None:
+    def step(self) -> Iterable[Batch]:
+        if self._membership is None:
+            self._open_if_input_exists()
             return []
-        self._assignment = self._assignment or Assignment(
+        return super().step()
+
+    def _open(self) -> None:
+        self._folder = self._folder or MemberFolder(self._settings.data_dir, self.group)
+        self._check_changelog()
+        self._join(self._folder)
+
+    def _check_changelog(self) -> None:
+        stage = self._stage
+        self._changelog = Changelog.check(self._settings, self._admin, self.topic, stage.changelog_topic)
+
+    def _open_if_input_exists(self) -> None:
+        if time.monotonic() < self._look_at:
+            time.sleep(_NAP_SECONDS)
+            return
+        self._look_at = time.monotonic() + _LOOK_FOR_INPUT_SECONDS
+        try:
+            answer = topics.ask_for(self._admin, [self.topic], _LOOK_FOR_INPUT_SECONDS)[self.topic]
+            if topics.from_answer(answer) is None:
+                return
+        except KafkaException:
+            return  # a worker that may not see the topic is not meant to read it
+        try:
+            topics.ensure(self._admin, self._settings, [self.topic, self._stage.changelog_topic])
+            self._open()
+        except (TurnstreamError, KafkaException) as failure:
+            self._reminders.warning("cannot start a stage", group=self.group, error=str(failure))
+        else:
+            log.info("starting a stage, now that its input exists", group=self.group, topic=self.topic)
+
+    def _advance(self) -> Iterable[Batch]:
+        failure, self._fetch_failure = self._fetch_failure, None
+        try:
+            if failure:
+                raise failure
+            return super()._advance()
+        except KafkaException as failure:
+            if failure.args[0].code() in _FORBIDDEN and not (self._has_committed or self._stage.is_optional):
+                self._has_begun = False  # so that this ends the worker
+                why = clients.describe(failure)
+                raise TurnstreamError(f"Kafka denied access: {why}. Run `turnstream doctor`") from None
+            raise
+
+    def _begin(self, grant: Grant, topics: dict[str, topics.Topic], fetch_bytes: int) -> Assignment[V]:
+        assert self._membership is not None
+        assert self._folder is not None
+        owners = self._changelog.partitions
+        if topics[self.topic].partitions < owners or topics[self._changelog.name].partitions != owners:
+            self._check_changelog()  # says what is wrong with a topic that was changed meanwhile
+        return Assignment(
             self._settings,
             self._admin,
             self._membership,
             grant,
-            self.topic,
-            self._changelog,
-            self._table.codec,
-            self._folder.path,
+            stage=self._stage,
+            topics=topics,
+            changelog=self._changelog,
+            codec=self._table.codec,
+            folder=self._folder.path,
+            size=self._size,
+            fetch_bytes=fetch_bytes,
         )
-        return self._assignment.fetch()
 
-    def _commit_if_due(self, assignment: Assignment[V], writer: Writer) -> None:
+    def _fetch(self, work: Assignment[V]) -> list[Batch]:
+        return work.fetch()
+
+    def _commit_if_due(self) -> None:
+        assert self._folder is not None
+        # Also with no work, since it ends the transaction that a crash or a failure left open.
+        self._writer = self._writer or Writer(
+            self._settings, self._stage.transactional_id(self._folder.member_id)
+        )
+        if (assignment := self._work) is None:
+            return
         for state in assignment.states.values():
             if state.failure:
                 raise state.failure
         if assignment.should_commit():
-            assignment.commit(writer)
+            assignment.commit(self._writer)
             self._committed_at = time.monotonic()
-            self._has_worked, self._pause_seconds = True, 0.0
-            if writer.is_suspect:
+            self._has_committed, self._failures = True, 0
+            if self._writer.is_suspect:
                 self._drop_writer()
         if time.monotonic() - self._sized_at > _SIZE_SECONDS:
-            metrics.STORE_BYTES.set(assignment.size_bytes())
+            self._store_bytes.set(assignment.size_bytes())
             self._sized_at = time.monotonic()
 
-    def _recover(self, cause: str, why: str) -> None:
-        self._seldom.warning("going back to the last commit", cause=cause, error=why)
-        if self._assignment and self._assignment.has_work:
-            metrics.ABORTS.labels(cause).inc()
-        self._drop_assignment()
-        self._drop_writer()
-        time.sleep(self._pause_seconds)
-        self._pause_seconds = min(2 * self._pause_seconds + 0.05, _LONGEST_PAUSE_SECONDS)
-
-    def _drop_assignment(self) -> None:
-        assignment, self._assignment = self._assignment, None
+    def _drop_work(self, cause: str | None = None) -> None:
+        """Work since the last commit, a second's at most, is done again by the next owner."""
+        assignment, self._work = self._work, None
         if assignment:
+            if cause and assignment.has_work:
+                metrics.ABORTS.labels(cause).inc()
             assignment.close()
+        if cause != "rebalance":
+            self._drop_writer()
 
     def _drop_writer(self) -> None:
         writer, self._writer = self._writer, None

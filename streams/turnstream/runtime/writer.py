@@ -5,15 +5,24 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 
-from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message
 
 from turnstream.kafka import clients
+from turnstream.kafka.topics import Topic
 from turnstream.runtime.batch import Outgoing
-from turnstream.runtime.membership import Grant
+from turnstream.runtime.membership import Grant, to_commit
 from turnstream.settings import Settings
 
 # Short, because a dead worker's open transaction holds up readers until it times out.
 _TRANSACTION_TIMEOUT_MS = 10_000
+
+
+def transaction_timeout_seconds(settings: Settings) -> float:
+    """How long a commit may take: the broker's limit, or ours on each of its calls."""
+    millis = settings.kafka.get("transaction.timeout.ms", "")
+    return min(
+        (int(millis) if millis.isdecimal() else _TRANSACTION_TIMEOUT_MS) / 1000, clients.REQUEST_SECONDS
+    )
 
 
 class _ConnectionWatch(logging.Logger):
@@ -28,10 +37,10 @@ class _ConnectionWatch(logging.Logger):
 class Writer:
     """After any `KafkaException` from it, close it and build another: that ends its transaction for sure."""
 
-    def __init__(self, settings: Settings, member_id: str) -> None:
+    def __init__(self, settings: Settings, transactional_id: str) -> None:
         self._watch = _ConnectionWatch("librdkafka")
         properties = {
-            "transactional.id": f"{settings.app_id}.{member_id}",
+            "transactional.id": transactional_id,
             "transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS,
             "linger.ms": 20,  # the commit does not wait for it
         }
@@ -51,11 +60,11 @@ class Writer:
         """A request to end a transaction may still be on its way, and would end the next one too early."""
         return self._watch.saw_trouble
 
-    def begin(self, topic: str, positions: Mapping[int, int], grant: Grant) -> None:
+    def begin(self, topic: Topic, positions: Mapping[int, int], grant: Grant) -> None:
         """Opens a transaction with the input's offsets, which is where the group fences a former owner."""
         self._changelog_ends = {}
         self._producer.begin_transaction()
-        offsets = [TopicPartition(topic, *position) for position in positions.items()]
+        offsets = to_commit(topic, positions)
         _in_time(self._producer.send_offsets_to_transaction, offsets, grant.group_metadata)
 
     def send(self, records: Iterable[Outgoing]) -> None:

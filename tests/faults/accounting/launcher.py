@@ -11,7 +11,7 @@ from pathlib import Path
 
 from turnstream.cli.main import main
 from turnstream.kafka import clients
-from turnstream.runtime import supply
+from turnstream.runtime import fair_reader
 from turnstream.runtime.assignment import Assignment
 from turnstream.runtime.restore import Restore
 from turnstream.runtime.state import PartitionState
@@ -27,8 +27,8 @@ class Trap:
     def enter_commit(self, assignment, _writer):
         """A commit with no output would prove little, so it springs nothing."""
         self.kinds = set()
-        if assignment._outbox._waiting or assignment._outbox.size_bytes:
-            unmoved = assignment._input.positions.items() <= assignment._committed.items()
+        if (outbox := assignment._next.outbox)._waiting or outbox.size_bytes:
+            unmoved = assignment._positions.items() <= assignment._committed.items()
             self.kinds = {"any", "deadline-only"} if unmoved else {"any"}
         self.reach("processed")
 
@@ -75,7 +75,7 @@ def send_outside_the_transaction():
 if __name__ == "__main__":
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)  # shows where a hung worker is
-    supply._SHARE_RECORDS = 1000  # so that the small backlogs of these tests pause partitions too
+    fair_reader._SHARE_RECORDS = 1000  # so that the small backlogs of these tests pause partitions too
     trap = Trap(Path(sys.argv[1]))
     if "--at-least-once" in sys.argv:
         send_outside_the_transaction()

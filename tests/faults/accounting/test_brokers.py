@@ -13,7 +13,7 @@ from tests.faults.accounting.scene import PATIENCE, arm, lose_folder, thaw
 from tests.faults.accounting.wire import ends_transaction, produces
 from tests.support.events import observation, outcome
 from tests.support.processes import frozen
-from turnstream.kafka import clients
+from turnstream.kafka import clients, topics
 from turnstream.runtime.codec import RESERVED
 from turnstream.runtime.membership import Grant
 from turnstream.runtime.writer import Writer
@@ -157,7 +157,7 @@ def test_a_transaction_keeps_a_first_batch_that_the_broker_refuses(stage, own_ka
 
     reader = clients.consumer(scene.settings, "reader")
     with closing(Writer(scene.settings, "member")) as writer, closing(reader):
-        writer.begin(topic, {0: 0}, Grant((0,), reader.consumer_group_metadata()))
+        writer.begin(topics.find(scene.admin, topic), {0: 0}, Grant((0,), reader.consumer_group_metadata()))
         proxy.delay = 0.2  # the second leaves before the refusal comes back
         try:
             writer.send(two_batches())

@@ -9,7 +9,7 @@ from tests.integration.relay.scene import call, mirror_variables, settings_of
 from turnstream.model.tool_call import ToolCall
 from turnstream.relay.connection import Unreachable
 from turnstream.relay.history import read_trajectory
-from turnstream.relay.sender import NotSent, Sender
+from turnstream.relay.signaller import NotSent, Signaller
 
 SERVER_NAME = "temporal.test"
 CALL = ToolCall(**call("trace"))
@@ -25,7 +25,7 @@ def round_trip(front, authority, **settings):
     settings = settings_of(mirror_variables(front.address), **trust | settings)
 
     async def main():
-        await Sender(settings).send(CALL, "call-0")
+        await Signaller(settings).send(CALL, "call-0")
         return await read_trajectory(settings, CALL.trace_id)
 
     return asyncio.run(main())
@@ -44,7 +44,7 @@ def test_an_api_key_is_sent_over_tls_and_a_wrong_one_is_not_repeated(temporal, a
 def test_an_api_key_never_goes_out_in_the_clear_by_default(front):
     settings = settings_of(mirror_variables(front.address), temporal_api_key="key")
     with pytest.raises(Unreachable):
-        asyncio.run(Sender(settings).send(CALL, "call-0"))
+        asyncio.run(Signaller(settings).send(CALL, "call-0"))
     assert front.methods == []
 
 

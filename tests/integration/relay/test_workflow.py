@@ -15,7 +15,7 @@ from turnstream.local import free_port
 from turnstream.model.tool_call import ToolCall
 from turnstream.relay.connection import Target, connect
 from turnstream.relay.history import read_trajectory
-from turnstream.relay.sender import Sender
+from turnstream.relay.signaller import Signaller
 from turnstream.relay.worker import serve
 
 
@@ -24,7 +24,7 @@ class Trace:
         self._settings = settings
         self._client = client
         self._trace_id = trace_id
-        self._sender = Sender(settings)
+        self._signaller = Signaller(settings)
         self.handle = client.get_workflow_handle(Target.of(settings).workflow_id(trace_id))
 
     @classmethod
@@ -33,11 +33,11 @@ class Trace:
 
     async def send(self, *numbers, **fields):
         for number in numbers:
-            await self._sender.send(ToolCall(**call(self._trace_id, number) | fields), f"call-{number}")
+            await self._signaller.send(ToolCall(**call(self._trace_id, number) | fields), f"call-{number}")
 
     async def repeat(self, number):
         """As a server that has forgotten the request's id would take it."""
-        request = self._sender._request(ToolCall(**call(self._trace_id, number)), f"call-{number}")
+        request = self._signaller._request(ToolCall(**call(self._trace_id, number)), f"call-{number}")
         request.request_id = "another"
         await self._client.workflow_service.signal_with_start_workflow_execution(request)
 

@@ -5,6 +5,7 @@ import pytest
 from confluent_kafka import KafkaException
 
 from turnstream.kafka import clients
+from turnstream.kafka.topics import Topic
 from turnstream.runtime.membership import Grant
 from turnstream.runtime.writer import Writer
 from turnstream.settings import Settings
@@ -22,5 +23,5 @@ def test_a_call_that_ignores_its_timeout_fails_like_any_other(monkeypatch):
     writer = Writer(Settings.load(), "member")
     monkeypatch.setattr(clients, "REQUEST_SECONDS", 0)
     with pytest.raises(KafkaException, match="did not return"):
-        writer.begin("topic", {0: 1}, Grant((0,), None))
+        writer.begin(Topic("topic", "id", 1), {0: 1}, Grant((0,), None))
     over.set()

@@ -8,14 +8,14 @@ from tests.support.cluster import Topics
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients
 from turnstream.kafka.fetcher import Fetcher
-from turnstream.runtime import supply
+from turnstream.runtime import fair_reader
 
 RECORDS, SHARE = 40_000, 3000
 
 
 @pytest.fixture
 def app(environment, monkeypatch):
-    monkeypatch.setattr(supply, "_SHARE_RECORDS", SHARE)
+    monkeypatch.setattr(fair_reader, "_SHARE_RECORDS", SHARE)
     return Topics(environment)
 
 
@@ -33,7 +33,7 @@ def fill(app, partition, records=RECORDS):
 def read(fetcher, partitions, total, meanwhile=None):
     """The partition and offset of each record, in the order in which they came."""
     fetcher.add(dict.fromkeys(partitions, 0))
-    source, places = supply.Supply(fetcher), []
+    source, places = fair_reader.FairReader(fetcher), []
     while len(places) < total:
         for partition, records in source.fetch(0.2).items():
             places += [(partition, record.offset()) for record in records]

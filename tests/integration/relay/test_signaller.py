@@ -6,13 +6,13 @@ import pytest
 
 from tests.integration.relay.scene import call, mirror_variables, settings_of
 from turnstream.model.tool_call import ToolCall
-from turnstream.relay.sender import NotSent, Sender
+from turnstream.relay.signaller import NotSent, Signaller
 
 
 def failure_of(front, **settings):
-    sender = Sender(settings_of(mirror_variables(front.address), **settings))
+    signaller = Signaller(settings_of(mirror_variables(front.address), **settings))
     with pytest.raises(NotSent) as failure:
-        asyncio.run(sender.send(ToolCall(**call("trace")), "call-0"))
+        asyncio.run(signaller.send(ToolCall(**call("trace")), "call-0"))
     assert len(front.signals) == 1
     return failure.value.reason, failure.value.for_good
 

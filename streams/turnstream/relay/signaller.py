@@ -28,7 +28,7 @@ class NotSent(Exception):
         self.for_good = for_good
 
 
-class Sender:
+class Signaller:
     def __init__(self, settings: Settings) -> None:
         self._target = Target.of(settings)
         self._start = Payloads(

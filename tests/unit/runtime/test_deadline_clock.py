@@ -4,21 +4,21 @@ from types import SimpleNamespace
 import pytest
 from confluent_kafka import KafkaError, KafkaException
 
-from turnstream.runtime import horizon
+from turnstream.runtime import deadline_clock
 
 HOLD_SECONDS = 5
 
 
 class Probes:
-    """A Horizon of one partition, whose clock and broker move only when the test says."""
+    """A DeadlineClock of one partition, whose clock and broker move only when the test says."""
 
     def __init__(self, monkeypatch):
         self.now = 100.0
         self._asked, self._answers = queue.SimpleQueue(), queue.SimpleQueue()
-        monkeypatch.setattr(horizon, "_PROBE_SECONDS", 0)
-        monkeypatch.setattr(horizon, "time", SimpleNamespace(time=self._clock, monotonic=self._clock))
-        monkeypatch.setattr(horizon.offsets, "ends", self._ends)
-        self.horizon = horizon.Horizon(None, "topic", [0], HOLD_SECONDS)
+        monkeypatch.setattr(deadline_clock, "_PROBE_SECONDS", 0)
+        monkeypatch.setattr(deadline_clock, "time", SimpleNamespace(time=self._clock, monotonic=self._clock))
+        monkeypatch.setattr(deadline_clock.offsets, "ends", self._ends)
+        self.clock = deadline_clock.DeadlineClock(None, "topic", [0], HOLD_SECONDS)
         self._asked.get(timeout=60)
 
     def answer(self, end, after=1):
@@ -35,10 +35,10 @@ class Probes:
             assert self.settled(end) == 0
 
     def settled(self, position):
-        return self.horizon.settled_until(0, position)
+        return self.clock.settled_until(0, position)
 
     def close(self):
-        self.horizon.close()
+        self.clock.close()
         self._answers.put(0)
 
     def _clock(self):

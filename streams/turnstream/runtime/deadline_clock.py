@@ -13,7 +13,7 @@ _PROBE_SECONDS = 0.5
 _OUTAGE_SECONDS = 2.0
 
 
-class Horizon:
+class DeadlineClock:
     """Asks for the partitions' true ends, on a thread of its own, for the life of one assignment.
 
     A partition read up to the end that it had at some time has nothing left from before that time.
@@ -27,7 +27,7 @@ class Horizon:
         self._settled: dict[int, int] = {}
         self._closed = threading.Event()
         arguments = admin, topic, partitions, hold_seconds
-        threading.Thread(target=self._probe, args=arguments, name="horizon", daemon=True).start()
+        threading.Thread(target=self._probe, args=arguments, name="deadline-clock", daemon=True).start()
 
     def settled_until(self, partition: int, position: int) -> int:
         """In milliseconds; 0 within `hold_seconds` of the assignment or of an outage."""

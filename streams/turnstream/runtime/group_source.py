@@ -1,0 +1,142 @@
+"""The loop of every source: commit, poll the group, fetch; after a failure, drop the work and pause."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Collection, Iterable
+from typing import Generic, Protocol, TypeVar
+
+from confluent_kafka import KafkaException
+
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients
+from turnstream.kafka.fetcher import Fetcher
+from turnstream.kafka.topics import Topic
+from turnstream.logs import ThrottledLog
+from turnstream.runtime.app import App
+from turnstream.runtime.backoff import pause_after
+from turnstream.runtime.fetch_size import FetchSize
+from turnstream.runtime.folder import MemberFolder
+from turnstream.runtime.membership import Grant, Membership
+from turnstream.runtime.source import Item, Source
+from turnstream.runtime.topic_watch import TopicWatch
+
+_POLL_SECONDS = 0.05
+_LONGEST_PAUSE_FAILURES = 5
+_UNASSIGNED_SECONDS = 15  # longer than a rebalance that waits for a dead member
+
+
+class Work(Protocol):
+    """All that lives for one grant of partitions."""
+
+    grant: Grant
+    fetcher: Fetcher
+
+
+W = TypeVar("W", bound=Work)
+
+
+class GroupSource(Source[Item], Generic[Item, W]):
+    """Every failure has one remedy: drop what is uncommitted, and learn from Kafka what was committed."""
+
+    def __init__(
+        self, app: App, group: str, topic: str, *, also_reads: Collection[str] = (), writes: Collection[str]
+    ) -> None:
+        super().__init__(app, group, topic)
+        self._settings = app.settings
+        self._admin = app.admin
+        self._reads, self._writes = (topic, *also_reads), writes
+        self._watch: TopicWatch | None = None
+        self._work: W | None = None
+        self._has_begun = False
+        self._failures = 0
+        self._throttled = ThrottledLog()
+        self._reminders = ThrottledLog(60)
+        self._assigned_at = time.monotonic()
+
+    @abstractmethod
+    def _begin(self, grant: Grant, topics: dict[str, Topic], fetch_bytes: int) -> W: ...
+
+    @abstractmethod
+    def _commit_if_due(self) -> None:
+        """Runs at every step, also while there is no work."""
+
+    @abstractmethod
+    def _fetch(self, work: W) -> Iterable[Item]: ...
+
+    @abstractmethod
+    def _drop_work(self, cause: str | None = None) -> None:
+        """`cause` is "rebalance", "kafka" or "store"; None at an orderly end."""
+
+    def _join(self, folder: MemberFolder) -> None:
+        self._fetch_size = FetchSize(folder.path)
+        self._membership = Membership(
+            self._settings, self._admin, self.group, self.topic, folder, self._before_revoke
+        )
+        self._assigned_at = time.monotonic()
+
+    def _before_revoke(self) -> None:
+        """Runs while the group still waits for this member."""
+
+    def step(self) -> Iterable[Item]:
+        self._tell_if_unassigned()
+        try:
+            return self._advance()
+        except KafkaException as failure:
+            self._recover("kafka", clients.describe(failure))
+        except OSError as failure:
+            self._recover("store", str(failure))
+        except TurnstreamError as failure:
+            # Settings that have built a client once are sound, so a later refusal passes: no file is free.
+            if not (self._has_begun and isinstance(failure.__context__, KafkaException)):
+                raise
+            self._recover("kafka", str(failure))
+        return []
+
+    def release(self) -> None:
+        self._drop_work()
+        if self._membership:
+            self._membership.close()
+            self._fetch_size.end_trial()
+
+    def _advance(self) -> Iterable[Item]:
+        assert self._membership is not None
+        if self._watch:
+            self._watch.check()
+        self._commit_if_due()
+        watch = self._watch = self._watch or TopicWatch(
+            self._settings, self._admin, self._reads, self._writes
+        )
+        grant = self._membership.poll(0 if self._work else _POLL_SECONDS)
+        if self._work and self._work.grant is not grant:
+            self._drop_work("rebalance")
+        if grant is None:
+            return []
+        if self._work is None:
+            self._work = self._begin(
+                grant, watch.topics, self._fetch_size.bytes_for(watch.topics[self.topic])
+            )
+            self._has_begun = True
+        self._fetch_size.adjust(self._work.fetcher, watch.topics[self.topic], is_reading=self.is_ready)
+        return self._fetch(self._work)
+
+    def _recover(self, cause: str, why: str) -> None:
+        self._throttled.warning("going back to the last commit", group=self.group, cause=cause, error=why)
+        self._drop_work(cause)
+        self._watch = None
+        time.sleep(pause_after(min(self._failures, _LONGEST_PAUSE_FAILURES)))
+        self._failures += 1
+
+    def _tell_if_unassigned(self) -> None:
+        assert self._membership is not None
+        grant, now = self._membership.grant, time.monotonic()
+        if grant and grant.partitions:
+            self._assigned_at = now
+        elif (seconds := round(now - self._assigned_at)) >= _UNASSIGNED_SECONDS:
+            why = (
+                "other workers hold them all"
+                if grant
+                else "it cannot join its group; run `turnstream doctor`"
+            )
+            self._reminders.warning(
+                "this worker has no partitions", group=self.group, seconds=seconds, why=why
+            )

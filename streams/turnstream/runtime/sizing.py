@@ -1,0 +1,35 @@
+"""How much one transaction may take, learnt from how long the last ones took."""
+
+_FIRST_PARTITIONS = 16
+_MOST_RECORDS = 1_000_000
+_SLOW_SECONDS = 1.0
+_SLOW_LINK_ROUNDS = 3
+
+
+class TransactionSize:
+    """A commit costs a request for each partition that it writes, and time for each byte.
+
+    It outlives assignments, so that work which timed out is done again in smaller parts.
+    """
+
+    def __init__(self, timeout_seconds: float) -> None:
+        self.partitions = _FIRST_PARTITIONS
+        self.records = _MOST_RECORDS
+        self._risky_seconds = timeout_seconds / 2
+
+    def learn(self, seconds: float, partitions: int, records: int, *, held: int, failed: bool) -> None:
+        """A commit of `records` from `partitions`, of all that are `held`, took or failed in `seconds`."""
+        if seconds > self._risky_seconds:
+            divisor = 4 if failed else 2
+            self.partitions = max(partitions // divisor, 1)
+            self.records = max(records // divisor, 1)
+        if seconds > self._risky_seconds or failed:
+            return
+        if seconds < self._risky_seconds / 2:
+            factor = 4 if seconds < self._risky_seconds / 8 else 2
+            self.records = min(factor * self.records, _MOST_RECORDS)
+            if partitions >= self.partitions:
+                self.partitions *= 2
+        if seconds > _SLOW_SECONDS:
+            # Records wait for a round of all partitions either way, and then for a shorter commit.
+            self.partitions = min(self.partitions, max(-(-held // _SLOW_LINK_ROUNDS), _FIRST_PARTITIONS))

@@ -72,7 +72,7 @@ def _warn_about_retention(app: App, settings: Settings) -> None:
         config = topics.config(app.admin, topic)
     except TurnstreamError:
         return  # a worker needs no right to read these settings
-    retention = {name: config[name] for name in ("cleanup.policy", "retention.ms") if name in config}
+    retention = {name: value for name, value in config.items() if name in ("cleanup.policy", "retention.ms")}
     for _, problem in topic_rules.judge(settings, topic, retention, replicas=1):
         log.warning("check the input's retention", topic=topic, problem=problem)
 

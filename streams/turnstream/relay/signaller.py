@@ -32,7 +32,7 @@ class Signaller:
     def __init__(self, settings: Settings) -> None:
         self._target = Target.of(settings)
         self._start = Payloads(
-            payloads=[payload({"format": FORMAT, "idle_seconds": settings.trajectory_idle_seconds})]
+            payloads=[payload({"format": FORMAT, "idle_seconds": float(settings.trajectory_idle_seconds)})]
         )
         self._client: Client | None = None
 

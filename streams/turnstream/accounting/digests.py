@@ -16,6 +16,7 @@ _OBSERVATION_FIELDS = 18
 _TRANSFORM_FIELDS = 6
 _OUTCOME_FIELDS = 5
 _TRANSFORM_SEED = 1
+_EXTRAS_SEED = 2
 _THE_OUTCOME = b"outcome."
 
 
@@ -39,6 +40,15 @@ def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
         packed = _pack(astuple(event.outcome)[:_OUTCOME_FIELDS])
         identity = _THE_OUTCOME
     return identity, xxh3_64_digest(packed), packed
+
+
+def of_extras(call: Observation) -> tuple[bytes, bytes | None]:
+    """An identity and a meaning of their own for what else sets a price, if anything does."""
+    identity = xxh3_64_digest(call.id.encode(), _EXTRAS_SEED)
+    if not (call.price_context or call.billed_units):
+        return identity, None
+    extras = [sorted((one or {}).items()) for one in (call.price_context, call.billed_units)]
+    return identity, xxh3_64_digest(_pack(extras))
 
 
 def of_turn(session_id: str, turn_id: str, generation: int) -> bytes:

@@ -3,15 +3,17 @@
 from msgspec.structs import astuple
 
 from turnstream.accounting.summary import occupancy
-from turnstream.model.events import KINDS, Event, ObservationEvent, TransformEvent
+from turnstream.model.events import KINDS, Event, Observation, ObservationEvent, TransformEvent
+from turnstream.model.limits import MAX_COUNT
 from turnstream.model.summary import JobEvent, MeasuredObservation, Summary
+from turnstream.pricing.card import USAGE_UNKNOWN
+from turnstream.pricing.prices import Prices
 
 
-def of_event(event: Event, at: int | None) -> JobEvent:
+def of_event(event: Event, at: int | None, prices: Prices) -> JobEvent:
     record = _about(KINDS[type(event)], event, at)
     if isinstance(event, ObservationEvent):
-        record.observation = MeasuredObservation(*astuple(event.observation))
-        record.observation.context_occupancy_percent = occupancy(event.observation)
+        record.observation = _measured(event.observation, at, prices)
     elif isinstance(event, TransformEvent):
         record.transform = event.transform
     else:
@@ -23,6 +25,23 @@ def of_summary(summary: Summary[int]) -> JobEvent:
     record = _about("turn_usage", summary, summary.closed_at)
     record.usage = summary
     return record
+
+
+def _measured(call: Observation, at: int | None, prices: Prices) -> MeasuredObservation:
+    measured = MeasuredObservation(*astuple(call))
+    measured.context_occupancy_percent = occupancy(call)
+    charge = USAGE_UNKNOWN
+    if call.scope == "per_call":
+        tariff = prices.tariff(call)
+        measured.priced_as = tariff.priced_as
+        charge = tariff.charge(call, at)
+    at_least, reason = charge
+    if at_least is not None and at_least > MAX_COUNT:
+        at_least, reason = USAGE_UNKNOWN
+    measured.cost_nano_usd = None if reason else at_least
+    measured.cost_at_least_nano_usd = at_least
+    measured.cost_unknown_reason = reason
+    return measured
 
 
 def _about(kind: str, source: Event | Summary[int], at: int | None) -> JobEvent:

@@ -2,26 +2,27 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import datetime
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
 from turnstream.accounting import digests, feed
+from turnstream.accounting.calls import add_call
 from turnstream.accounting.chunks import CHUNK_BYTES, Chunks, chunk_keys
+from turnstream.accounting.costs import doubt_cost
 from turnstream.accounting.state import ClosedTurn, OpenTurn, Turns
 from turnstream.accounting.summary import summarize
-from turnstream.accounting.sums import sums_of
 from turnstream.model.events import (
-    NO_USAGE,
     Event,
     Observation,
     ObservationEvent,
     OutcomeEvent,
     TransformEvent,
 )
-from turnstream.model.limits import MAX_LABELS, MAX_OBSERVATIONS, MAX_TRANSFORMS
+from turnstream.model.limits import MAX_LABELS, MAX_MODEL_ENTRIES, MAX_OBSERVATIONS, MAX_TRANSFORMS
 from turnstream.model.summary import JobEvent, Projection, Summary
 from turnstream.model.times import EARLIEST, LATEST, to_millis
+from turnstream.pricing.loading import load_prices
+from turnstream.pricing.prices import Prices
 
 Origin = TypeVar("Origin")
 
@@ -45,6 +46,7 @@ class Rules:
     idle_millis: int
     closed_retention_millis: int
     projection: Projection
+    prices: Prices = field(default_factory=load_prices)
 
 
 class Refusal(NamedTuple):
@@ -89,6 +91,7 @@ class _Ledger:
         self._tally = turns.tally
         self._projection = rules.projection
         self._feeds = rules.projection != "off"
+        self._prices = rules.prices
         self._now = now
         self._grace_ends = (now or 0) + rules.grace_millis
         self._idle_ends = (now or 0) + rules.idle_millis
@@ -153,9 +156,9 @@ class _Ledger:
             return objection
         identity, meaning, packed = digests.of_event(event)
         if (place := turn.identities.find(identity)) >= 0:
-            return self._repeated(event, meaning, turn.meanings[place : place + digests.SIZE])
+            return self._repeated(key, turn, event, meaning, turn.meanings[place : place + digests.SIZE])
         if turn.chunks and (earlier := self._chunks.meaning_of(key, turn, identity)):
-            return self._repeated(event, meaning, earlier)
+            return self._repeated(key, turn, event, meaning, earlier)
         if has_new_context and len((turn.labels or {}) | (event.labels or {})) > MAX_LABELS:
             return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
 
@@ -165,8 +168,10 @@ class _Ledger:
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
                 return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
-            finer = at if event.occurred_at is None else _finer(at, event.occurred_at)
-            _observe(turn, event.observation, packed, finer)
+            call = event.observation
+            add_call(turn, call, packed, at, event.occurred_at, self._prices)
+            if call.billed_units or call.price_context:
+                self._keep_extras(key, turn, call)
             self.result.observations += 1
         elif type(event) is OutcomeEvent:
             turn.outcome = event.outcome
@@ -192,14 +197,38 @@ class _Ledger:
         if not turn.in_grace:
             turn.deadline = self._idle_ends
         if self._feeds:
-            self.result.feed.append(feed.of_event(event, at))
+            self.result.feed.append(feed.of_event(event, at, self._prices))
         return None
 
-    def _repeated(self, event: Event, meaning: bytes, earlier_meaning: bytes) -> _Objection | None:
+    def _keep_extras(self, key: bytes, turn: OpenTurn, call: Observation) -> None:
+        identity, meaning = digests.of_extras(call)
+        turn.identities += identity
+        turn.meanings += meaning or b""
+        if len(turn.meanings) == CHUNK_BYTES:
+            self._chunks.seal(key, turn)
+
+    def _repeated(
+        self, key: bytes, turn: OpenTurn, event: Event, meaning: bytes, earlier_meaning: bytes
+    ) -> _Objection | None:
         if meaning != earlier_meaning:
             return _REDEFINED[type(event)]
         self.result.duplicates += 1
+        # What sets a price is in no event's meaning, so a repeat may still contradict the cost.
+        is_priced_call = type(event) is ObservationEvent and turn.priced_calls == turn.observations
+        if is_priced_call and self._is_priced_otherwise(key, turn, event.observation):  # type: ignore[union-attr]
+            doubt_cost(turn)
         return None
+
+    def _is_priced_otherwise(self, key: bytes, turn: OpenTurn, call: Observation) -> bool:
+        if not call.provider:
+            return False
+        served = [(sums.model, sums.provider) for sums in turn.by_model]
+        if (call.model, call.provider) not in served and len(served) < MAX_MODEL_ENTRIES:
+            return True
+        identity, meaning = digests.of_extras(call)
+        if (place := turn.identities.find(identity)) >= 0:
+            return meaning != turn.meanings[place : place + digests.SIZE]
+        return meaning != (self._chunks.meaning_of(key, turn, identity) if turn.chunks else None)
 
     def _mark(self, turn: OpenTurn, event: Event, objection: _Objection) -> None:
         """What a refused event still says about its turn."""
@@ -231,34 +260,6 @@ class _Ledger:
                 self.result.duplicates += 1
                 return None
         return "late", "runtime_job_id: expected a turn that is still open"
-
-
-def _finer(at: int | None, occurred_at: datetime) -> float | None:
-    """With the fraction of its millisecond, which may decide which call is last."""
-    return None if at is None else at + occurred_at.microsecond % 1000 / 1000
-
-
-def _observe(turn: OpenTurn, call: Observation, packed: bytes, at: float | None) -> None:
-    turn.observations += 1
-    if call.scope == "per_call":
-        usage = call.usage or NO_USAGE
-        sums = sums_of(turn.by_model, call.model, call.service_tier, usage.input_includes_cache)
-        sums.add(usage, call.cache_write_1h_input_tokens)
-        if usage.input_tokens is None or usage.output_tokens is None:
-            turn.calls_without_usage += 1
-    else:
-        turn.has_snapshot = True
-    if call.auxiliary:
-        return
-    mine: float | None = call.sequence
-    theirs: float | None = turn.last_sequence
-    if mine == theirs:
-        mine, theirs = at, turn.last_at
-    if theirs is not None and (mine is None or mine < theirs):
-        return
-    turn.last = packed
-    turn.last_sequence = call.sequence
-    turn.last_at = at
 
 
 def _differs(name: str) -> _Objection:

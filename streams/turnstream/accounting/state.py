@@ -53,6 +53,11 @@ class OpenTurn(Stored, tag="open.1"):
     has_snapshot: bool = False
     has_conflict: bool = False
     over_capacity: bool = False
+    priced_calls: int = 0
+    """A worker that does not know the fields from here on drops them, and then this falls short."""
+    cost_gaps: int = 0
+    """A bit for each reason why a call had no cost."""
+    price_table: str | None = None
 
 
 class ClosedTurn(Stored, tag="closed.1"):
@@ -130,7 +135,7 @@ def cached_bytes(value: Value) -> int:
     """Markers and chunks are seldom read again, so only open turns are worth their memory."""
     if not isinstance(value, OpenTurn):
         return 0
-    size = 1000 + 2 * len(value.meanings) + 400 * len(value.by_model)
+    size = 1100 + 2 * len(value.meanings) + 550 * len(value.by_model)
     if value.labels:
         size += 300 * len(value.labels)
     return size + 140 * len(value.sealed.meanings) if value.sealed else size

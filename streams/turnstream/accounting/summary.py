@@ -1,5 +1,6 @@
 """A turn's summary, from what was kept of its events."""
 
+from turnstream.accounting.costs import cost_of
 from turnstream.accounting.digests import unpack_observation
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import Sums, totals
@@ -21,6 +22,7 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int
     if len(by_model) > 1:
         by_model.sort(key=_nulls_first)
     calls = turn.observations
+    cost, cost_at_least, cost_reason = cost_of(turn, not reason)
     # By position: with this many keywords, Python would build a dict for every call.
     return Summary(
         SCHEMA_VERSION,
@@ -50,6 +52,10 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int
         turn.started_at,
         turn.ended_at,
         closed_at,
+        cost,
+        cost_at_least,
+        cost_reason,
+        turn.price_table,
     )
 
 
@@ -87,9 +93,11 @@ def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
 
 
 def _model_totals(sums: Sums) -> ModelTotals:
-    tokens_in, tokens_out, read, written, reasoning, written_1h = sums.lower_bounds()
+    tokens_in, tokens_out, read, written, reasoning, written_1h, cost = sums.lower_bounds()
     usage = ModelUsage(sums.input_includes_cache, tokens_in, tokens_out, read, written, reasoning)
-    return ModelTotals(sums.model, sums.service_tier, sums.calls, usage, written_1h)
+    return ModelTotals(
+        sums.model, sums.service_tier, sums.calls, usage, written_1h, sums.provider, sums.priced_as, cost
+    )
 
 
 def _total_usage(groups: list[Sums], by_model: list[ModelTotals]) -> ModelUsage:
@@ -105,5 +113,5 @@ def _total_usage(groups: list[Sums], by_model: list[ModelTotals]) -> ModelUsage:
 def _nulls_first(entry: ModelTotals) -> list[tuple[bool, object]]:
     return [
         (part is not None, part)
-        for part in (entry.model, entry.service_tier, entry.usage.input_includes_cache)
+        for part in (entry.model, entry.service_tier, entry.usage.input_includes_cache, entry.provider)
     ]

@@ -55,7 +55,7 @@ def why_cost(summary: Summary[Any]) -> list[str]:
         return ["It has no cost: the worker that closed it did not price calls."]
     lines = [f"Its cost is unknown ({reason}): {COST_REASONS[reason]}."]
     if summary.cost_at_least_nano_usd is not None:
-        lines.append(f"It cost at least {dollars(summary.cost_at_least_nano_usd)}.")
+        lines.append(f"What is certain: {dollars(summary.cost_at_least_nano_usd, at_least=True)}.")
     entries = summary.observed_by_model
     if names := listed(model_name(one) for one in entries if one.provider is None):
         lines.append(f"No provider is known for {names}. Name it in the call, or in TURNSTREAM_PRICES_FILE.")

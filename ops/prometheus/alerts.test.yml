@@ -185,3 +185,34 @@ tests:
       - {alertname: TurnstreamRejects, eval_time: 90m, exp_alerts: []}
       - {alertname: TurnstreamMirrorDrops, eval_time: 90m, exp_alerts: []}
       - {alertname: TurnstreamInputLost, eval_time: 135m, exp_alerts: []}
+
+  # One agent's queue overflows at 10m, one loses turns before its first scrape, and one loses nothing.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_emitter_lost_turns_total{job="a"}', values: 0+0x9 7+0x130}
+      - {series: 'turnstream_emitter_lost_turns_total{job="b"}', values: _x10 3+0x130}
+      - {series: 'turnstream_emitter_lost_turns_total{job="c"}', values: 0+0x140}
+      - {series: 'turnstream_emitter_drops_total{job="a",reason="queue_full"}', values: 0+0x9 30+0x130}
+      - {series: 'turnstream_emitter_drops_total{job="c",reason="queue_full"}', values: 0+0x140}
+    alert_rule_test:
+      - {alertname: TurnstreamTurnsLost, eval_time: 5m, exp_alerts: []}
+      - alertname: TurnstreamTurnsLost
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations:
+              summary: Agents of job a ended turns that never reached Kafka.
+              runbook: docs/runbook.md#turnstreamturnslost
+          - exp_labels: {severity: critical, job: b}
+            exp_annotations:
+              summary: Agents of job b ended turns that never reached Kafka.
+              runbook: docs/runbook.md#turnstreamturnslost
+      - alertname: TurnstreamEmitterDrops
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, reason: queue_full}
+            exp_annotations:
+              summary: Agents of job a drop records (queue_full).
+              runbook: docs/runbook.md#turnstreamemitterdrops
+      - {alertname: TurnstreamEmitterDrops, eval_time: 30m, exp_alerts: []}
+      - {alertname: TurnstreamTurnsLost, eval_time: 75m, exp_alerts: []}

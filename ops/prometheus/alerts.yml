@@ -107,3 +107,24 @@ groups:
         annotations:
           summary: Records left {{ $labels.topic }} before they were read.
           runbook: docs/runbook.md#turnstreaminputlost
+
+      # These two come from your agents' processes, so Prometheus must scrape those too.
+      - alert: TurnstreamTurnsLost
+        expr: |
+          sum by (job) (
+            increase(turnstream_emitter_lost_turns_total[1h]) > 0
+              or turnstream_emitter_lost_turns_total > 0
+                unless turnstream_emitter_lost_turns_total
+                  == last_over_time(turnstream_emitter_lost_turns_total[1h] offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: Agents of job {{ $labels.job }} ended turns that never reached Kafka.
+          runbook: docs/runbook.md#turnstreamturnslost
+
+      - alert: TurnstreamEmitterDrops
+        expr: sum by (job, reason) (increase(turnstream_emitter_drops_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Agents of job {{ $labels.job }} drop records ({{ $labels.reason }}).
+          runbook: docs/runbook.md#turnstreamemitterdrops

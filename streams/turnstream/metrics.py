@@ -93,7 +93,10 @@ LAG_OFFSET = _metric(Gauge, "consumer_offset", "The offset that a group would re
 LAG_MEASURED = _metric(Gauge, "lag_measured_timestamp_seconds", "When the lag was last measured in full.")
 WORKER_GROUP = _metric(Gauge, "worker_group", "1 for each group that should have a worker.", "group")
 
-# The Emitter registers this one with its own process's default registry.
+# The Emitter registers these with its own process's default registry.
 EMITTER_DROPS = _metric(
     Counter, "emitter_drops_total", "Records that an Emitter could not deliver.", "reason", registry=None
+)
+EMITTER_LOST_TURNS = _metric(
+    Counter, "emitter_lost_turns_total", "Ended turns whose outcome an Emitter dropped.", registry=None
 )

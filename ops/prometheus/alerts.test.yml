@@ -106,13 +106,15 @@ tests:
               runbook: docs/runbook.md#turnstreamrejects
       - {alertname: TurnstreamRejects, eval_time: 25m, exp_alerts: []}
 
-  # 10% unknown, 1% unknown, and too few turns to tell.
+  # 10% unknown, 1% unknown, and too few turns to tell. Turns without a call count neither way.
   - interval: 1m
     input_series:
       - {series: 'turnstream_summaries_total{job="bad",accounting="unknown"}', values: 0+1x60}
       - {series: 'turnstream_summaries_total{job="bad",accounting="per_call_sum"}', values: 0+9x60}
       - {series: 'turnstream_summaries_total{job="good",accounting="unknown"}', values: 0+1x60}
       - {series: 'turnstream_summaries_total{job="good",accounting="per_call_sum"}', values: 0+99x60}
+      - {series: 'turnstream_summaries_total{job="bad",accounting="empty"}', values: 0+50x60}
+      - {series: 'turnstream_summaries_total{job="good",accounting="empty"}', values: 0+50x60}
       - {series: 'turnstream_summaries_total{job="quiet",accounting="unknown"}', values: 0+0.25x60}
     alert_rule_test:
       - alertname: TurnstreamUnknownShare
@@ -122,6 +124,24 @@ tests:
             exp_annotations:
               summary: 10% of turns close without known totals.
               runbook: docs/runbook.md#turnstreamunknownshare
+
+  # 20% without a provider or a price; unknown usage, which has its own alert; and too few turns to tell.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_turn_costs_total{job="bad",unknown_reason="no_price"}', values: 0+1x60}
+      - {series: 'turnstream_turn_costs_total{job="bad",unknown_reason="no_provider"}', values: 0+1x60}
+      - {series: 'turnstream_turn_costs_total{job="bad"}', values: 0+8x60}
+      - {series: 'turnstream_turn_costs_total{job="good",unknown_reason="no_price"}', values: 0+1x60}
+      - {series: 'turnstream_turn_costs_total{job="good",unknown_reason="usage_unknown"}', values: 0+99x60}
+      - {series: 'turnstream_turn_costs_total{job="quiet",unknown_reason="no_price"}', values: 0+0.25x60}
+    alert_rule_test:
+      - alertname: TurnstreamUnpricedShare
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations:
+              summary: 20% of turns have a call with no provider or no price.
+              runbook: docs/runbook.md#turnstreamunpricedshare
 
   # One count is there at the first scrape, and one rises later.
   - interval: 1m

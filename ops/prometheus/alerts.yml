@@ -75,12 +75,22 @@ groups:
       - alert: TurnstreamUnknownShare
         expr: |
           sum by (job) (increase(turnstream_summaries_total{accounting="unknown"}[30m]))
-            / (sum by (job) (increase(turnstream_summaries_total[30m])) >= 20) > 0.05
+            / (sum by (job) (increase(turnstream_summaries_total{accounting!="empty"}[30m])) >= 20) > 0.05
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | humanizePercentage }} of turns close without known totals.'
           runbook: docs/runbook.md#turnstreamunknownshare
+
+      - alert: TurnstreamUnpricedShare
+        expr: |
+          sum by (job) (increase(turnstream_turn_costs_total{unknown_reason=~"no_provider|no_price"}[30m]))
+            / (sum by (job) (increase(turnstream_turn_costs_total[30m])) >= 20) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $value | humanizePercentage }} of turns have a call with no provider or no price.'
+          runbook: docs/runbook.md#turnstreamunpricedshare
 
       - alert: TurnstreamMirrorDrops
         expr: |

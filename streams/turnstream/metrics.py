@@ -46,8 +46,18 @@ DUPLICATES = _metric(Counter, "duplicates_total", "Events dropped because they w
 REJECTS = _metric(Counter, "rejects_total", "Records written to the rejects topic.", "reason")
 SKIPPED = _metric(Counter, "skipped_total", "Records of an unknown kind, or another app's copies.", "reason")
 FORWARDED = _metric(Counter, "forwarded_total", "Events sent on to the partition that owns their turn.")
-SUMMARIES = _metric(Counter, "summaries_total", "Turns closed.", "accounting", "unknown_reason")
+SUMMARIES = _metric(
+    Counter,
+    "summaries_total",
+    "Turns closed: `per_call_sum` with an input and an output total, `empty` with no call, else `unknown`.",
+    "accounting",
+    "unknown_reason",
+)
 TOKENS = _metric(Counter, "tokens_total", "Tokens seen in closed turns: a lower bound.", "kind")
+COST = _metric(Counter, "cost_usd_total", "What closed turns cost, in US dollars: a lower bound.")
+TURN_COSTS = _metric(
+    Counter, "turn_costs_total", "Closed turns that are not empty, by why they lack a cost.", "unknown_reason"
+)
 OCCUPANCY = BulkHistogram(
     "context_occupancy_percent",
     "How full the context window was when a turn closed.",

@@ -1,0 +1,168 @@
+"""Whether a request asks a model for something, and what it says of the call. Keeps no content."""
+
+import re
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from turnstream.client.capture.endpoints import Endpoint
+from turnstream.providers.fields import fields, name
+
+_Items = list[Raw] | str | dict[str, Raw] | None
+_ABSENT = Raw()
+_FORM_MODEL = re.compile(rb'name="model"\r\n(?:[^\r]+\r\n)*\r\n([^\r]+)\r\n')
+_SYSTEM_MESSAGE_BYTES = len('{"role":"system","content":}')
+_PLAIN_TIERS = (None, "auto", "default", "standard", "standard_only", "unspecified", "on_demand")
+
+
+class _Body(msgspec.Struct):
+    """`Raw` members are views of the body, so a long conversation is scanned once and never copied."""
+
+    model: Any = None
+    messages: _Items = None
+    input: _Items = None
+    contents: _Items = None
+    system: Raw = _ABSENT
+    instructions: Raw = _ABSENT
+    systemInstruction: Raw = _ABSENT
+    prompt: Raw = _ABSENT
+    message: Raw = _ABSENT
+    content: Raw = _ABSENT
+    requests: Raw = _ABSENT
+    instances: Raw = _ABSENT
+    texts: Raw = _ABSENT
+    images: Raw = _ABSENT
+    document: Raw = _ABSENT
+    documents: Raw = _ABSENT
+    previous_response_id: Any = None
+    conversation: Any = None
+    assistant_id: Any = None
+    tool_outputs: Raw = _ABSENT
+    max_tokens: Any = None
+    anthropic_version: Any = None
+    service_tier: Any = None
+    serviceTier: Any = None
+    speed: Any = None
+    inference_geo: Any = None
+    performanceConfig: Any = None
+    guardrailConfig: Any = None
+    web_search_options: Any = None
+
+
+class _Message(msgspec.Struct):
+    role: str
+
+
+_decode_body = msgspec.json.Decoder(_Body).decode
+_decode_message = msgspec.json.Decoder(_Message).decode
+
+
+class Ask(NamedTuple):
+    format: str | None
+    model: str | None
+    # False if only the reply can show that this is a model's API.
+    is_certain: bool
+    # What selects a price, until the reply shows what was served.
+    price_context: dict[str, str]
+    messages: int | None = None
+    messages_bytes: int | None = None
+
+
+def read_ask(endpoint: Endpoint, content_type: str, body: bytes | None) -> Ask | None:
+    """None for a request to another kind of API. `body` is None if it is sent as a stream."""
+    try:
+        found = _decode_body(body or b"")
+    except msgspec.ValidationError:  # JSON, but of no model's API unless the path says so
+        return _unseen_ask(endpoint, content_type, body) if endpoint.model else None
+    except (ValueError, RecursionError):
+        return _unseen_ask(endpoint, content_type, body)
+    if not (_names_a_model(found, endpoint) and _has_input(found, endpoint)):
+        return None
+    format = endpoint.format
+    if format == "bedrock-invoke" and found.anthropic_version:
+        format = "bedrock-anthropic"
+    is_doubtful = format == "bedrock-invoke" or (format == "anthropic" and not found.max_tokens)
+    return Ask(
+        format,
+        name(found.model) or endpoint.model,
+        endpoint.provider is not None or not is_doubtful,
+        _price_context(found),
+        *_size(found, endpoint, body or b""),
+    )
+
+
+def _names_a_model(found: _Body, endpoint: Endpoint) -> bool:
+    """A provider has a default model, and an assistant, its run or a stored prompt stands for one."""
+    if isinstance(found.model, str) or endpoint.model or endpoint.provider:
+        return True
+    is_stored_prompt = endpoint.format == "openai-responses" and bytes(found.prompt).startswith(b"{")
+    return bool(found.assistant_id or found.tool_outputs or is_stored_prompt)
+
+
+def _has_input(found: _Body, endpoint: Endpoint) -> bool:
+    if endpoint.inputs == ("messages",):
+        return _has_roles(found.messages)
+    given = (getattr(found, member) for member in endpoint.inputs)
+    return not endpoint.inputs or any(one is not None and one is not _ABSENT for one in given)
+
+
+def _unseen_ask(endpoint: Endpoint, content_type: str, body: bytes | None) -> Ask | None:
+    """For a body that is streamed, compressed, a form, or JSON that only a lenient parser takes."""
+    if endpoint.format is None and content_type.startswith("multipart/"):
+        named = _FORM_MODEL.search(body or b"")
+        model = endpoint.model or (name(named[1].decode(errors="replace")) if named else None)
+        return Ask(None, model, True, {}) if model or endpoint.provider or body is None else None
+    if body == b"" or content_type.startswith(("multipart/", "application/x-www-form")):
+        return None
+    if endpoint.format or endpoint.provider:
+        return Ask(endpoint.format, endpoint.model, bool(endpoint.provider and endpoint.model), {})
+    return None
+
+
+def _has_roles(messages: _Items) -> bool:
+    try:
+        return isinstance(messages, list) and all(map(_decode_message, messages[:1]))
+    except msgspec.ValidationError:
+        return False
+
+
+def _size(found: _Body, endpoint: Endpoint, body: bytes) -> tuple[int | None, int | None]:
+    """As `measure_context` gives it: compact JSON, with an instruction as one more message."""
+    sent = found.messages or found.contents
+    if endpoint.format == "openai-responses":
+        text = found.input
+        sent = (
+            [Raw(msgspec.json.encode({"role": "user", "content": text}))] if isinstance(text, str) else text
+        )
+    if not isinstance(sent, list):
+        return None, None
+    system = found.system or found.instructions or found.systemInstruction
+    has_system = len(system) > 4 or bytes(system) not in (b"", b"null", b'""', b"[]")
+    if has_system:
+        sent = [system, *sent]
+    if b'": ' in body[:64] or b"\\u" in body:  # not written compactly
+        size = len(msgspec.json.encode(list(map(msgspec.json.decode, sent))))
+    else:
+        size = sum(map(len, sent)) + max(len(sent) - 1, 0) + len("[]")
+    return len(sent), size + has_system * _SYSTEM_MESSAGE_BYTES
+
+
+def _price_context(found: _Body) -> dict[str, str]:
+    context = {}
+    tier = name(found.service_tier or fields(found.serviceTier).get("type") or found.serviceTier)
+    if tier and tier.lower() not in _PLAIN_TIERS:
+        # A busy provider refuses a flex request, but serves a priority one at the standard price.
+        context["service_tier" if tier == "flex" else "requested_tier"] = tier
+    if found.speed == "fast":
+        context["speed"] = "fast"
+    if (geo := name(found.inference_geo)) and geo != "global":
+        context["inference_geo"] = geo
+    if found.performanceConfig and fields(found.performanceConfig).get("latency") == "optimized":
+        context["latency"] = "optimized"
+    # Both are billed on top of the tokens, and the reply does not count them.
+    if found.guardrailConfig:
+        context["guardrail"] = "on"
+    if found.web_search_options is not None:
+        context["web_search"] = "on"
+    return context

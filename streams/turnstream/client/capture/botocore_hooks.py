@@ -1,0 +1,48 @@
+"""botocore, through which boto3 reaches Bedrock."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from wrapt import wrap_function_wrapper
+
+from turnstream.client.capture.exchange import Described, Exchange, begin
+from turnstream.client.capture.urllib3_tap import Tap, is_not_connected
+
+
+def hook(httpsession: ModuleType) -> None:
+    wrap_function_wrapper(httpsession.URLLib3Session, "send", _send)
+
+
+def _send(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    request = args[0] if args else kwargs.get("request")
+    if (exchange := begin(getattr(request, "method", None), _describe, request)) is None:
+        return wrapped(*args, **kwargs)
+    try:
+        with exchange:
+            response = wrapped(*args, **kwargs)
+    except BaseException as error:
+        if is_not_connected(error):
+            exchange.refuse()
+        else:
+            exchange.fail(error)
+        raise
+    _follow(exchange, request, response)
+    return response
+
+
+def _describe(request: Any) -> Described:
+    # Bedrock's operations all take JSON, whatever the header says.
+    return request.url, "application/json", request.body
+
+
+def _follow(exchange: Exchange, request: Any, response: Any) -> None:
+    try:
+        exchange.answered(response.status_code, response.headers)
+        if not request.stream_output:  # it has been read
+            exchange.feed(response.content)
+            exchange.end()
+        elif exchange.is_open:
+            response.raw = Tap(response.raw, exchange)
+    except Exception as fault:
+        exchange.give_up(fault)

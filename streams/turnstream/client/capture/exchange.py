@@ -1,0 +1,203 @@
+"""One request and its reply, as one hook sees them. Nothing here raises into the application."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from typing import Any, Self
+
+from turnstream.client import captured
+from turnstream.client.capture.asks import Ask, read_ask
+from turnstream.client.capture.compression import Inflate, inflater
+from turnstream.client.capture.endpoints import endpoint_at, polls_a_response
+from turnstream.client.capture.framing import WholeJson
+from turnstream.client.capture.replies import Reply, new_reader
+from turnstream.providers.failures import cause_of_error
+
+# A request's URL, its content type, and its body unless that is sent as a stream.
+Described = tuple[str, str, object]
+
+_SENDING: ContextVar["Exchange | None"] = ContextVar("turnstream_sending", default=None)
+_UNKNOWN = Ask(None, None, False, {})
+
+
+class Exchange:
+    """A hook sends the request inside `with exchange:`. Then, if `is_open`, it calls `answered`, `feed` for
+    each piece of the body that the caller reads, and `end`, `close` or `fail`.
+
+    Hooks nest, as when httpx sends through aiohttp. The one nearest the wire takes the call over, because
+    only it sees each attempt that a retrying transport makes.
+    """
+
+    _reply: Reply | None = None
+    _error_body: WholeJson | None = None
+    _inflate: Inflate | None = None
+    _status = 0
+    _encoding = ""
+    _bytes_left: int | None = None
+    # What was sent, while a hook further in may yet see the same.
+    _sent: tuple[str, bytes | None] | None = None
+
+    def __init__(self, call: captured.CapturedCall | None, ask: Ask, is_own_host: bool) -> None:
+        self._call, self._ask, self._is_own_host = call, ask, is_own_host
+
+    @property
+    def is_open(self) -> bool:
+        return self._call is not None
+
+    def __enter__(self) -> Self:
+        self._token = _SENDING.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._sent = None
+        with suppress(ValueError):  # an abandoned coroutine is closed in another context
+            _SENDING.reset(self._token)
+
+    def answered(self, status: int, headers: Mapping[str, str]) -> None:
+        if (call := self._call) is None:
+            return
+        try:
+            self._status = status
+            # A redirect serves nothing, and the request that follows it is seen too.
+            if 300 <= status < 400 or captured.is_refusal(status, self._is_own_host):
+                self.refuse()
+                return
+            self._encoding = headers.get("content-encoding", "").strip().lower().replace("identity", "")
+            if not self._encoding and (length := headers.get("content-length", "")).isdigit():
+                self._bytes_left = int(length)
+            if status >= 400:
+                self._error_body = WholeJson(bool)
+            elif self._ask.format and call.reader:
+                self._reply = Reply(self._ask, self._ask.format, headers, call.reader)
+            else:
+                self._settle(call.finished)
+        except Exception as fault:
+            self.give_up(fault)
+
+    def feed(self, data: bytes, is_decoded: bool = False) -> None:
+        if self._call is None or not data:
+            return
+        try:
+            if self._encoding and not is_decoded:
+                self._inflate = self._inflate or inflater(self._encoding)
+                is_over = any(map(self._take, self._inflate(data)))
+            else:
+                is_over = self._take(data)
+        except Exception as fault:
+            self.give_up(fault)
+            return
+        if self._bytes_left is not None:
+            self._bytes_left -= len(data)
+        if is_over or self._bytes_left == 0:
+            self.end()
+
+    def _take(self, data: bytes) -> bool:
+        if self._reply:
+            return self._reply.feed(data)
+        return bool(self._error_body and self._error_body.feed(data))
+
+    def end(self) -> None:
+        """The whole body has been fed."""
+        self._conclude(is_whole=True)
+
+    def close(self) -> None:
+        """The caller reads no further."""
+        self._conclude(is_whole=False)
+
+    def _conclude(self, is_whole: bool) -> None:
+        if (call := self._call) is None:
+            return
+        try:
+            if (reply := self._reply) is None:
+                self._settle(call.failed, self._cause())
+                return
+            with suppress(ValueError):  # a body that is cut or no JSON has no record
+                reply.end()
+            call.reader = reply.reader
+            if reply.is_recognised or not is_whole or (self._ask.is_certain and reply.may_lack_counts):
+                self._settle(call.finished)
+            elif self._ask.is_certain:
+                self._settle(call.unreadable, f"a reply is not in the {self._ask.format} format")
+            else:
+                self.refuse()  # it was another kind of API
+        except Exception as fault:
+            self.give_up(fault)
+
+    def _cause(self) -> str:
+        body: Any = None
+        with suppress(ValueError, IndexError):
+            body = self._error_body and self._error_body.end()[0]
+        return cause_of_error(body, self._status)
+
+    def fail(self, error: BaseException) -> None:
+        if self._error_body or isinstance(error, GeneratorExit):
+            self.close()
+        elif call := self._call:
+            self._settle(call.failed, error)
+
+    def refuse(self) -> None:
+        """Nothing was served."""
+        if call := self._call:
+            self._settle(call.refused)
+
+    def give_up(self, fault: Exception) -> None:
+        """Names only the fault's type: its message could quote the reply."""
+        if call := self._call:
+            self._settle(call.unreadable, f"capture could not read a reply ({type(fault).__name__})")
+
+    def _settle(self, how: Callable[..., None], *details: object) -> None:
+        self._call = self._reply = self._error_body = self._inflate = self._sent = None
+        with suppress(Exception):  # a call left open has null usage
+            how(*details)
+
+
+def begin(method: str | None, describe: Callable[[Any], Described], request: object) -> Exchange | None:
+    """Counts a request that is about to be sent. None if it is no model's, or nobody is counting."""
+    if not captured.wanted():
+        return None
+    try:
+        if method == "POST":
+            return _begin_call(*describe(request))
+        if method == "GET" and polls_a_response(describe(request)[0].partition("?")[0]):
+            return _begin_poll()
+    except Exception as fault:  # it may have been a call, so the turn must not claim a total
+        if method == "POST" and (
+            call := captured.begin(captured.Request(host=""), None, counts_outside=False)
+        ):
+            Exchange(call, _UNKNOWN, False).give_up(fault)
+    return None
+
+
+def _begin_call(url: str, content_type: str, given: object) -> Exchange | None:
+    if (endpoint := endpoint_at(url := url.partition("?")[0])) is None:
+        return None
+    body = given.encode(errors="replace") if isinstance(given, str) else given
+    body = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None
+    outer = _SENDING.get()
+    if outer and outer._sent and outer._sent[0] == url and body in (None, outer._sent[1]):
+        exchange = Exchange(outer._call, outer._ask, outer._is_own_host)
+        outer._call = outer._sent = None
+    else:
+        if (ask := read_ask(endpoint, content_type, body)) is None:
+            return None
+        if outer and outer._sent:  # a transport has rewritten it
+            outer._sent = None
+            outer.refuse()
+        facts = captured.Request(
+            host=endpoint.host,
+            model=ask.model,
+            provider=endpoint.provider,
+            model_messages=ask.messages,
+            model_messages_bytes=ask.messages_bytes,
+            price_context=ask.price_context,
+        )
+        call = captured.begin(facts, new_reader(ask.format) if ask.format else None)
+        exchange = Exchange(call, ask, endpoint.provider is not None)
+    exchange._sent = (url, body)
+    return exchange
+
+
+def _begin_poll() -> Exchange | None:
+    ask = Ask("openai-responses", None, False, {})
+    call = captured.begin_poll(new_reader("openai-responses"))
+    return Exchange(call, ask, False) if call else None

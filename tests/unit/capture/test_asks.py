@@ -1,0 +1,104 @@
+import json
+
+import pytest
+
+from turnstream import measure_context
+from turnstream.client.capture.asks import read_ask
+from turnstream.client.capture.endpoints import endpoint_at
+
+MESSAGES = [
+    {"role": "user", "content": 'Grüße, "friend"\n'},
+    {"role": "assistant", "content": [{"text": "😀"}]},
+]
+CHAT = {"model": "m", "messages": MESSAGES}
+CLAUDE = {"anthropic_version": "v", "messages": MESSAGES, "max_tokens": 9}
+GEMINI = {"contents": [{"parts": [{"text": "hi"}]}]}
+VERTEX = "/v1/projects/p/locations/l/publishers"
+ARN = "arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aapplication-inference-profile%2Fx"
+
+
+def ask(path, body, content_type="application/json", **spelling):
+    endpoint = endpoint_at(path if "//" in path else f"http://gateway.test{path}")
+    data = json.dumps(body, **spelling).encode() if isinstance(body, dict | list) else body
+    return endpoint and read_ask(endpoint, content_type, data)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "format", "model"),
+    [
+        ("/v1/chat/completions", CHAT, "openai-chat", "m"),
+        ("/any/prefix/chat/completions/", CHAT, "openai-chat", "m"),
+        ("/openai/deployments/mine/chat/completions", {"messages": MESSAGES}, "openai-chat", "mine"),
+        ("/v1/completions", {"model": "m", "prompt": "hi"}, "openai-chat", "m"),
+        ("/v1/embeddings", {"model": "m", "input": [[1, 2]]}, "openai-chat", "m"),
+        ("/v1/responses", {"model": "m", "input": "hi"}, "openai-responses", "m"),
+        ("/v1/responses", {"model": "m", "input": [], "previous_response_id": "r"}, "openai-responses", "m"),
+        ("/v1/responses", {"model": "m", "input": "", "instructions": "hi"}, "openai-responses", "m"),
+        ("/v1/responses", {"prompt": {"id": "stored"}}, "openai-responses", None),
+        ("/v1/responses/compact", {"model": "m", "input": MESSAGES}, "openai-responses", "m"),
+        ("/v1/messages", CHAT | {"max_tokens": 9}, "anthropic", "m"),
+        (f"{VERTEX}/anthropic/models/claude@1:streamRawPredict", CLAUDE, "anthropic", "claude@1"),
+        (f"{VERTEX}/mistralai/models/large:rawPredict", CHAT, "openai-chat", "m"),
+        (f"{VERTEX}/google/models/g:generateContent", GEMINI, "gemini", "g"),
+        ("/v1beta/models/g:streamGenerateContent", GEMINI, "gemini", "g"),
+        ("/v1beta/models/g:batchEmbedContents", {"requests": [{}]}, "gemini-embeddings", "g"),
+        ("/model/us.a.b-v1%3A0/converse-stream", {"messages": MESSAGES}, "bedrock", "us.a.b-v1:0"),
+        ("/model/a/invoke", CLAUDE, "bedrock-anthropic", "a"),
+        (
+            f"/model/{ARN}/invoke",
+            {"prompt": "hi"},
+            "bedrock-invoke",
+            ARN.replace("%3A", ":").replace("%2F", "/"),
+        ),
+        ("/v1/images/generations", {"model": "m", "prompt": "a cat"}, None, "m"),
+        ("https://api.openai.com/v1/images/generations", {"prompt": "a cat"}, None, None),
+        ("/v1/audio/speech", {"model": "m", "input": "hi"}, None, "m"),
+        ("/v1beta/models/imagen:predict", {"instances": [{}]}, None, "imagen"),
+        ("/api/chat", CHAT, None, "m"),
+        ("/v2/rerank", {"model": "m", "documents": ["a"]}, None, "m"),
+        ("/v1/threads/t/runs", {"assistant_id": "a"}, None, None),
+    ],
+)
+def test_a_model_request_is_known_by_its_path_and_shape(path, body, format, model):
+    assert ask(path, body)[:2] == (format, model)
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("/v1/messages/count_tokens", CHAT),
+        ("/v1/responses/input_tokens", {"model": "m", "input": "hi"}),
+        ("/v1beta/models/g:countTokens", GEMINI),
+        (f"{VERTEX}/anthropic/models/count-tokens:rawPredict", CLAUDE),
+        ("/model/a/count-tokens", {"input": {}}),
+        ("/v1/messages/batches", {"requests": [CHAT]}),
+        ("/v1/moderations", {"model": "m", "input": "hi"}),
+        ("/v1/messages", {"to": "+15550100", "messages": MESSAGES}),
+        ("/v1/messages", {"model": "sedan", "text": "Your car is ready"}),
+        ("/v1/messages", {"model": "sedan", "messages": ["Your car is ready"]}),
+        ("/v1/messages", {"model": 3, "messages": 4}),
+        ("/v1/messages", [CHAT]),
+        ("/surveys/1/responses", {"input": "yes"}),
+        ("https://api.openai.com/v1/threads/t/messages", {"role": "user", "content": "hi"}),
+        ("https://acme.azure-api.net/v1/messages", {"to": "+15550100"}),
+        ("/surveys/1/responses", {"prompt": "How was it?", "answer": "Fine"}),
+        ("/v1/models/churn:predict", {"instances": [[1, 2]]}),
+    ],
+)
+def test_other_requests_are_no_calls(path, body):
+    assert ask(path, body) is None
+
+
+def test_a_form_is_a_call_only_to_an_endpoint_that_takes_files():
+    form = b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nwhisper-1\r\n--b--\r\n'
+    assert ask("/v1/audio/transcriptions", form, "multipart/form-data; boundary=b")[:2] == (None, "whisper-1")
+    assert ask("/v3/domain/messages", form, "multipart/form-data; boundary=b") is None
+
+
+@pytest.mark.parametrize("spelling", [{}, {"indent": 2}, {"separators": (",", ":")}])
+@pytest.mark.parametrize("ensure_ascii", [True, False])
+@pytest.mark.parametrize("system", [None, "", "Be brief", [{"type": "text", "text": "Be brief"}]])
+def test_the_size_is_what_measure_context_gives(spelling, ensure_ascii, system):
+    found = ask("/v1/messages", CHAT | {"system": system}, ensure_ascii=ensure_ascii, **spelling)
+    expected = measure_context(messages=MESSAGES, system=system)
+    assert (found.messages, found.messages_bytes) == (expected.model_messages, expected.model_messages_bytes)

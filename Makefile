@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint chaos packages bench bench-all
+.PHONY: demo test lint chaos frameworks packages bench bench-all
 
 demo: .venv/run-ready
 	$(BIN)/turnstream demo
@@ -19,6 +19,9 @@ lint: .venv/dev-ready
 chaos: .venv/dev-ready
 	$(BIN)/pytest -m chaos
 
+frameworks: .venv/frameworks/ready
+	.venv/frameworks/bin/pytest --confcutdir tests/frameworks tests/frameworks
+
 packages: .venv/dev-ready
 	$(BIN)/pytest -m packages
 
@@ -26,7 +29,7 @@ bench: .venv/dev-ready
 	$(BIN)/python -m bench.engines
 
 bench-all: bench
-	for name in shapes commands readers emitter relay recovery limits; do $(BIN)/python -m bench.$$name || exit; done
+	for name in shapes commands readers emitter capture relay recovery limits; do $(BIN)/python -m bench.$$name || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -38,3 +41,8 @@ $(BIN)/pip:
 .venv/dev-ready: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) '.[dev]'
 	touch $@ .venv/run-ready
+
+.venv/frameworks/ready: pyproject.toml tests/frameworks/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/frameworks
+	.venv/frameworks/bin/pip install --disable-pip-version-check --editable . --requirement tests/frameworks/requirements.txt
+	touch $@

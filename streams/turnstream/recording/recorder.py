@@ -1,0 +1,245 @@
+"""One turn's events and its count. A call is counted before anything can go wrong with it."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, Literal, NamedTuple
+
+from msgspec.structs import replace
+
+from turnstream.model.events import (
+    Event,
+    FailureCause,
+    Observation,
+    ObservationEvent,
+    Outcome,
+    OutcomeEvent,
+    Transform,
+    TransformEvent,
+)
+from turnstream.model.limits import MAX_OBSERVATIONS, MAX_TRANSFORMS
+from turnstream.providers.calls import Call, CallReader
+from turnstream.providers.fields import NOTHING
+from turnstream.recording.repeats import SeenCalls, is_same_call
+from turnstream.recording.slots import Given, Slot, made_up_id, own_observation, pass_observation
+
+_FULL = f"a turn takes {MAX_OBSERVATIONS:,} observations"
+
+
+class Problem(NamedTuple):
+    """Something for the recorder's driver to report. `detail` holds no value of the user's."""
+
+    kind: Literal["invalid", "conflict", "late", "full", "over_capacity", "no_room_for_transform", "doubt"]
+    detail: str
+
+
+class Recorder:
+    """Told about a turn's calls, it makes the turn's events, which `take_events` hands over.
+
+        recorder = Recorder({"runtime_job_id": "j", "session_id": "s", "turn_id": "t", "generation": 0})
+        recorder.record(Call(model="large", usage=usage), at=time)
+        recorder.end(Outcome("completed"), at=time)
+        events = recorder.take_events()
+
+    A call that takes a while is a `Slot`: `begin` counts it, its reader is fed, and `finish` fills it.
+    `windows` maps models' names to their context windows. It is not safe from several threads.
+    """
+
+    def __init__(self, envelope: Mapping[str, Any], windows: Mapping[str, int] = NOTHING) -> None:
+        self.ended = False
+        self.problems: list[Problem] = []
+        self._envelope = envelope
+        self._windows = windows
+        self._events: list[Event] = []
+        self._is_count_certain = True
+        self._id_suffix = ""
+        self._sequence = self._count = self._offered = self._transform_count = 0
+        self._open: dict[int, Slot] = {}
+        self._seen = SeenCalls()
+        self._polled: dict[str | None, Slot] = {}
+        self._transforms: dict[str, Transform] = {}
+        self._last_sequence = 0
+        self._last_failure: FailureCause | None = None
+
+    def take_events(self) -> list[Event]:
+        """Those made since it was last asked."""
+        events, self._events = self._events, []
+        return events
+
+    def record(self, call: Call, given: Given | None = None, at: datetime | None = None) -> None:
+        """A whole call. `given` sets fields of its observation, such as `context_limit_tokens`."""
+        slot = Slot(given or {})
+        self.begin(slot)
+        self.finish(slot, call, at)
+
+    def begin(self, slot: Slot) -> None:
+        slot.sequence = self._sequence = self._sequence + 1
+        self._count += 1
+        self._open[slot.sequence] = slot
+
+    def is_open(self, slot: Slot) -> bool:
+        return self._open.get(slot.sequence) is slot
+
+    def finish(self, slot: Slot, call: Call, at: datetime | None = None, is_reply: bool = True) -> None:
+        """Fills a slot, once. Unless `is_reply`, the caller broke the call off or caught its error."""
+        if self._open.get(slot.sequence) is not slot:
+            return
+        if self._polled:
+            self._take_over(slot, call)
+        if call.refused:
+            self._note_last(slot, call, is_reply)
+            self.withdraw(slot)
+            return
+        if call.unseen:
+            self.doubt("a reply's history shows calls whose usage was not seen")
+        id, conflicts = self._identify(slot, call)
+        if id is None:
+            self.withdraw(slot)
+            return
+        self._note_last(slot, call, is_reply)
+        if conflicts:  # its passes may have been sent already, under other ids
+            call = replace(call, passes=())
+            self._conflict("a call")
+        self._fill(slot, call, id, at)
+
+    def finish_reading(self, slot: Slot, reader: CallReader, at: datetime | None = None) -> None:
+        """As `finish`, but a background call keeps one slot, however often it is polled, until it is done."""
+        call = reader.call()
+        if not reader.polled or call.id is None or self.ended:
+            self.finish(slot, call, at)
+        elif call.id in self._seen.first:
+            self.withdraw(slot)
+        elif self.is_open(slot):
+            self._take_over(slot, call)
+            slot.reader, self._polled[call.id] = reader, slot
+
+    def withdraw(self, slot: Slot) -> None:
+        """For what turned out to be no call, or no new one."""
+        if self.is_open(slot):
+            del self._open[slot.sequence]
+            self._count -= 1
+            if slot.sequence == self._sequence > self._last_sequence:
+                self._sequence -= 1
+
+    def lose(self, slot: Slot | None, detail: str) -> None:
+        """For a record that cannot be read. It stays in the count, so the turn comes out unknown."""
+        if slot is None or not slot.sequence:
+            self._sequence += 1
+            self._count += 1
+        elif self.is_open(slot):
+            del self._open[slot.sequence]
+        if slot:
+            slot.lost = True
+        self.problems.append(Problem("invalid", detail))
+
+    def doubt(self, why: str | None = None) -> None:
+        """Calls may be missing, so the outcome will have no count and the turn no total."""
+        self._is_count_certain = False
+        if why:
+            self.problems.append(Problem("doubt", why))
+
+    def snapshot(self, snapshot: Observation, at: datetime | None = None) -> None:
+        """An agent SDK's figure, which is never summed."""
+        self._sequence += 1
+        self._count += 1
+        self._emit(replace(snapshot, sequence=self._sequence), at)
+
+    def transform(self, transform: Transform) -> None:
+        """One whose id is empty is given one."""
+        if not transform.id:
+            self._transform_count += 1
+            transform.id = f"transform#{self._transform_count}{self._id_suffix}"
+        earlier = self._transforms.get(transform.id)
+        if earlier == transform:
+            return
+        if earlier is None and len(self._transforms) >= MAX_TRANSFORMS:
+            detail = f"a turn takes {MAX_TRANSFORMS:,} transforms"
+            self.problems.append(Problem("no_room_for_transform", detail))
+            return
+        self._transforms.setdefault(transform.id, transform)
+        self._events.append(TransformEvent(**self._envelope, transform=transform))
+        if earlier:
+            self._conflict("a transform")
+
+    def split_off(self, id_suffix: str) -> None:
+        """For the copy in a forked child. What is under way is the parent's to send."""
+        self._open.clear()
+        self._polled.clear()
+        self._id_suffix = id_suffix
+        self.doubt()
+
+    def end(self, outcome: Outcome | None = None, at: datetime | None = None) -> None:
+        """Ends the turn, once. With no outcome, it has completed, unless its last reply was a failure."""
+        if self.ended:
+            return
+        for slot in list(self._open.values()):
+            self.finish(slot, slot.reader.call() if slot.reader else Call(), at, is_reply=False)
+        self.ended = True
+        cause = self._last_failure
+        outcome = outcome or Outcome("failed" if cause else "completed", failure_cause=cause)
+        outcome.observation_count = self._count if self._is_count_certain else None
+        self._events.append(OutcomeEvent(**self._envelope, occurred_at=at, outcome=outcome))
+
+    def _note_last(self, slot: Slot, call: Call, is_reply: bool) -> None:
+        if slot.sequence >= self._last_sequence and "auxiliary" not in slot.given:
+            self._last_sequence = slot.sequence
+            self._last_failure = call.failure_cause if is_reply else None
+
+    def _take_over(self, slot: Slot, call: Call) -> None:
+        """From an earlier poll of the same call, if there was one."""
+        if (poll := self._polled.pop(call.id, slot)) is not slot:
+            slot.id, slot.given = slot.id or poll.id, poll.given | slot.given
+            self.withdraw(poll)
+
+    def _identify(self, slot: Slot, call: Call) -> tuple[str | None, bool]:
+        """The observation's id, or None for a repeat; and whether another call has that id."""
+        id, seen = slot.id or call.id, self._seen
+        if id is None:
+            return self._made_up_id(slot), False
+        if id not in seen.first:
+            self._remember(slot, call, id)
+            return id, False
+        if slot.id:
+            earlier, sent_as = seen.first[id]
+            same = is_same_call(earlier, call) and earlier.model == slot.given.get("model", call.model)
+            return (None, False) if same else (sent_as, True)
+        verdict, sent_as = seen.judge(id, call)
+        if verdict == "another":
+            self._remember(slot, call, sent_as := self._made_up_id(slot))
+        return None if verdict == "same" else sent_as, verdict == "doubtful"
+
+    def _remember(self, slot: Slot, call: Call, sent_as: str) -> None:
+        if self._count > MAX_OBSERVATIONS:
+            return
+        if slot.id:
+            self._seen.add(slot.id, replace(call, model=slot.given.get("model", call.model)), sent_as)
+        if call.id and call.id != slot.id:  # it may come again without the caller's id
+            self._seen.add(call.id, call, sent_as)
+
+    def _made_up_id(self, slot: Slot) -> str:
+        return made_up_id(slot.sequence) + self._id_suffix
+
+    def _fill(self, slot: Slot, call: Call, id: str, at: datetime | None) -> None:
+        self._count += len(call.passes)
+        del self._open[slot.sequence]
+        own = own_observation(slot, call, id, self._windows)
+        self._emit(own, at)
+        for number, side in enumerate(call.passes, 1) if call.passes else ():
+            self._emit(pass_observation(side, f"{self._made_up_id(slot)}.{number}", own), at)
+
+    def _emit(self, observation: Observation, at: datetime | None) -> None:
+        self._offered += 1
+        # The first one too many is sent, so that the summary gives the reason.
+        if self._offered > MAX_OBSERVATIONS + 1:
+            self.problems.append(Problem("over_capacity", _FULL))
+            return
+        if self._offered > MAX_OBSERVATIONS:
+            self.problems.append(Problem("full", _FULL))
+        # A late one is sent so that the rejects topic has it. As a call, it could stand in for a lost one.
+        if self.ended:
+            observation.scope = "provider_snapshot"
+            self.problems.append(Problem("late", "a call was observed after its turn had ended"))
+        self._events.append(ObservationEvent(**self._envelope, occurred_at=at, observation=observation))
+
+    def _conflict(self, what: str) -> None:
+        detail = f"id: {what} of this turn already has this id, with other values"
+        self.problems.append(Problem("conflict", detail))

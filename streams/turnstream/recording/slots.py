@@ -1,0 +1,85 @@
+"""A call's place in its turn, and the observations that fill it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from turnstream.model.events import Observation
+from turnstream.model.limits import MAX_BILLED_UNITS, MAX_PRICE_CONTEXT
+from turnstream.providers.calls import Call, CallReader
+
+Given = dict[str, Any]
+"""Fields of an observation, by name, that do not come from the reply."""
+
+_MOST_PAIRS = {"price_context": MAX_PRICE_CONTEXT, "billed_units": MAX_BILLED_UNITS}
+
+
+class Slot(Struct, eq=False):
+    """One call from the moment it is counted. `given` and `id` are the caller's, and win over the reply."""
+
+    given: Given
+    id: str | None = None
+    # Whoever feeds it needs no lock. If the turn ends first, the call is taken as it stands.
+    reader: CallReader | None = None
+    # What the request says. The reply wins over it.
+    requested: Given | None = None
+    sequence: int = 0
+    lost: bool = False
+
+
+def made_up_id(sequence: int) -> str:
+    """For a call whose provider gave no id, or gave one that another call has."""
+    return f"call#{sequence}"
+
+
+def own_observation(slot: Slot, call: Call, id: str, windows: Mapping[str, int]) -> Observation:
+    own = _of_reply(call, id, slot.sequence)
+    given, requested = slot.given, slot.requested
+    for field, value in requested.items() if requested else ():
+        if (replied := getattr(own, field)) is None:
+            setattr(own, field, value or None if field in _MOST_PAIRS else value)
+        elif field in _MOST_PAIRS:
+            setattr(own, field, value | replied)
+    for field, value in given.items():
+        setattr(own, field, (getattr(own, field) or {}) | value if field in _MOST_PAIRS else value)
+    for field, most in _MOST_PAIRS.items() if own.price_context or own.billed_units else ():
+        if len(getattr(own, field) or ()) > most:
+            setattr(own, field, None)
+            own.provider = None  # or the call would be priced without them
+    if windows and own.context_limit_tokens is None:
+        # The reply's name comes first, since a router or a fallback may have chosen another model.
+        names = (own.model, call.model, requested.get("model") if requested else None)
+        if window := next((windows[name] for name in names if name and name in windows), None):
+            own.context_limit_tokens = window
+            own.context_window_source = own.context_window_source or "configured_model_endpoint"
+    return own
+
+
+def pass_observation(side: Call, id: str, own: Observation) -> Observation:
+    """For a side call that the provider made within the call `own`, such as a compaction."""
+    found = _of_reply(side, id, own.sequence)
+    found.auxiliary, found.model, found.service_tier = True, side.model or own.model, own.service_tier
+    found.provider, found.price_context = own.provider, own.price_context
+    return found
+
+
+def _of_reply(call: Call, id: str, sequence: int | None) -> Observation:
+    found = Observation(  # by position, which is quicker on the Emitter's hot path
+        id,
+        "per_call",
+        sequence,
+        call.model,
+        call.service_tier,
+        call.finish_reason,
+        call.usage,
+        call.failure_cause,
+        call.cache_write_1h_input_tokens,
+        None,
+        call.multi_pass,
+    )
+    found.usage_at_least = call.usage_at_least
+    found.provider = call.provider
+    found.price_context = call.price_context
+    found.billed_units = call.billed_units
+    return found

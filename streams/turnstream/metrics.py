@@ -107,6 +107,12 @@ WORKER_GROUP = _metric(Gauge, "worker_group", "1 for each group that should have
 EMITTER_DROPS = _metric(
     Counter, "emitter_drops_total", "Records that an Emitter could not deliver.", "reason", registry=None
 )
+EMITTER_CALLS_OUTSIDE_TURNS = _metric(
+    Counter,
+    "emitter_calls_outside_turns_total",
+    "Model requests that were made outside any open turn, and are in no summary.",
+    registry=None,
+)
 EMITTER_LOST_TURNS = _metric(
     Counter, "emitter_lost_turns_total", "Ended turns whose outcome an Emitter dropped.", registry=None
 )

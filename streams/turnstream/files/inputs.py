@@ -60,6 +60,15 @@ class InputFile(NamedTuple):
                 if line := line.strip():
                     yield number, line.encode("utf-8", "surrogateescape")
 
+    def raw_lines(self) -> Iterator[tuple[int, bytes]]:
+        """As they are in the file, which is much quicker. One that is too long is cut short."""
+        with self.open() as file:
+            for number, line in enumerate(iter(partial(file.readline, LONGEST_LINE), b""), 1):
+                rest = line
+                while len(rest) == LONGEST_LINE and not rest.endswith(b"\n"):
+                    rest, line = file.readline(LONGEST_LINE), line[:1000] + b"\n"
+                yield number, line
+
 
 def find_files(paths: Iterable[Path], endings: tuple[str, ...], *, private: bool = False) -> list[InputFile]:
     """Checks every path. With `private`, messages leave out folders, whose names reveal projects."""

@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 
 from turnstream.errors import TurnstreamError
 from turnstream.files.events import read_events
 from turnstream.files.inputs import InputFile, Line, Listener, find_files
+from turnstream.files.logs.claude_code import Transcript
+from turnstream.files.logs.codex import CodexLog, is_log_line, is_notification, with_shares
+from turnstream.files.logs.reading import Kind, events_of, read_logs
+from turnstream.files.logs.turns import Log, merged
 from turnstream.files.replies import read_file
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Event, ObservationEvent
@@ -15,8 +20,12 @@ from turnstream.providers.formats import FILE_FORMATS
 
 Records = Iterator[tuple[Line, Event | ToolCall]]
 
-FORMATS = ("events", *FILE_FORMATS)
+FORMATS = ("events", *FILE_FORMATS, "claude-code")
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
+_ENDINGS = {"claude-code": (".jsonl",), "codex": (*_JSON_ENDINGS, ".jsonl.zst")}
+_LOGS = ("claude-code", "codex")
+# What `codex exec` prints on standard error may stand before its first record.
+_FIRST_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,8 @@ class Options:
     # The records go to Kafka, so tool calls are wanted, and nothing that a later reading may change.
     to_send: bool = False
     trace_labels: tuple[str, ...] = ()
+    # Work for this process while others read.
+    meanwhile: Callable[[], object] = lambda: None
 
 
 def read_paths(
@@ -37,23 +48,79 @@ def read_paths(
     format = options.format
     if format not in FORMATS:
         raise TurnstreamError(f"--from: expected one of {', '.join(FORMATS)}")
-    files = find_files(paths, _JSON_ENDINGS)
+    files = find_files(paths, _ENDINGS.get(format, _JSON_ENDINGS), private=format in _LOGS)
     if not files:
         listener.note(f"found no file to read as {format}")
-    records = _one_by_one(files, options, listener)
+    records: Records
+    if format == "claude-code":
+        records = _logged(_read_logs(Transcript, files, options, listener, advance), options)
+    elif format == "codex":
+        records = _codex(files, options, listener, advance)
+    elif format == "events":
+        records = chain.from_iterable(read_events(file, listener, options.to_send) for file in files)
+    else:
+        records = chain.from_iterable(_replies(format, file, file.lines(), listener) for file in files)
     return _amended(records, options) if options.labels or options.provider else records
 
 
-def _one_by_one(files: Iterable[InputFile], options: Options, listener: Listener) -> Records:
+def _replies(format: str, file: InputFile, lines: Iterable[tuple[int, bytes]], listener: Listener) -> Records:
+    for number, found in read_file(format, lines):
+        if isinstance(found, Unreadable):
+            listener.report((file.name, number), found.reason, found.detail)
+        else:
+            yield (file.name, number), found
+
+
+def _read_logs(
+    kind: Kind, files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
+) -> list[Log]:
+    logs = []
+    for log, file in zip(read_logs(kind, files, options.now_millis, options.meanwhile), files, strict=True):
+        logs.append(_reported(log, file, listener))
+        advance(1)
+    if files and not any(log.turns or log.problems for log in logs):
+        listener.note(f"found no {kind.FORMAT} log with a model call in it")
+    return logs
+
+
+def _reported(log: Log, file: InputFile, listener: Listener) -> Log:
+    for number, detail in log.problems:
+        listener.report((file.name, number), "invalid", detail)
+    return log
+
+
+def _logged(logs: list[Log], options: Options) -> Records:
+    """A turn may come from several files, so a message about one of its events names its job."""
+    for turn in with_shares(merged(logs)):
+        for number, event in enumerate(events_of(turn, to_send=options.to_send), 1):
+            yield (turn.job_id, number), event
+
+
+def _codex(
+    files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
+) -> Records:
+    """Its first lines tell a log from the app-server's notifications. A pipe can be read only once."""
+    saved_logs, logs, notifications = [], [], []
     for file in files:
-        if options.format == "events":
-            yield from read_events(file, listener, with_tool_calls=options.to_send)
-            continue
-        for number, found in read_file(options.format, file.lines()):
-            if isinstance(found, Unreadable):
-                listener.report((file.name, number), found.reason, found.detail)
-            else:
-                yield (file.name, number), found
+        is_saved = file.path.is_file()
+        lines = file.lines()
+        head = list(islice(lines, _FIRST_LINES if is_saved else 1))
+        notifies = any(is_notification(line) for _, line in head)
+        if not is_saved and not notifies:
+            head += islice(lines, _FIRST_LINES)
+        is_log = not notifies and any(is_log_line(line) for _, line in head)
+        if is_saved and (is_log or (file.in_folder and not notifies)):
+            saved_logs.append(file)
+        elif is_log:
+            logs.append(
+                _reported(CodexLog(file, options.now_millis).read(chain(head, lines)), file, listener)
+            )
+        else:
+            notifications.append(
+                _replies("codex", file, file.lines() if is_saved else chain(head, lines), listener)
+            )
+    logs += _read_logs(CodexLog, saved_logs, options, listener, advance)
+    return chain(_logged(logs, options), *notifications)
 
 
 def _amended(records: Records, options: Options) -> Records:

@@ -8,10 +8,9 @@ from msgspec import msgpack
 from xxhash import xxh3_128_hexdigest
 
 from turnstream.model.decoding import Unreadable
-from turnstream.model.events import ModelUsage, Observation, Outcome, OutcomeStatus
+from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
-from turnstream.providers.consistency import checked_usage
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, count, fields, name
 
@@ -104,7 +103,7 @@ class Codex(AgentReader):
             return
         self._threads[key.session_id] = total, id
         # A total that stood still holds nothing new, whatever `last` says.
-        before = total if total == earlier else _less(total, last)
+        before = total if total == earlier else growth(total, last)
         unannounced = turn is None
         if turn is None:
             turn = self._open[key] = _Turn(
@@ -112,7 +111,7 @@ class Codex(AgentReader):
             )
         if turn.latest is None:
             turn.before = before
-        if earlier is not None and _less(total, earlier) is None:
+        if earlier is not None and growth(total, earlier) is None:
             turn.whole = False
         turn.latest = total
         if len(turn.snapshots) <= MAX_OBSERVATIONS:
@@ -120,7 +119,7 @@ class Codex(AgentReader):
         snapshot = Observation(
             id,
             scope="provider_snapshot",
-            usage=_usage(last, count(camel(fields(usage.get("last")), "totalTokens"))),
+            usage=usage_of(last, count(camel(fields(usage.get("last")), "totalTokens"))),
             context_limit_tokens=window,
             context_window_source="provider_reported" if window else None,
         )
@@ -135,14 +134,17 @@ class Codex(AgentReader):
         turn = self._open.pop(key, None) or _Turn(whole=False)
         self._closed[key] = None
         outcome = Outcome(_STATUSES.get(name(ended.get("status")), "uncertain"), len(turn.snapshots))
-        if turn.whole and turn.latest and turn.before and (used := _less(turn.latest, turn.before)):
-            outcome.reported_usage = _usage(used)
+        if turn.whole and turn.latest and turn.before and (used := growth(turn.latest, turn.before)):
+            outcome.reported_usage = usage_of(used)
         if outcome.status == "failed":
-            info = camel(fields(ended.get("error")), "codexErrorInfo")
-            info = getattr(info, "root", info)
-            kind = next(iter(info), None) if isinstance(info, dict) else info
-            outcome.failure_cause = cause_of_error(kind, default="other")
+            outcome.failure_cause = cause_of(camel(fields(ended.get("error")), "codexErrorInfo"))
         return outcome
+
+
+def cause_of(error_info: object) -> FailureCause:
+    """Codex gives a word, or an object whose one key is the word."""
+    info = getattr(error_info, "root", error_info)
+    return cause_of_error(next(iter(info), None) if isinstance(info, dict) else info, default="other")
 
 
 def _counts(breakdown: object) -> Counts:
@@ -151,7 +153,7 @@ def _counts(breakdown: object) -> Counts:
     return tuple(map(count, map(member, _COUNTS)))
 
 
-def _less(later: Counts, earlier: Counts) -> Counts | None:
+def growth(later: Counts, earlier: Counts) -> Counts | None:
     """None if any count went down, as when a thread's totals are reset."""
     rest: list[int | None] = []
     for a, b in zip(later, earlier):  # noqa: B905 - the keyword would double its cost
@@ -164,7 +166,7 @@ def _less(later: Counts, earlier: Counts) -> Counts | None:
     return tuple(rest)
 
 
-def _usage(counts: Counts, total: int | None = None) -> ModelUsage | None:
+def usage_of(counts: Counts, total: int | None = None) -> ModelUsage | None:
     """After a compaction, `last` has an estimate as its total, and 0 for every part."""
     input, output, read, write, reasoning = counts
-    return checked_usage(input, output, read, write, reasoning, total)
+    return checkedusage_of(input, output, read, write, reasoning, total)

@@ -1,0 +1,266 @@
+"""Codex's rollouts, and what `codex exec --json` prints."""
+
+import re
+from collections import defaultdict
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec.structs import astuple
+
+from turnstream.files.inputs import InputFile
+from turnstream.files.logs.lines import LogReader
+from turnstream.files.logs.turns import LoggedCall, LoggedTurn
+from turnstream.model.events import OutcomeStatus
+from turnstream.providers.agents import TurnKey
+from turnstream.providers.billing import add_units
+from turnstream.providers.calls import Call
+from turnstream.providers.codex import Counts, cause_of, growth, usage_of
+from turnstream.providers.fields import count, fields, name
+from turnstream.providers.openai_tools import unit_of
+
+_ROLLOUT_LINES = ("session_meta", "turn_context", "event_msg", "response_item", "compacted")
+_EXEC_LINES = ("thread.started", "turn.started", "turn.completed", "turn.failed")
+# In the order of `ModelUsage`.
+_COUNTS = (
+    "input_tokens",
+    "output_tokens",
+    "cached_input_tokens",
+    "cache_write_input_tokens",
+    "reasoning_output_tokens",
+)
+# Codex's built-in providers that the price table knows by the same id.
+_PROVIDERS = ("openai", "azure")
+_only_content = re.compile(
+    rb'\{(?:"\w++":(?:"[^"\\]*+"|\d++),)*+"payload":\{"type":"\w+_(?:output|end|begin|delta)"'
+).match
+is_notification = re.compile(rb'"method"\s*:\s*"(?:thread|turn|item)/').search
+is_log_line = re.compile(rb'"type"\s*:\s*"(%b)"' % "|".join(_ROLLOUT_LINES + _EXEC_LINES).encode()).search
+
+
+class _Action(Struct, gc=False):
+    type: Any = None
+
+
+class _Payload(Struct, gc=False):
+    type: Any = None
+    id: Any = None
+    forked_from_id: Any = None
+    source: Any = None
+    model_provider: Any = None
+    model: Any = None
+    service_tier: Any = None
+    thread_settings: Any = None
+    turn_id: Any = None
+    role: Any = None
+    action: _Action | str | None = None
+    info: Any = None
+    error: Any = None
+    codex_error_info: Any = None
+
+
+class _Line(Struct, gc=False):
+    type: str | None = None
+    timestamp: Annotated[datetime, Meta(tz=True)] | None = None
+    payload: _Payload | None = None
+    thread_id: Any = None
+    usage: Any = None
+
+
+class CodexLog(LogReader[_Line]):
+    FORMAT = "codex"
+    KINDS = _ROLLOUT_LINES + _EXEC_LINES
+    DECODER = msgspec.json.Decoder(_Line, float_hook=str)
+
+    def __init__(self, file: InputFile, now_millis: int) -> None:
+        super().__init__(file, now_millis)
+        self._thread: str | None = None
+        # The oldest thread that this one was forked from, or itself.
+        self._root: str | None = None
+        self._parent: str | None = None
+        self._is_fork = False
+        self._provider: str | None = None
+        self._model: str | None = None
+        self._tier: str | None = None
+        self._total: Counts | None = None
+        self._totals_seen: set[Counts] = set()
+        self._turn: LoggedTurn | None = None
+        # Whether the log marks this turn's start and end. Old versions do not.
+        self._is_marked = False
+        self._replayed_job: str | None = None
+        self._is_replaying = False
+        # What the model has written since its last count: anything at all, and the billed tools among it.
+        self._has_uncounted = False
+        self._units: list[str] = []
+
+    def _can_skip(self, line: bytes) -> bool:
+        return _only_content(line) is not None
+
+    def _missed(self) -> None:
+        if self._turn:
+            self._turn.is_whole = False
+
+    def _take(self, line: _Line) -> None:
+        kind, payload, at = line.type, line.payload, line.timestamp
+        if payload is None:
+            if kind in _EXEC_LINES:
+                self._take_exec(line)
+        elif kind == "session_meta":
+            self._take_session(payload)
+        elif self._thread is None:
+            return
+        elif kind == "event_msg":
+            self._take_event(payload, at)
+        elif kind == "response_item":
+            item = name(payload.type) or ""
+            self._has_uncounted |= (
+                payload.role == "assistant" or item == "reasoning" or item.endswith("_call")
+            )
+            if unit := unit_of({"type": item, "action": payload.action}):
+                self._units.append(unit)
+        elif kind == "turn_context":
+            self._model, self._tier = name(payload.model), name(payload.service_tier) or self._tier
+        elif kind == "compacted":  # its call is never recorded
+            self._missed()
+
+    def _take_session(self, meta: _Payload) -> None:
+        if not (id := name(meta.id)):
+            return
+        self._recognised = True
+        if self._thread is None:
+            spawn = fields(fields(fields(meta.source).get("subagent")).get("thread_spawn"))
+            self._thread, self._parent = id, name(spawn.get("parent_thread_id"))
+            self._root = name(meta.forked_from_id) or id
+            self._provider = meta.model_provider if meta.model_provider in _PROVIDERS else None
+        elif id != self._thread:
+            self._root = id
+        self._is_fork = self._root != self._thread
+
+    def _take_event(self, event: _Payload, at: datetime | None) -> None:
+        match event.type:
+            case "token_count" if event.info:
+                self._take_counts(fields(event.info), at)
+            case "task_started" | "turn_started":
+                self._end("uncertain")
+                self._begin(name(event.turn_id), at, is_marked=True)
+            case "user_message" if not self._is_marked:
+                self._end("completed")
+                self._begin(None, at, is_marked=False)
+            case "task_complete" | "turn_complete":
+                if event.error:
+                    self._fail(fields(event.error).get("codex_error_info"))
+                self._end("completed", at)
+            case "turn_aborted":
+                self._end("cancelled", at)
+            case "error":
+                self._fail(event.codex_error_info)
+            case "context_compacted" | "stream_error" | "entered_review_mode":
+                self._missed()
+            case "thread_settings_applied":
+                self._tier = name(fields(event.thread_settings).get("service_tier"))
+
+    def _begin(self, turn_id: str | None, at: datetime | None, is_marked: bool) -> None:
+        assert self._thread
+        self._is_marked, self._has_uncounted, self._units = is_marked, False, []
+        # A fork replays its parent's turns, whose ids are older than its own.
+        is_dated = turn_id is not None and _is_dated(turn_id) and _is_dated(self._thread)
+        self._is_replaying = self._is_fork and is_dated and str(turn_id) < self._thread
+        if self._is_replaying:
+            self._replayed_job = TurnKey(self._parent or "", str(turn_id)).job_id
+            return
+        key = TurnKey(self._thread, turn_id or f"turn-{len(self._log.turns) + 1}")
+        turn = self._turn = LoggedTurn(
+            key.job_id, *key, at, is_whole=is_marked, parent_session_id=self._parent
+        )
+        if self._is_fork and not is_dated:  # it may be a replay, which only the parent's log would show
+            turn.is_whole = False
+        if self._parent and not self._log.turns:
+            turn.parent_job_id = self._replayed_job
+        self._log.turns.append(turn)
+
+    def _take_counts(self, info: Any, at: datetime | None) -> None:
+        """A call shows as a step in the thread's running total."""
+        stated = fields(info.get("last_token_usage"))
+        total, last = _counts(info.get("total_token_usage")), _counts(stated)
+        before, self._total = self._total, total
+        if total == before or self._is_replaying:
+            return
+        if self._turn is None:
+            self._begin(None, at, is_marked=False)
+        turn = self._turn
+        assert turn
+        starts_anew = total == last and not turn.calls
+        if not (starts_anew or (before and growth(total, before) == last)):
+            # A new turn repeats the latest count before its first call, and that count may be the parent's.
+            if before is None and not self._has_uncounted:
+                return
+            turn.is_whole = False
+            if total in self._totals_seen:
+                return
+        self._totals_seen.add(total)
+        if not last[0]:
+            turn.is_whole = False
+            return
+        call = Call(None, self._model, self._tier, usage=usage_of(last, count(stated.get("total_tokens"))))
+        call.provider = self._provider
+        for unit in self._units:
+            add_units(call, unit, 1)
+        call.multi_pass = bool(self._units)
+        self._has_uncounted, self._units = False, []
+        # Where ids cannot show a replay, it shows as the same step in the same family of threads.
+        scope = turn.turn_id if _is_dated(turn.turn_id) else self._root
+        id = TurnKey(str(scope), f"{total[0]}-{total[1]}").job_id
+        turn.calls.append(LoggedCall(id, call, at, count(info.get("model_context_window"))))
+
+    def _fail(self, info: object) -> None:
+        if self._turn:
+            self._turn.failure_cause = cause_of(info)
+
+    def _end(self, status: OutcomeStatus, at: datetime | None = None) -> None:
+        if turn := self._turn:
+            turn.status = "failed" if turn.failure_cause and status != "cancelled" else status
+            turn.ended_at = at or (turn.calls[-1].at if turn.calls else turn.started_at)
+            turn.is_whole &= turn.status == "completed" and bool(turn.calls) and not self._has_uncounted
+        self._turn, self._is_marked = None, False
+
+    def _take_exec(self, line: _Line) -> None:
+        """It shows no call, only the thread's total at each turn's end."""
+        if line.type == "thread.started":
+            self._thread, self._total = name(line.thread_id), None
+            self._recognised |= self._thread is not None
+        elif self._thread and line.type != "turn.started":
+            total = _counts(line.usage)
+            has_failed = line.type == "turn.failed"
+            # The log gives a turn no id, but no two turns of a thread end at the same total.
+            key = TurnKey(self._thread, "exec-failed" if has_failed else f"exec-{total[0]}-{total[1]}")
+            status: OutcomeStatus = "failed" if has_failed else "completed"
+            usage = usage_of(total) if total[0] else None
+            self._log.turns.append(
+                LoggedTurn(key.job_id, *key, None, status=status, session_usage=usage, hides_calls=True)
+            )
+
+
+def with_shares(turns: list[LoggedTurn]) -> list[LoggedTurn]:
+    """Gives each turn of `codex exec` what it added to its thread's total, unless a rollout has its calls."""
+    threads_with_calls = {turn.session_id for turn in turns if turn.calls}
+    turns = [turn for turn in turns if not (turn.hides_calls and turn.session_id in threads_with_calls)]
+    by_thread: defaultdict[str, list[tuple[Counts, LoggedTurn]]] = defaultdict(list)
+    for turn in turns:
+        if turn.session_usage:
+            by_thread[turn.session_id].append((astuple(turn.session_usage)[1:], turn))
+    for runs in by_thread.values():
+        before = None
+        for total, turn in sorted(runs, key=lambda run: run[0][0] or 0):
+            share = growth(total, before) if before else total
+            turn.reported_usage, before = usage_of(share) if share else None, total
+    return turns
+
+
+def _counts(usage: object) -> Counts:
+    return tuple(map(count, map(fields(usage).get, _COUNTS)))
+
+
+def _is_dated(id: str) -> bool:
+    """Whether it is a UUID of version 7. Those sort by the time at which they were made."""
+    return len(id) == 36 and id[14] == "7"

@@ -1,0 +1,127 @@
+"""What a log shows of its turns, and how several logs' turns come together."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from turnstream.model.events import FailureCause, ModelUsage, OutcomeStatus
+from turnstream.providers.calls import Call
+
+_LONG_AGO = datetime.min.replace(tzinfo=UTC)
+
+
+class LoggedCall(Struct, array_like=True, gc=False):
+    id: str
+    call: Call
+    at: datetime | None
+    window: int | None = None
+
+
+class LoggedTurn(Struct, gc=False):
+    job_id: str
+    session_id: str
+    turn_id: str
+    started_at: datetime | None
+    calls: list[LoggedCall] = []
+    # None while the turn may still go on.
+    status: OutcomeStatus | None = None
+    # How it has ended, if it does not go on after all.
+    pending_status: OutcomeStatus | None = None
+    failure_cause: FailureCause | None = None
+    ended_at: datetime | None = None
+    # The log proves that no call is missing.
+    is_whole: bool = False
+    # The log may yet say more about the last call.
+    last_call_is_open: bool = False
+    # For a subagent: the session that started it, and that session's turn if the log names it.
+    parent_session_id: str | None = None
+    parent_job_id: str | None = None
+    # Such a log has only all that the session had used by this turn's end. The turn's share is reported.
+    hides_calls: bool = False
+    session_usage: ModelUsage | None = None
+    reported_usage: ModelUsage | None = None
+
+
+class Log(Struct, gc=False):
+    """One file. It holds no content."""
+
+    turns: list[LoggedTurn] = []
+    # Each unreadable line's number, and why.
+    problems: list[tuple[int, str]] = []
+    # When each subagent that has no more to do returned, by its id.
+    returned_agents: dict[str, datetime] = {}
+
+
+def merged(logs: Iterable[Log]) -> list[LoggedTurn]:
+    """Each turn and each call once, oldest first, though a resumed or forked session repeats them."""
+    by_job: dict[str, LoggedTurn] = {}
+    returned: dict[str, datetime] = {}
+    for log in sorted((one for one in logs if one.turns), key=_originals_first):
+        returned |= log.returned_agents
+        for turn in log.turns:
+            first = by_job.get(turn.job_id)
+            by_job[turn.job_id] = _joined(first, turn) if first else turn
+    turns = sorted(by_job.values(), key=_start)
+    for turn in turns:
+        if turn.pending_status and _start(turn) < returned.get(turn.turn_id, _LONG_AGO):
+            turn.status, turn.last_call_is_open = turn.status or turn.pending_status, False
+    _link_subagents(turns)
+    return _without_repeated_calls(turns)
+
+
+def _joined(original: LoggedTurn, copy: LoggedTurn) -> LoggedTurn:
+    fuller, other = (copy, original) if _extent(copy) > _extent(original) else (original, copy)
+    calls = {one.id: one for one in fuller.calls}
+    for one in other.calls:
+        if one.id not in calls or (one.call.finish_reason and not calls[one.id].call.finish_reason):
+            calls[one.id] = one
+    fuller.calls, fuller.session_id = list(calls.values()), original.session_id
+    if fuller.parent_session_id:
+        fuller.parent_session_id = original.parent_session_id
+    return fuller
+
+
+def _start(turn: LoggedTurn) -> datetime:
+    return turn.started_at or _LONG_AGO
+
+
+def _originals_first(log: Log) -> tuple[datetime, datetime]:
+    """A copy starts no earlier than its original, and goes on where that one stopped."""
+    return _start(log.turns[0]), _start(log.turns[-1])
+
+
+def _extent(turn: LoggedTurn) -> tuple[int, bool, bool]:
+    return len(turn.calls), turn.status not in (None, "uncertain"), turn.status is not None
+
+
+def _link_subagents(turns: list[LoggedTurn]) -> None:
+    """A subagent's turn is a child of the turn that was under way when it began, in the same session."""
+    by_session: defaultdict[str, list[LoggedTurn]] = defaultdict(list)
+    for turn in turns:
+        if turn.parent_session_id != turn.session_id:
+            by_session[turn.session_id].append(turn)
+    for turn in turns:
+        if turn.parent_session_id:
+            candidates = by_session[turn.parent_session_id]
+            turn.session_id = turn.parent_session_id
+            if earlier := bisect_right(candidates, _start(turn), key=_start):
+                parent = candidates[earlier - 1]
+                turn.session_id, turn.parent_job_id = parent.session_id, turn.parent_job_id or parent.job_id
+
+
+def _without_repeated_calls(turns: list[LoggedTurn]) -> list[LoggedTurn]:
+    """A copy may begin in the middle of a turn, or give the turn another id."""
+    seen: set[str] = set()
+    kept = []
+    for turn in turns:
+        own = [one for one in turn.calls if one.id not in seen]
+        if len(own) < len(turn.calls):
+            if not own:
+                continue
+            turn.calls, turn.is_whole = own, False
+        seen.update([one.id for one in own])
+        kept.append(turn)
+    return kept

@@ -11,6 +11,7 @@ from turnstream.model.decoding import Unreadable
 from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
+from turnstream.providers.consistency import checked_usage
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, count, fields, name
 
@@ -169,4 +170,4 @@ def growth(later: Counts, earlier: Counts) -> Counts | None:
 def usage_of(counts: Counts, total: int | None = None) -> ModelUsage | None:
     """After a compaction, `last` has an estimate as its total, and 0 for every part."""
     input, output, read, write, reasoning = counts
-    return checkedusage_of(input, output, read, write, reasoning, total)
+    return checked_usage(input, output, read, write, reasoning, total)

@@ -37,12 +37,10 @@ def read_usage(metadata: Fields, has_text: bool) -> ModelUsage | None:
 
 
 def read_tier(metadata: Fields) -> str | None:
-    if tier := name(camel(metadata, "serviceTier")):
-        return tier
     traffic = name(camel(metadata, "trafficType"))
-    if traffic in (None, "ON_DEMAND", "TRAFFIC_TYPE_UNSPECIFIED"):
-        return None
-    return name(str(traffic).removeprefix("ON_DEMAND_").lower())
+    if traffic is None or traffic in ("ON_DEMAND", "TRAFFIC_TYPE_UNSPECIFIED"):
+        return name(camel(metadata, "serviceTier"))
+    return name(traffic.removeprefix("ON_DEMAND_").lower())
 
 
 def add_token_units(call: Call, metadata: Fields) -> None:

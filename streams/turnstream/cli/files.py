@@ -1,7 +1,7 @@
 """The arguments of the commands that read files, and what they say about bad lines."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -77,6 +77,7 @@ def read(
     provider: str | None,
     trace_labels: tuple[str, ...],
     to_send: bool = False,
+    meanwhile: Callable[[], object] = lambda: None,
 ) -> Iterator[tuple[tuple[str, int], Any]]:
     """Each event, with its file and line. Checks every path first."""
     from turnstream.files.reading import Options, read_paths
@@ -85,6 +86,8 @@ def read(
 
     if provider is not None and not name(provider):
         raise TurnstreamError(f"--provider: expected an id of 1 to {MAX_NAME_BYTES} bytes, such as openai")
-    options = Options(format, time.time_ns() // 1_000_000, labels or {}, provider, to_send, trace_labels)
+    options = Options(
+        format, time.time_ns() // 1_000_000, labels or {}, provider, to_send, trace_labels, meanwhile
+    )
     with progress("files read") as advance:
         return read_paths(paths, options, problems, advance)

@@ -8,6 +8,7 @@ from turnstream import accounting
 from turnstream.cli import files, output
 from turnstream.cli.garbage import collect_seldom
 from turnstream.model.summary import Summary
+from turnstream.pricing.loading import load_prices
 from turnstream.settings import Settings
 
 _BATCH_EVENTS = 1000
@@ -24,12 +25,21 @@ def summaries(
 ) -> Iterator[list[Summary[int]]]:
     """In batches. `beside_results` says that the caller prints each batch as it comes."""
     settings = Settings.load()
+    prices = load_prices(settings.prices_file)
     turns = accounting.MemoryTurns()
     # No deadline fires before the end of all input, which passes every open turn's and no marker's.
-    rules = accounting.Rules(grace_millis=1, idle_millis=1, closed_retention_millis=2, projection="off")
+    rules = accounting.Rules(
+        grace_millis=1, idle_millis=1, closed_retention_millis=2, projection="off", prices=prices
+    )
     collect_seldom()
     events = files.read(
-        paths, format, problems, labels=labels, provider=provider, trace_labels=settings.trace_labels
+        paths,
+        format,
+        problems,
+        labels=labels,
+        provider=provider,
+        trace_labels=settings.trace_labels,
+        meanwhile=lambda: prices.table,
     )
     with output.progress("events read", beside_results=beside_results) as advance:
         at_end = False

@@ -29,9 +29,8 @@ def read_logs(
     kind: Kind, files: Sequence[InputFile], now_millis: int, meanwhile: Callable[[], object]
 ) -> Iterator[Log]:
     """Each file's, in order. `meanwhile` is work for this process while others read."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     processes = min(
-        cores, _MOST_PROCESSES, len(files), sum(file.size for file in files) // _BYTES_FOR_A_PROCESS
+        _cores(), _MOST_PROCESSES, len(files), sum(file.size for file in files) // _BYTES_FOR_A_PROCESS
     )
     if processes < 2 or not all(file.path.is_file() for file in files):
         yield from (read_log(kind, now_millis, file) for file in files)
@@ -54,6 +53,10 @@ def read_log(kind: Kind, now_millis: int, file: InputFile) -> Log:
             raise
         # The agent deletes and compresses its old logs, perhaps just now.
         return Log(problems=[(1, str(error))] if file.path.exists() else [])
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _read_packed(kind: Kind, now_millis: int, file: InputFile) -> bytes:

@@ -1,0 +1,172 @@
+import json
+
+import pytest
+
+from tests.support.processes import run_cli
+from tests.unit.files.logs import Reading, Transcript, account, at_least
+from tests.unit.providers.records import SECRET, assistant
+from turnstream.files.logs import reading
+from turnstream.model.events import OutcomeEvent
+
+TURN = (2, 2000, 20)
+
+
+def read(*paths, **options):
+    return Reading("claude-code", *paths, **options)
+
+
+def test_a_prompt_is_a_turn_with_lower_bounds_and_no_totals(tmp_path):
+    found = read(Transcript().prompt("a-command").turn("p1").turn("p2").save(tmp_path / "s.jsonl"))
+    assert (found.seen, found.problems) == ([TURN, TURN], [])
+    first = found.summaries[0]
+    assert (first.session_id, first.turn_id, first.status) == ("s-1", "p1", "completed")
+    assert (first.usage.input_tokens, first.cost_nano_usd) == (None, None)
+    assert first.cost_at_least_nano_usd == 2 * (100 * 3000 + 900 * 300 + 10 * 15_000)
+
+
+def test_an_old_version_has_no_prompt_ids_and_no_final_output(tmp_path):
+    log = Transcript(old=True).prompt("").reply("a").result().user(SECRET, isMeta=True).reply("b", "end_turn")
+    found = read(log.turn("p2").save(tmp_path / "s.jsonl"))
+    assert found.seen == [(2, 2000, 2)] * 2
+    assert [one.status for one in found.summaries] == ["completed"] * 2
+    assert found.events[0].observation.usage.output_tokens is None
+
+
+def test_a_prompt_can_be_answered_twice_and_a_new_one_can_come_with_a_tools_result(tmp_path):
+    log = Transcript().prompt("p1").reply("a", "end_turn").user(SECRET, isMeta=True).reply("b")
+    log.prompt_id = "p2"
+    assert read(log.result().reply("c").save(tmp_path / "s.jsonl")).seen == [TURN, (1, 1000, 10)]
+
+
+def test_how_a_turn_ends(tmp_path):
+    log = (
+        Transcript().prompt("p1").reply("a").user([{"type": "text", "text": "[Request interrupted by user]"}])
+    )
+    synthetic = {"id": "x", "model": "<synthetic>", "content": [{"type": "text", "text": SECRET}]}
+    log.prompt("p2").reply("b").add(
+        type="assistant", message=synthetic, isApiErrorMessage=True, error="rate_limit"
+    )
+    log.done().prompt("p3").reply("c").prompt("p4").reply("d")
+    found = read(log.save(tmp_path / "s.jsonl"))
+    assert found.seen == [(1, 1000, 10)] * 4
+    assert [(one.status, one.failure_cause) for one in found.summaries] == [
+        ("cancelled", None),
+        ("failed", "rate_limited"),
+        ("uncertain", None),
+        ("abandoned", None),
+    ]
+
+
+@pytest.mark.parametrize(("id", "provider"), [("01A", "anthropic"), ("bdrk_1", "aws"), ("vrtx_1", "google")])
+def test_the_provider_comes_from_the_messages_id_unless_it_is_given(tmp_path, id, provider):
+    path = Transcript().prompt("p").reply(id, speed="fast").save(tmp_path / "s.jsonl")
+    call = read(path).events[0].observation
+    assert (call.provider, call.price_context) == (provider, {"speed": "fast"})
+    assert read(path, provider="azure").events[0].observation.provider == "azure"
+
+
+def with_subagent(old=False):
+    parent = Transcript(old=old).turn("p1").prompt("p2").reply("spawn")
+    child = Transcript(agent="a1", seconds=parent.seconds, old=old).prompt("p2").reply("c1")
+    child.prompt_id = "p3"
+    child.result().reply("c2", "end_turn")
+    parent.seconds = child.seconds
+    parent.add(type="progress", data={"type": "agent_progress", "message": child.lines[2]})
+    parent.result(
+        status="completed", agentId="a1", totalDurationMs=5, usage=child.lines[-1]["message"]["usage"]
+    )
+    return parent.reply("last", "end_turn").done(), child
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_subagent_is_a_child_turn_whose_calls_are_its_own(tmp_path, old):
+    parent, child = with_subagent(old)
+    parent.save(tmp_path / "s-1.jsonl")
+    child.save(tmp_path / "s-1/subagents/agent-a1.jsonl")
+    first, second, sub = read(tmp_path, to_send=True).summaries
+    assert [at_least(one)[:2] for one in (first, second, sub)] == [(2, 2000)] * 3
+    assert (sub.parent_job_id, sub.session_id, sub.status) == (second.runtime_job_id, "s-1", "completed")
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_a_resumed_session_counts_once_and_its_turns_stay_in_their_own_sessions(tmp_path, old):
+    original = Transcript("z", old=old).turn("p1").turn("p2")
+    original.save(tmp_path / "z.jsonl")
+    original.resumed("a").turn("p3").save(tmp_path / "a.jsonl")
+    from_the_middle = original.resumed("b")
+    del from_the_middle.lines[:4]
+    from_the_middle.turn("p4").save(tmp_path / "b.jsonl")
+    found = sorted((one.session_id, at_least(one)[:2]) for one in read(tmp_path).summaries)
+    assert found == [(session, (2, 2000)) for session in "abzz"]
+
+
+@pytest.mark.parametrize("old", [False, True])
+def test_sending_a_growing_folder_after_every_line_changes_nothing(tmp_path, old):
+    parent, child = with_subagent(old)
+    parent.prompt("p3").reply("x", "end_turn").reply("y", "end_turn")
+    sent = []
+    for now in sorted(line["timestamp"] for line in parent.lines + child.lines):
+        for log, name in ((parent, "s-1.jsonl"), (child, "s-1/subagents/agent-a1.jsonl")):
+            log.save(tmp_path / name, sum(line["timestamp"] <= now for line in log.lines))
+        sent += read(tmp_path, to_send=True).events
+    assert len({event.runtime_job_id for event in sent if isinstance(event, OutcomeEvent)}) == 3
+    parent.save(tmp_path / "s-1.jsonl", hours_ago=1)
+    sent += read(tmp_path, to_send=True).events
+    assert sorted(account(sent).summaries, key=lambda one: one.started_at) == read(tmp_path).summaries
+
+
+def test_what_follows_a_long_silence_is_another_turn_since_the_first_may_have_been_sent(tmp_path):
+    log = Transcript().prompt("p").reply("a", "end_turn")
+    sent = read(log.save(tmp_path / "s.jsonl", hours_ago=1), to_send=True).events
+    log.seconds += 3600
+    sent += read(log.reply("b", "end_turn").done().save(tmp_path / "s.jsonl"), to_send=True).events
+    assert [one.status for one in account(sent).summaries] == ["completed"] * 2
+
+
+def test_other_files_in_the_folder_do_no_harm_but_one_that_is_named_is_refused(tmp_path):
+    Transcript().turn("p").save(tmp_path / "s.jsonl")
+    (tmp_path / "history.jsonl").write_text(
+        json.dumps({"display": SECRET, "sessionId": "s", "timestamp": 5}) + "\n"
+    )
+    (tmp_path / "sdk.jsonl").write_text(json.dumps(assistant("m")) + "\n")
+    (tmp_path / "binary.jsonl").write_bytes(bytes(range(256)))
+    (tmp_path / "empty.jsonl").touch()
+    (tmp_path / "folder.jsonl").mkdir()
+    (tmp_path / "gone.jsonl").symlink_to("nowhere")
+    found = read(tmp_path)
+    assert (found.seen, found.problems) == ([TURN], [])
+    assert read(tmp_path / "sdk.jsonl").problems == [
+        ("sdk.jsonl", 1, "record: expected the claude-code format; this looks like claude-sdk")
+    ]
+
+
+def test_a_damaged_line_is_reported_but_not_one_that_is_being_written(tmp_path):
+    lines = Transcript().prompt("p").reply("a", text="\ud83d").text().splitlines(keepends=True)
+    path = tmp_path / "s.jsonl"
+    path.write_text("\ufeff" + "\n".join([*lines, lines[1][:300], lines[2][:300]]), newline="\r\n")
+    found = read(path)
+    assert found.seen == [(1, 1000, 10)]
+    assert found.problems == [("s.jsonl", 7, "record: expected one JSON object a line, in UTF-8")]
+
+
+def test_several_processes_read_the_same(tmp_path, monkeypatch):
+    for number in range(6):
+        Transcript(f"s-{number}").turn(f"p{number}").save(tmp_path / f"{number}.jsonl")
+    alone, waited = read(tmp_path).events, []
+    monkeypatch.setattr(reading, "_BYTES_FOR_A_PROCESS", 1)
+    monkeypatch.setattr(reading, "_cores", lambda: 2)
+    assert read(tmp_path, meanwhile=lambda: waited.append(True)).events == alone
+    assert waited
+
+
+def test_summarize_labels_and_prices_a_folder_and_names_no_project(tmp_path):
+    path = Transcript().turn("p").save(tmp_path / f"-home-{SECRET}/s.jsonl")
+    path.write_text(path.read_text() + f"{SECRET}\n")
+    prices = tmp_path / "prices.toml"
+    prices.write_text("PRICES")
+    arguments = "summarize", "--from", "claude-code", "--label", "user=a=b", tmp_path
+    run = run_cli({"TURNSTREAM_PRICES_FILE": str(prices)}, *arguments)
+    summary = json.loads(run.stdout)["usage"]
+    assert (summary["labels"], summary["cost_at_least_nano_usd"]) == ({"user": "a=b"}, 720_000)
+    assert (run.returncode, run.stderr.partition(" ")[0]) == (1, "s.jsonl:8:")
+    assert SECRET not in run.stdout + run.stderr

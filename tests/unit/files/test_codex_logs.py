@@ -1,0 +1,142 @@
+import json
+
+import pyarrow
+import pytest
+
+from tests.support.processes import run_cli
+from tests.unit.files.logs import Reading, Rollout, account, dated
+from tests.unit.providers.records import SECRET, codex_turn
+
+TURN = (2, 2000, 20)
+
+
+def read(*paths, **options):
+    return Reading("codex", *paths, **options)
+
+
+def totals(found):
+    return [(one.status, one.call_count, one.usage.input_tokens) for one in found.summaries]
+
+
+def test_a_completed_turn_whose_steps_add_up_has_totals(tmp_path):
+    found = read(Rollout().turn(2).turn(3).save(tmp_path / "r.jsonl"))
+    assert (totals(found), found.problems) == ([("completed", 2, 2000)] * 2, [])
+    last = found.summaries[1]
+    assert (last.runtime_job_id, last.last_model) == (f"{dated(1)}:{dated(3)}", "gpt-5.4")
+    assert (last.context_occupancy_percent, last.cost_nano_usd) == (
+        25,
+        2 * (100 * 2500 + 900 * 250 + 10 * 15_000),
+    )
+
+
+def skip_a_step(log):
+    log.calls += 1
+
+
+@pytest.mark.parametrize(
+    "gap",
+    [
+        lambda log: log.add("compacted", message=SECRET),
+        lambda log: log.event("stream_error", message=SECRET),
+        lambda log: log.lines.append("damaged"),
+        skip_a_step,
+    ],
+)
+def test_a_call_that_the_log_lacks_leaves_only_that_turn_with_lower_bounds(tmp_path, gap):
+    log = Rollout().start(2).call()
+    gap(log)
+    found = read(log.call().done().turn(3).save(tmp_path / "r.jsonl"))
+    assert totals(found) == [("completed", None, None), ("completed", 2, 2000)]
+    assert found.seen == [TURN, TURN]
+
+
+def test_only_a_completed_turn_whose_every_reply_was_counted_has_totals(tmp_path):
+    log = Rollout().start(2).call().event("turn_aborted")
+    log.start(3).call().event("error", message=SECRET, codex_error_info="usage_limit_exceeded").done()
+    log.start(4).call().add("response_item", type="message", role="assistant").done()
+    found = read(log.start(5).call().start(6).call().save(tmp_path / "r.jsonl"))
+    statuses = ("cancelled", "failed", "completed", "uncertain", "abandoned")
+    assert totals(found) == [(status, None, None) for status in statuses]
+    assert (found.seen, found.summaries[1].failure_cause) == ([(1, 1000, 10)] * 5, "quota_exceeded")
+
+
+def test_a_search_is_billed_with_its_call(tmp_path):
+    found = read(Rollout().start(2).call("web_search_call").call().save(tmp_path / "r.jsonl"))
+    assert [event.observation.billed_units for event in found.events] == [{"web_searches": 1}, None]
+
+
+def test_a_forked_subagent_is_a_child_with_only_its_own_calls(tmp_path):
+    parent = Rollout().turn(2).start(3).call()
+    source = {"subagent": {"thread_spawn": {"parent_thread_id": dated(1)}}}
+    fork = parent.forked(4, source=source).turn(5).save(tmp_path / "2026/06/01/b.jsonl")
+    (alone,) = read(fork).summaries
+    assert (alone.call_count, alone.session_id, alone.parent_job_id) == (
+        2,
+        dated(1),
+        f"{dated(1)}:{dated(3)}",
+    )
+    parent.call().done().save(tmp_path / "2026/06/01/a.jsonl")
+    Rollout(6, parent.seconds, source=source).turn(7).save(tmp_path / "2026/06/01/c.jsonl")
+    found = read(tmp_path)
+    assert totals(found) == [("completed", 2, 2000)] * 4
+    assert [one.parent_job_id for one in found.summaries] == [None, None, *[alone.parent_job_id] * 2]
+
+
+def test_a_total_that_came_from_elsewhere_is_no_call(tmp_path):
+    log = Rollout()
+    log.calls = 50
+    assert totals(read(log.turn(2).save(tmp_path / "r.jsonl"))) == [("completed", 2, 2000)]
+
+
+def test_an_old_version_marks_no_turns_so_they_have_lower_bounds_and_a_fork_still_counts_once(tmp_path):
+    parent = Rollout().turn(2).turn(3)
+    for name, log in (("a", parent), ("b", parent.forked(4).turn(5))):
+        log.lines = [line for line in log.lines if not line["payload"].get("type", "").startswith("task_")]
+        log.save(tmp_path / f"{name}.jsonl")
+    found = read(tmp_path)
+    assert found.seen == [TURN] * 3
+    assert {one.call_count for one in found.summaries} == {None}
+
+
+def test_sending_a_growing_rollout_after_every_line_changes_nothing(tmp_path):
+    log, sent = Rollout().turn(2).start(3).call().event("turn_aborted").turn(4), []
+    for lines in range(len(log.lines) + 1):
+        sent += read(log.save(tmp_path / "r.jsonl", lines).parent, to_send=True).events
+    assert sorted(account(sent).summaries, key=lambda one: one.started_at) == read(tmp_path).summaries
+
+
+def exec_run(input, thread="th"):
+    usage = {"input_tokens": input, "cached_input_tokens": 0, "output_tokens": input // 100}
+    lines = [
+        {"type": "thread.started", "thread_id": thread},
+        {"type": "turn.started"},
+        {"type": "item.completed", "item": {"type": "agent_message", "text": SECRET}},
+        {"type": "turn.completed", "usage": usage},
+    ]
+    return "".join(json.dumps(line) + "\n" for line in lines)
+
+
+def test_a_resumed_exec_reports_what_it_added_to_its_thread(tmp_path):
+    for name, text in {"a": exec_run(3500), "b": exec_run(1000), "copy": exec_run(1000)}.items():
+        (tmp_path / f"{name}.jsonl").write_text(text)
+    summaries = read(tmp_path).summaries
+    assert sorted(one.reported_usage.input_tokens for one in summaries) == [1000, 2500]
+    assert {one.unknown_reason for one in summaries} == {"provider_snapshot"}
+
+
+def test_a_folder_may_mix_every_kind_of_codex_file_with_others(tmp_path):
+    with pyarrow.output_stream(tmp_path / "r.jsonl.zst") as packed:
+        packed.write(Rollout().turn(2).text().encode())
+    (tmp_path / "same-thread.jsonl").write_text(exec_run(2000, dated(1)))
+    (tmp_path / "server.json").write_text(json.dumps(codex_turn("1", (500, 500)), indent=1))
+    (tmp_path / "history.jsonl").write_text(json.dumps({"session_id": "s", "text": SECRET}))
+    found = read(tmp_path)
+    assert ([one.runtime_job_id for one in found.summaries], found.problems) == (
+        ["th:1", f"{dated(1)}:{dated(2)}"],
+        [],
+    )
+
+
+def test_exec_can_be_piped():
+    run = run_cli({}, "summarize", "--from", "codex", "-", input=exec_run(700))
+    assert (run.returncode, json.loads(run.stdout)["usage"]["reported_usage"]["input_tokens"]) == (0, 700)

@@ -5,13 +5,18 @@ The folder holds public recordings that this project does not ship:
 - `provider-usage/usages.jsonl`, from pydantic/genai-prices: `api`, `body`, and that library's `extracted`
 - `provider-streams/*.jsonl`, from vercel/ai
 - `claude/sdk-with-subagent.jsonl`, from meawoppl/rust-code-agent-sdks
+- `claude-code/` and `codex/`, from entireio/git-sync and marot/spotter
+- `otlp/`, from agentevals-dev/agentevals, evilmartians/agent-prism and xorcise-ai/xorcise
 
 Every piece of free text in them reads PRIVATE-CONTENT. Exits 1 if a check fails.
 """
 
 import argparse
 import json
+import subprocess
+import sys
 from collections import Counter
+from operator import itemgetter
 from pathlib import Path
 
 import msgspec
@@ -37,6 +42,21 @@ STREAMS = {
     "google-text": ("gemini", 9, 208, 185, None),
     "openai-error": ("openai-responses", None, None, None, "quota_exceeded"),
     "xai-text": ("openai-chat", 12, 291, 290, None),
+}
+# Each turn's calls, least input and least output, and whether those are its totals. None is not checked.
+TURNS = {
+    "claude-code/turns.jsonl": [(30, 2393793, 42209, False), (14, 2112419, 17556, False)],
+    "claude-code": [(18, 1117091, None, False), (12, 675466, None, False), *[(None,) * 4] * 2],
+    "codex/rollout-aborted.jsonl": [
+        (8, 133421, 1686, True),
+        (1, 19427, 403, True),
+        (6, 130890, 1676, True),
+        (0, 0, 0, False),
+    ],
+    "codex/rollout-forked-subagent.jsonl": [(2, 275339, 1441, True)],
+    "otlp/nested-model-spans.json": [(2, 4648, 129, False)],
+    "otlp/claude-code-traces.json": [(2, 80377, 669, False)],
+    "otlp/laminar-no-root.json": [(10, 187709, 4357, False)],
 }
 
 
@@ -78,6 +98,28 @@ def compare(what, found, expected):
     return f"{what}: {found}" if found == expected else f"FAILED: {what}: {found}, expected {expected}"
 
 
+def turns_in(folder, name):
+    format = name.partition("/")[0]
+    command = [sys.executable, "-m", "turnstream", "summarize", "--from", format, folder / name]
+    done = subprocess.run(command, capture_output=True)
+    if done.returncode or MARKER in done.stdout + done.stderr:
+        raise SystemExit(f"FAILED: {name} is unreadable or gives content")
+    for turn in sorted(
+        (json.loads(line)["usage"] for line in done.stdout.splitlines()), key=itemgetter("started_at")
+    ):
+        entries = turn["observed_by_model"]
+        tokens = (sum(one["usage"][key] or 0 for one in entries) for key in ("input_tokens", "output_tokens"))
+        yield sum(one["call_count"] for one in entries), *tokens, turn["usage"]["input_tokens"] is not None
+
+
+def check_turns(folder):
+    for name, expected in TURNS.items():
+        found = list(turns_in(folder, name))
+        for index, (turn, right) in enumerate(zip(found, expected, strict=False)):
+            expected[index] = tuple(a if b is None else b for a, b in zip(turn, right, strict=True))
+        yield compare(name, found, expected)
+
+
 def check(folder):
     rows = map(json.loads, (folder / "provider-usage/usages.jsonl").read_bytes().splitlines())
     for verdict, bodies in Counter(map(judge, rows)).most_common():
@@ -97,6 +139,7 @@ def check(folder):
     yield compare("claude, reported", reported, (True, 73407, 619, 65110, 8288, None))
     last = snapshots[-1]
     yield compare("claude, last call", (last.usage.input_tokens, last.context_limit_tokens), (25236, 200000))
+    yield from check_turns(folder)
 
 
 def main():

@@ -20,12 +20,18 @@ from turnstream.providers.formats import FILE_FORMATS
 
 Records = Iterator[tuple[Line, Event | ToolCall]]
 
-FORMATS = ("events", *FILE_FORMATS, "claude-code")
+FORMATS = ("events", *FILE_FORMATS, "claude-code", "otlp")
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
-_ENDINGS = {"claude-code": (".jsonl",), "codex": (*_JSON_ENDINGS, ".jsonl.zst")}
+_ENDINGS = {
+    "claude-code": (".jsonl",),
+    "codex": (*_JSON_ENDINGS, ".jsonl.zst"),
+    "otlp": (*_JSON_ENDINGS, ".pb", ".binpb"),
+}
 _LOGS = ("claude-code", "codex")
 # What `codex exec` prints on standard error may stand before its first record.
 _FIRST_LINES = 5
+# As long as the `assemble` agent waits for a trace's root.
+_ROOTLESS_MILLIS = 600_000
 
 
 @dataclass(frozen=True)
@@ -56,6 +62,8 @@ def read_paths(
         records = _logged(_read_logs(Transcript, files, options, listener, advance), options)
     elif format == "codex":
         records = _codex(files, options, listener, advance)
+    elif format == "otlp":
+        records = _traces(files, options, listener, advance)
     elif format == "events":
         records = chain.from_iterable(read_events(file, listener, options.to_send) for file in files)
     else:
@@ -121,6 +129,22 @@ def _codex(
             )
     logs += _read_logs(CodexLog, saved_logs, options, listener, advance)
     return chain(_logged(logs, options), *notifications)
+
+
+def _traces(
+    files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
+) -> Records:
+    from turnstream.traces.recordings import Recordings  # protobuf is slow to import
+
+    recordings = Recordings(options.trace_labels)
+    for file in files:
+        with file.open() as opened:
+            for number, problem in recordings.add(opened):
+                listener.report((file.name, number), problem.reason, problem.detail)
+        advance(1)
+    records = recordings.records(options.now_millis - _ROOTLESS_MILLIS if options.to_send else None)
+    wanted = (one for one in records if options.to_send or not isinstance(one, ToolCall))
+    return ((("traces", number), record) for number, record in enumerate(wanted, 1))
 
 
 def _amended(records: Records, options: Options) -> Records:

@@ -163,7 +163,7 @@ def test_summarize_labels_and_prices_a_folder_and_names_no_project(tmp_path):
     path = Transcript().turn("p").save(tmp_path / f"-home-{SECRET}/s.jsonl")
     path.write_text(path.read_text() + f"{SECRET}\n")
     prices = tmp_path / "prices.toml"
-    prices.write_text("PRICES")
+    prices.write_text("[discount_percent]\nanthropic = 50\n")
     arguments = "summarize", "--from", "claude-code", "--label", "user=a=b", tmp_path
     run = run_cli({"TURNSTREAM_PRICES_FILE": str(prices)}, *arguments)
     summary = json.loads(run.stdout)["usage"]

@@ -77,17 +77,18 @@ def read(
     provider: str | None,
     trace_labels: tuple[str, ...],
     to_send: bool = False,
-    meanwhile: Callable[[], object] = lambda: None,
+    summarizer: Callable[[list[Any]], Any] | None = None,
 ) -> Iterator[tuple[tuple[str, int], Any]]:
     """Each event, with its file and line. Checks every path first."""
-    from turnstream.files.reading import Options, read_paths
+    from turnstream.files.options import Options
+    from turnstream.files.reading import read_paths
     from turnstream.model.limits import MAX_NAME_BYTES
     from turnstream.providers.fields import name
 
     if provider is not None and not name(provider):
         raise TurnstreamError(f"--provider: expected an id of 1 to {MAX_NAME_BYTES} bytes, such as openai")
     options = Options(
-        format, time.time_ns() // 1_000_000, labels or {}, provider, to_send, trace_labels, meanwhile
+        format, time.time_ns() // 1_000_000, labels or {}, provider, to_send, trace_labels, summarizer
     )
     with progress("files read") as advance:
         return read_paths(paths, options, problems, advance)

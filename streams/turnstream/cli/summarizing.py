@@ -1,17 +1,19 @@
 """The summaries of the turns in files, with no broker."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
 from turnstream import accounting
 from turnstream.cli import files, output
 from turnstream.cli.garbage import collect_seldom
+from turnstream.model.events import Event
 from turnstream.model.summary import Summary
 from turnstream.pricing.loading import load_prices
 from turnstream.settings import Settings
 
-_BATCH_EVENTS = 1000
+_BATCH_RECORDS = 1000
 
 
 def summaries(
@@ -25,31 +27,50 @@ def summaries(
 ) -> Iterator[list[Summary[int]]]:
     """In batches. `beside_results` says that the caller prints each batch as it comes."""
     settings = Settings.load()
-    prices = load_prices(settings.prices_file)
-    turns = accounting.MemoryTurns()
-    # No deadline fires before the end of all input, which passes every open turn's and no marker's.
-    rules = accounting.Rules(
-        grace_millis=1, idle_millis=1, closed_retention_millis=2, projection="off", prices=prices
-    )
+    rules, turns = _rules(settings.prices_file), accounting.MemoryTurns()
     collect_seldom()
-    events = files.read(
+    records = files.read(
         paths,
         format,
         problems,
         labels=labels,
         provider=provider,
         trace_labels=settings.trace_labels,
-        meanwhile=lambda: prices.table,
+        summarizer=partial(summary_of_turn, settings.prices_file),
     )
-    with output.progress("events read", beside_results=beside_results) as advance:
+    with output.progress("records read", beside_results=beside_results) as advance:
         at_end = False
         while not at_end:
-            some = [
-                (one.runtime_job_id.encode(), one, None, line) for line, one in islice(events, _BATCH_EVENTS)
+            some = list(islice(records, _BATCH_RECORDS))
+            at_end = len(some) < _BATCH_RECORDS
+            ready = [one for _, one in some if type(one) is Summary]
+            events = [
+                (one.runtime_job_id.encode(), one, None, line)
+                for line, one in some
+                if type(one) is not Summary
             ]
-            at_end = len(some) < _BATCH_EVENTS
-            result = accounting.apply(turns, some, rules, now=None, settled_until=1 if at_end else 0)
+            result = accounting.apply(turns, events, rules, now=None, settled_until=1 if at_end else 0)
             for refusal in result.refusals:
                 problems.report(refusal.origin, refusal.reason, refusal.detail)
             advance(len(some))
-            yield result.summaries
+            yield ready + result.summaries
+
+
+def summary_of_turn(prices_file: Path | None, events: list[Event]) -> Summary[int] | None:
+    """For the processes that read logs. A refusal is left to the parent, which can report it."""
+    arrivals = [(event.runtime_job_id.encode(), event, None, None) for event in events]
+    result = accounting.apply(
+        accounting.MemoryTurns(), arrivals, _rules(prices_file), now=None, settled_until=1
+    )
+    if result.refusals or not result.summaries:
+        return None
+    return result.summaries[0]
+
+
+@cache
+def _rules(prices_file: Path | None) -> accounting.Rules:
+    """No deadline fires before the end of all input, which passes every open turn's and no marker's."""
+    prices = load_prices(prices_file)
+    return accounting.Rules(
+        grace_millis=1, idle_millis=1, closed_retention_millis=2, projection="off", prices=prices
+    )

@@ -1,7 +1,6 @@
 """Files and folders in any format, as events."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
@@ -12,13 +11,15 @@ from turnstream.files.logs.claude_code import Transcript
 from turnstream.files.logs.codex import CodexLog, is_log_line, is_notification, with_shares
 from turnstream.files.logs.reading import Kind, events_of, read_logs
 from turnstream.files.logs.turns import Log, merged
+from turnstream.files.options import Options
 from turnstream.files.replies import read_file
 from turnstream.model.decoding import Unreadable
-from turnstream.model.events import Event, ObservationEvent
+from turnstream.model.events import Event
+from turnstream.model.summary import Summary
 from turnstream.model.tool_call import ToolCall
 from turnstream.providers.formats import FILE_FORMATS
 
-Records = Iterator[tuple[Line, Event | ToolCall]]
+Records = Iterator[tuple[Line, Event | ToolCall | Summary[int]]]
 
 FORMATS = ("events", *FILE_FORMATS, "claude-code", "otlp")
 _JSON_ENDINGS = (".json", ".jsonl", ".ndjson")
@@ -32,19 +33,6 @@ _LOGS = ("claude-code", "codex")
 _FIRST_LINES = 5
 # As long as the `assemble` agent waits for a trace's root.
 _ROOTLESS_MILLIS = 600_000
-
-
-@dataclass(frozen=True)
-class Options:
-    format: str
-    now_millis: int
-    labels: dict[str, str] = field(default_factory=dict)
-    provider: str | None = None
-    # The records go to Kafka, so tool calls are wanted, and nothing that a later reading may change.
-    to_send: bool = False
-    trace_labels: tuple[str, ...] = ()
-    # Work for this process while others read.
-    meanwhile: Callable[[], object] = lambda: None
 
 
 def read_paths(
@@ -83,7 +71,7 @@ def _read_logs(
     kind: Kind, files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
 ) -> list[Log]:
     logs = []
-    for log, file in zip(read_logs(kind, files, options.now_millis, options.meanwhile), files, strict=True):
+    for log, file in zip(read_logs(kind, files, options), files, strict=True):
         logs.append(_reported(log, file, listener))
         advance(1)
     if files and not any(log.turns or log.problems for log in logs):
@@ -100,6 +88,10 @@ def _reported(log: Log, file: InputFile, listener: Listener) -> Log:
 def _logged(logs: list[Log], options: Options) -> Records:
     """A turn may come from several files, so a message about one of its events names its job."""
     for turn in with_shares(merged(logs)):
+        if summary := turn.summary:
+            summary.session_id, summary.parent_job_id = turn.session_id, turn.parent_job_id
+            yield (turn.job_id, 1), summary
+            continue
         for number, event in enumerate(events_of(turn, to_send=options.to_send), 1):
             yield (turn.job_id, number), event
 
@@ -148,15 +140,7 @@ def _traces(
 
 
 def _amended(records: Records, options: Options) -> Records:
-    """With the user's labels and provider. Only an event that was written with a provider keeps its own."""
-    labels, provider, keeps_own = options.labels, options.provider, options.format == "events"
     for line, record in records:
-        if labels and not isinstance(record, ToolCall):
-            record.labels = record.labels | labels if record.labels else labels
-        if (
-            provider
-            and isinstance(record, ObservationEvent)
-            and not (keeps_own and record.observation.provider)
-        ):
-            record.observation.provider = provider
+        if isinstance(record, Event):
+            options.amend(record)
         yield line, record

@@ -1,6 +1,6 @@
 """The usage object of Anthropic's Messages API, which Claude's SDK and Claude Code repeat."""
 
-from turnstream.providers.billing import add_context, add_units, set_hourly_writes
+from turnstream.providers.billing import STANDARD, add_context, add_units, set_hourly_writes
 from turnstream.providers.calls import Call
 from turnstream.providers.consistency import checked_usage
 from turnstream.providers.fields import Fields, count, fields, items, name, total
@@ -18,8 +18,9 @@ def read_usage(call: Call, usage: Fields, has_text: bool) -> Call:
     """Puts into `call` its counts, what selects its price, and the passes that its counts leave out."""
     read_counts(call, usage, has_text)
     call.service_tier = name(usage.get("service_tier"))
-    add_context(call, "speed", usage.get("speed"))
-    add_context(call, "inference_geo", usage.get("inference_geo"))
+    for key in ("speed", "inference_geo"):
+        if (value := usage.get(key)) not in STANDARD:
+            add_context(call, key, value)
     tools = fields(usage.get("server_tool_use"))
     for tool in tools:
         if calls := tools.get(tool):
@@ -28,8 +29,11 @@ def read_usage(call: Call, usage: Fields, has_text: bool) -> Call:
                 add_units(
                     call, "web_searches" if tool == "web_search_requests" else "other_tool_calls", calls
                 )
-    if listed := usage.get("iterations"):
-        iterations = [fields(one) for one in items(listed)]
+    listed = items(usage.get("iterations"))
+    if len(listed) == 1 and fields(listed[0]).get("type") == "message":
+        call.multi_pass = False
+    elif listed:
+        iterations = [fields(one) for one in listed]
         left_out = _left_out(usage, iterations)
         call.passes = [read_counts(Call(model=name(one.get("model"))), one) for one in left_out]
         call.multi_pass = len(iterations) - len(left_out) > 1
@@ -61,8 +65,6 @@ def read_counts(call: Call, usage: Fields, has_text: bool = False) -> Call:
 
 def _left_out(usage: Fields, iterations: list[Fields]) -> list[Fields]:
     """The passes that the top-level counts omit: compaction, advisors, and a model that declined."""
-    if len(iterations) == 1 and iterations[0].get("type") == "message":
-        return []
     if all(
         total(*(count(one.get(key)) for one in iterations)) == count(usage.get(key))
         for key in ("input_tokens", "output_tokens")

@@ -10,7 +10,7 @@ from turnstream.providers.fields import count, name
 
 MODALITIES = ("audio", "image", "video")
 # What providers say where nothing differs from the list price.
-_STANDARD = frozenset({"standard", "default", "global", "not_available"})
+STANDARD = (None, "standard", "not_available", "global", "default")
 
 
 def add_units(call: Call, unit: str, stated: object) -> None:
@@ -31,14 +31,14 @@ def add_cached_parts(call: Call, cached: Mapping[str, object]) -> None:
 
 
 def add_context(call: Call, key: str, stated: object) -> None:
-    if stated and (value := name(stated) or "unread") not in _STANDARD:
+    if stated and (value := name(stated) or "unread") not in STANDARD:
         call.price_context = (call.price_context or {}) | {key: value}
 
 
 def set_hourly_writes(call: Call, stated: object) -> None:
     """The part of the cache writes that is kept for an hour, once `call` has its usage."""
-    hourly, writes = count(stated), call.usage.cache_write_input_tokens if call.usage else None
-    if stated and (hourly is None or hourly > (writes or 0)):
+    hourly = count(stated)
+    if stated and (hourly is None or not call.usage or hourly > (call.usage.cache_write_input_tokens or 0)):
         add_units(call, "unread_units", 1)
     else:
         call.cache_write_1h_input_tokens = hourly

@@ -9,7 +9,8 @@ import msgspec
 
 from tests.unit.providers.records import SECRET, claude_usage
 from turnstream import accounting
-from turnstream.files.reading import Options, read_paths
+from turnstream.files.options import Options
+from turnstream.files.reading import read_paths
 from turnstream.model.decoding import decode_event
 
 START = datetime(2026, 6, 1, 10, tzinfo=UTC)

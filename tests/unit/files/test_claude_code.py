@@ -5,6 +5,9 @@ import pytest
 from tests.support.processes import run_cli
 from tests.unit.files.logs import Reading, Transcript, account, at_least
 from tests.unit.providers.records import SECRET, assistant
+from turnstream.cli import summarizing
+from turnstream.cli.files import Problems
+from turnstream.cli.summarizing import summaries
 from turnstream.files.logs import reading
 from turnstream.model.events import OutcomeEvent
 
@@ -149,14 +152,27 @@ def test_a_damaged_line_is_reported_but_not_one_that_is_being_written(tmp_path):
     assert found.problems == [("s.jsonl", 7, "record: expected one JSON object a line, in UTF-8")]
 
 
-def test_several_processes_read_the_same(tmp_path, monkeypatch):
-    for number in range(6):
-        Transcript(f"s-{number}").turn(f"p{number}").save(tmp_path / f"{number}.jsonl")
-    alone, waited = read(tmp_path).events, []
+def test_several_processes_give_the_same_summaries_as_one(tmp_path, monkeypatch):
+    parent, child = with_subagent()
+    parent.save(tmp_path / "s-1.jsonl")
+    child.save(tmp_path / "s-1/subagents/agent-a1.jsonl")
+    parent.resumed("copy").turn("p3").save(tmp_path / "copy.jsonl")
+    other = Transcript("other").turn("p4").turn("p5")
+    other.save(tmp_path / "cut.jsonl", lines=5)
+    del other.lines[:3]
+    other.save(tmp_path / "rest.jsonl")
+
+    def summarized():
+        batches = summaries([tmp_path], "claude-code", Problems(), labels={"user": "a"}, provider="google")
+        return sorted((one for batch in batches for one in batch), key=lambda one: one.id)
+
+    monkeypatch.setattr(summarizing, "collect_seldom", lambda: None)
+    alone = summarized()
     monkeypatch.setattr(reading, "_BYTES_FOR_A_PROCESS", 1)
     monkeypatch.setattr(reading, "_cores", lambda: 2)
-    assert read(tmp_path, meanwhile=lambda: waited.append(True)).events == alone
-    assert waited
+    monkeypatch.setattr(reading, "_read_log", None)  # only other processes can read now
+    assert summarized() == alone
+    assert sum(at_least(one)[0] for one in alone) == 12
 
 
 def test_summarize_labels_and_prices_a_folder_and_names_no_project(tmp_path):

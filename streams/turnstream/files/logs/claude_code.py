@@ -17,13 +17,13 @@ from turnstream.providers.agents import TurnKey
 from turnstream.providers.anthropic_usage import read_usage
 from turnstream.providers.calls import Call
 from turnstream.providers.failures import cause_of_error
-from turnstream.providers.fields import fields, name
+from turnstream.providers.fields import name
 
 # After this long in silence, a reply is not being written, and an answered prompt will get no more.
 _QUIET = timedelta(minutes=30)
 _GOES_ON = ("tool_use", "pause_turn", "compaction")
-# Each API has its own prefix for a message's id.
-_PROVIDERS = {"msg_bdrk_": "aws", "msg_vrtx_": "google", "msg_": "anthropic"}
+# These two add their own mark to the `msg_` that begins an id of Anthropic's.
+_PROVIDERS = {"msg_bdrk_": "aws", "msg_vrtx_": "google"}
 _INTERRUPTED = b'"[Request interrupted by user'
 _SIDE_LINES = ("summary", "file-history-snapshot")
 # Only plain values come before the member that gives such a line away, so that member is the line's own.
@@ -86,7 +86,7 @@ class _Thread(Struct):
     latest: tuple[LoggedCall, _Message] | None = None
 
 
-_decode_usage = msgspec.json.Decoder(float_hook=str).decode
+_decode_usage = msgspec.json.Decoder(dict, float_hook=str).decode
 _decode_agent_result = msgspec.json.Decoder(_AgentResult).decode
 
 
@@ -164,7 +164,7 @@ class Transcript(LogReader[_Line]):
             return
         elif known := self._calls.get(id):
             if message.stop_reason or not known.call.finish_reason:
-                known.call = _call_of(message)
+                known.call = _call_of(id, message)
             return
         else:
             self._settle(thread)
@@ -193,7 +193,7 @@ class Transcript(LogReader[_Line]):
     def _settle(self, thread: _Thread) -> None:
         if thread.latest:
             logged, message = thread.latest
-            logged.call, thread.latest = _call_of(message), None
+            logged.call, thread.latest = _call_of(logged.id, message), None
 
     def _end(self, thread: _Thread, status: OutcomeStatus, at: datetime | None = None) -> None:
         self._settle(thread)
@@ -222,15 +222,15 @@ class Transcript(LogReader[_Line]):
 _UNREAD = Call()
 
 
-def _call_of(message: _Message) -> Call:
-    call = Call(message.id, name(message.model), finish_reason=name(message.stop_reason))
-    with suppress(msgspec.DecodeError, UnicodeDecodeError):
-        read_usage(call, fields(_decode_usage(message.usage)), has_text=True)
+def _call_of(id: str, message: _Message) -> Call:
+    call = Call(id, name(message.model), None, name(message.stop_reason))
+    try:
+        usage = _decode_usage(message.usage)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return call
+    read_usage(call, usage, has_text=True)
     if call.usage and not call.finish_reason:  # written while the output was still growing
         call.usage_at_least = call.usage
         call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)
-    for prefix, provider in _PROVIDERS.items():
-        if (message.id or "").startswith(prefix):
-            call.provider = provider
-            break
+    call.provider = _PROVIDERS.get(id[:9], "anthropic" if id.startswith("msg_") else None)
     return call

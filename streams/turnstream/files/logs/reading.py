@@ -1,8 +1,9 @@
 """Reading many logs, on several cores where that pays, and recording their turns."""
 
+import gc
 import os
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
@@ -14,6 +15,7 @@ from turnstream.errors import TurnstreamError
 from turnstream.files.inputs import InputFile
 from turnstream.files.logs.lines import LogReader
 from turnstream.files.logs.turns import Log, LoggedTurn
+from turnstream.files.options import Options
 from turnstream.model.events import Event, Observation, Outcome
 from turnstream.recording.recorder import Recorder
 
@@ -25,29 +27,26 @@ _MOST_PROCESSES = 8
 _FILES_AT_ONCE = 4
 
 
-def read_logs(
-    kind: Kind, files: Sequence[InputFile], now_millis: int, meanwhile: Callable[[], object]
-) -> Iterator[Log]:
-    """Each file's, in order. `meanwhile` is work for this process while others read."""
+def read_logs(kind: Kind, files: Sequence[InputFile], options: Options) -> Iterator[Log]:
+    """Each file's, in order."""
     processes = min(
         _cores(), _MOST_PROCESSES, len(files), sum(file.size for file in files) // _BYTES_FOR_A_PROCESS
     )
     if processes < 2 or not all(file.path.is_file() for file in files):
-        yield from (read_log(kind, now_millis, file) for file in files)
+        yield from (_read_log(kind, options, file) for file in files)
         return
     # Not by fork, since this process may have threads by now.
-    pool = ProcessPoolExecutor(processes, get_context("spawn"), _leave_interrupts_to_the_parent)
+    pool = ProcessPoolExecutor(processes, get_context("spawn"), _prepare_process)
     try:
-        packed = pool.map(partial(_read_packed, kind, now_millis), files, chunksize=_FILES_AT_ONCE)
-        meanwhile()
+        packed = pool.map(partial(_read_packed, kind, options), files, chunksize=_FILES_AT_ONCE)
         yield from map(msgpack.Decoder(Log).decode, packed)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def read_log(kind: Kind, now_millis: int, file: InputFile) -> Log:
+def _read_log(kind: Kind, options: Options, file: InputFile) -> Log:
     try:
-        return kind(file, now_millis).read(file.raw_lines())
+        return kind(file, options.now_millis).read(file.raw_lines())
     except TurnstreamError as error:
         if not file.in_folder:
             raise
@@ -59,12 +58,21 @@ def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _read_packed(kind: Kind, now_millis: int, file: InputFile) -> bytes:
-    return msgpack.encode(read_log(kind, now_millis, file))
+def _read_packed(kind: Kind, options: Options, file: InputFile) -> bytes:
+    """It also accounts, which costs nearly as much as reading. Few turns are changed by another file."""
+    log = _read_log(kind, options, file)
+    if options.summarizer:
+        for turn in log.turns:
+            events = events_of(turn, to_send=False)
+            for event in events if options.labels or options.provider else ():
+                options.amend(event)
+            turn.summary = None if turn.hides_calls else options.summarizer(events)
+    return msgpack.encode(log)
 
 
-def _leave_interrupts_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _prepare_process() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the work
+    gc.set_threshold(100_000)  # reading makes many containers and no cycles
 
 
 def events_of(turn: LoggedTurn, *, to_send: bool) -> list[Event]:
@@ -73,8 +81,7 @@ def events_of(turn: LoggedTurn, *, to_send: bool) -> list[Event]:
     recorder = Recorder({**ids, "generation": 0, "parent_job_id": turn.parent_job_id})
     for logged in turn.calls[:-1] if to_send and turn.last_call_is_open else turn.calls:
         logged.call.id = logged.id
-        window = {"context_limit_tokens": logged.window, "context_window_source": "provider_reported"}
-        recorder.record(logged.call, window if logged.window else None, logged.at)
+        recorder.record(logged.call, _given_window(logged.window) if logged.window else None, logged.at)
     if turn.hides_calls:
         recorder.snapshot(Observation("exec", scope="provider_snapshot"))
     if status := turn.status or (None if to_send else turn.pending_status):
@@ -82,3 +89,7 @@ def events_of(turn: LoggedTurn, *, to_send: bool) -> list[Event]:
             recorder.doubt()
         recorder.end(Outcome(status, None, None, turn.failure_cause, turn.reported_usage), turn.ended_at)
     return recorder.take_events()
+
+
+def _given_window(tokens: int) -> dict[str, object]:
+    return {"context_limit_tokens": tokens, "context_window_source": "provider_reported"}

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from msgspec import Struct
 
 from turnstream.model.events import FailureCause, ModelUsage, OutcomeStatus
+from turnstream.model.summary import Summary
 from turnstream.providers.calls import Call
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
@@ -43,6 +44,8 @@ class LoggedTurn(Struct, gc=False):
     hides_calls: bool = False
     session_usage: ModelUsage | None = None
     reported_usage: ModelUsage | None = None
+    # As its own file gives it. Whatever changes the turn's calls or its end must drop this.
+    summary: Summary[int] | None = None
 
 
 class Log(Struct, gc=False):
@@ -77,7 +80,7 @@ def _joined(original: LoggedTurn, copy: LoggedTurn) -> LoggedTurn:
     calls = {one.id: one for one in fuller.calls}
     for one in other.calls:
         if one.id not in calls or (one.call.finish_reason and not calls[one.id].call.finish_reason):
-            calls[one.id] = one
+            calls[one.id], fuller.summary = one, None
     fuller.calls, fuller.session_id = list(calls.values()), original.session_id
     if fuller.parent_session_id:
         fuller.parent_session_id = original.parent_session_id
@@ -121,7 +124,7 @@ def _without_repeated_calls(turns: list[LoggedTurn]) -> list[LoggedTurn]:
         if len(own) < len(turn.calls):
             if not own:
                 continue
-            turn.calls, turn.is_whole = own, False
+            turn.calls, turn.is_whole, turn.summary = own, False, None
         seen.update([one.id for one in own])
         kept.append(turn)
     return kept

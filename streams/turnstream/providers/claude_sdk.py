@@ -67,12 +67,19 @@ class ClaudeSdk(AgentReader):
         if len(turn.seen) <= MAX_OBSERVATIONS:
             turn.seen.add(id)
         usage = fields(message.get("usage"))
-        call = read_counts(Call(model=model, service_tier=name(usage.get("service_tier"))), usage, True)
-        if call.usage:  # its output count is a placeholder
-            call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)
+        call = read_counts(Call(), usage, has_text=True)
         turn.snapshots += 1
-        given = {"scope": "provider_snapshot", "auxiliary": not is_main or None}
-        (snapshot,) = call.observations(id, turn.snapshots, given)
+        snapshot = Observation(
+            id,
+            scope="provider_snapshot",
+            sequence=turn.snapshots,
+            model=model,
+            service_tier=name(usage.get("service_tier")),
+            # Its output count is a placeholder.
+            usage=call.usage and replace(call.usage, output_tokens=None, reasoning_output_tokens=None),
+            cache_write_1h_input_tokens=call.cache_write_1h_input_tokens,
+            auxiliary=not is_main,
+        )
         if is_main:
             turn.last_main = snapshot
         yield turn.key, snapshot

@@ -4,6 +4,7 @@ import json
 
 import msgspec
 
+from turnstream import accounting
 from turnstream.files import read_file
 from turnstream.model.decoding import Unreadable, decode_event
 from turnstream.model.events import ObservationEvent, OutcomeEvent
@@ -194,8 +195,17 @@ class Read:
             assert SECRET not in repr(event)
             assert decode_event(msgspec.json.encode(event)) == event
         if format in CALLS and self.events:
-            assert [one.observation_count for one in self.outcomes] == [len(self.observations)]
-            assert len({one.id for one in self.observations}) == len(self.observations)
+            (count,) = [one.observation_count for one in self.outcomes]
+            assert count is None or len(self.observations) <= count <= len(self.observations) + len(
+                self.problems
+            )
+
+    @property
+    def summary(self):
+        arrivals = [(event.runtime_job_id.encode(), event, None, None) for event in self.events]
+        rules = accounting.Rules(1, 1, 2, "off")
+        (summary,) = accounting.apply(accounting.MemoryTurns(), arrivals, rules, None, 1).summaries
+        return summary
 
     @property
     def tokens(self):

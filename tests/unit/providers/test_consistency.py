@@ -24,7 +24,7 @@ from tests.unit.providers.records import (
     response,
     response_stream,
 )
-from turnstream import ModelUsage, accounting
+from turnstream import ModelUsage
 from turnstream.providers.consistency import checked_usage
 from turnstream.providers.formats import CALL_READERS
 
@@ -37,12 +37,9 @@ TEXT = [{"type": "message", "content": [{"type": "output_text", "text": SECRET}]
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["what"])
 def test_replies_rebuilt_from_bug_reports(case):
     read = Read(case["format"], case["rows"])
-    arrivals = [(event.runtime_job_id.encode(), event, None, None) for event in read.events]
-    result = accounting.apply(accounting.MemoryTurns(), arrivals, accounting.Rules(1, 1, 2, "off"), None, 1)
-    (summary,) = result.summaries
     assert not read.problems
     for path, right in case["right"].items():
-        found = reduce(getattr, path.split("."), summary)
+        found = reduce(getattr, path.split("."), read.summary)
         assert found == right or (found is None and case.get("or_null")), path
 
 

@@ -70,7 +70,7 @@ def test_an_array_cut_anywhere_is_reported_and_never_totals(layout):
     for length in range(1, len(text)):
         read = Read("openai-chat", text[:length])
         assert read.problems
-        assert None in read.tokens or not read.events
+        assert not read.events or read.summary.usage.input_tokens is None
 
 
 @pytest.mark.parametrize(
@@ -88,9 +88,9 @@ def test_an_array_cut_anywhere_is_reported_and_never_totals(layout):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_an_unreadable_line_counts_as_a_call_with_null_usage(line, detail):
+def test_an_unreadable_line_leaves_the_turn_without_a_total(line, detail):
     read = Read("openai-chat", [chat("a"), line, chat("b")])
-    assert read.tokens == [(100, 10), None, (100, 10)]
+    assert (read.tokens, read.summary.unknown_reason) == ([(100, 10)] * 2, "missing_observations")
     ((number, found),) = read.problems
     assert number == 2 and found.startswith(detail)
 
@@ -142,7 +142,9 @@ def test_a_final_message_without_its_streams_details_is_the_same_call():
 )
 def test_what_may_be_one_call_or_two_counts_once_and_has_no_total(format, records, at_least):
     read = Read(format, records)
-    assert (read.tokens, read.outcomes[0].status) == ([at_least], "uncertain")
+    (seen,) = read.summary.observed_by_model
+    assert (seen.call_count, seen.usage.input_tokens, seen.usage.output_tokens) == (1, *at_least)
+    assert read.summary.accounting == "unknown"
 
 
 def test_gemini_replies_without_ids_are_apart_if_the_prompt_changes_or_the_output_falls():

@@ -8,7 +8,7 @@ from typing import get_args
 import msgspec
 
 from turnstream import metrics
-from turnstream.logs import Seldom
+from turnstream.logs import ThrottledLog
 from turnstream.model.reject import Reject, RejectReason
 from turnstream.runtime.batch import BY_KEY, Batch, Outgoing
 
@@ -16,7 +16,7 @@ from turnstream.runtime.batch import BY_KEY, Batch, Outgoing
 class Rejects:
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self._seldom = Seldom()
+        self._throttled = ThrottledLog()
         for reason in get_args(RejectReason):
             metrics.REJECTS.labels(reason)
 
@@ -33,7 +33,7 @@ class Rejects:
         for reason, count in Counter(reject.reason for reject in rejects).items():
             metrics.REJECTS.labels(reason).inc(count)
             one = next(reject for reject in rejects if reject.reason == reason)
-            self._seldom.warning(
+            self._throttled.warning(
                 f"records rejected as {reason}",
                 count=count,
                 detail=one.detail,

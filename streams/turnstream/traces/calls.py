@@ -1,0 +1,135 @@
+"""Which of a trace's spans are model calls. The answer does not depend on their order or on repeats."""
+
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from turnstream.traces.spans import ModelWork, Span, pack
+
+T = TypeVar("T")
+
+# A span is compared with at most this many calls that ran at the same time, and as many with its counts.
+_MOST_COMPARED = 100
+
+
+class Tree:
+    """A trace's spans by id. Parents may be missing, and may even form a circle."""
+
+    def __init__(self, spans: Iterable[Span]) -> None:
+        self.spans: dict[bytes, Span] = {}
+        for span in spans:
+            known = self.spans.setdefault(span.id, span)
+            if known is not span and known != span:
+                self.spans[span.id] = _reconciled(known, span)
+        self.roots = [span for span in self.spans.values() if not span.parent]
+
+    def ancestry(self, span: Span, until: Container[bytes]) -> Iterator[Span]:
+        """The span and its ancestors, up to the first whose id is in `until`, which ends a circle."""
+        one: Span | None = span
+        while one is not None and one.id not in until:
+            yield one
+            one = self.spans.get(one.parent)
+
+    def inherited(self, top: Callable[[Span], T], step: Callable[[T, Span], T]) -> Callable[[Span], T]:
+        """A function that folds `step` down to a span, from `top` of its highest known ancestor.
+
+        Each span is visited once, however many are asked about.
+        """
+        known: dict[bytes, T] = {}
+
+        def of(span: Span) -> T:
+            path: dict[bytes, Span] = {}
+            for one in self.ancestry(span, known):
+                if one.id in path:
+                    break
+                path[one.id] = one
+            if path:
+                highest = next(reversed(path.values()))
+                value = known[highest.parent] if highest.parent in known else top(highest)
+                for one in reversed(path.values()):
+                    value = known[one.id] = step(value, one)
+            return known[span.id]
+
+        return of
+
+
+def _reconciled(*copies: Span) -> Span:
+    """Of two spans with one id, the later. If they state different counts, neither is believed."""
+    first, last = sorted(copies, key=lambda span: (span.end, span.work is not None, pack(span)))
+    if first.work and last.work and first.work.counts != last.work.counts:
+        return replace(last, work=replace(last.work, counts=None, is_partial=True))
+    return last
+
+
+def find_calls(tree: Tree) -> tuple[list[Span], bool]:
+    """The calls in the order of their ends, and whether one was left out that may be a call of its own."""
+    wrappers: set[bytes] = set()
+    working = [span for span in tree.spans.values() if span.work]
+    for span in working:
+        if parent := tree.spans.get(span.parent):
+            for ancestor in tree.ancestry(parent, wrappers):
+                wrappers.add(ancestor.id)
+    innermost = [span for span in working if span.id not in wrappers]
+    innermost.sort(key=lambda span: (span.end, -span.start, span.id))
+    if len(innermost) < 2:
+        return innermost, False
+    return _without_doubles(innermost, tree.inherited(lambda highest: highest.parent, lambda id, _: id))
+
+
+def _without_doubles(spans: list[Span], branch_of: Callable[[Span], bytes]) -> tuple[list[Span], bool]:
+    """A span's branch is the id of its nearest missing ancestor, and is empty if it has none.
+
+    No span here is above another of its own branch. Between branches, that cannot be seen.
+    """
+    is_broken = len(set(map(branch_of, spans))) > 1
+    calls: list[Span] = []
+    by_counts: dict[object, list[Span]] = {}
+    doubted: set[bytes] = set()
+    for span in spans:
+        counts, branch = _in_and_out(span), branch_of(span)
+        alike = by_counts.setdefault(counts, []) if counts else []
+        nearby = alike[-_MOST_COMPARED:]
+        if any(_is_twin(span, call) for call in nearby if call.end > span.start):
+            continue
+        if is_broken:
+            during = [call for call in calls[-_MOST_COMPARED:] if call.end > span.start]
+            rivals = [
+                call
+                for call in (*nearby, *during)
+                if call.id not in doubted and branch_of(call) != branch and not _are_told_apart(span, call)
+            ]
+            # Of two that may be one, the inner one ended first. It stays, unless it has no counts.
+            if len(during) == _MOST_COMPARED or any(_in_and_out(call) or not counts for call in rivals):
+                doubted.add(span.id)
+                continue
+            doubted.update(call.id for call in rivals)
+        calls.append(span)
+        alike.append(span)
+    return [call for call in calls if call.id not in doubted], bool(doubted)
+
+
+def _work(span: Span) -> ModelWork:
+    assert span.work is not None
+    return span.work
+
+
+def _in_and_out(span: Span) -> object:
+    counts = _work(span).counts
+    return counts and counts[1:3]
+
+
+def _is_twin(*spans: Span) -> bool:
+    """Whether two spans that overlap and have equal counts are two libraries' records of one call."""
+    one, other = map(_work, spans)
+    if one.response is not None and other.response is not None:
+        return one.response == other.response
+    return one.instrumentation != other.instrumentation
+
+
+def _are_told_apart(*spans: Span) -> bool:
+    """One library gives a reply one id. Two may not: a proxy makes up an id of its own."""
+    one, other = map(_work, spans)
+    if one.instrumentation != other.instrumentation or one.response is None or other.response is None:
+        return False
+    return one.response != other.response

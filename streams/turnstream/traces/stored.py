@@ -1,0 +1,82 @@
+"""What the table holds for a trace, and its stored form: a MessagePack array that starts with its format."""
+
+from typing import Protocol
+
+import msgspec
+from msgspec import Struct
+
+from turnstream.errors import TurnstreamError
+
+
+class Stored(Struct, array_like=True, gc=False):
+    deadline: int | None
+
+
+class OpenTrace(Stored, tag="trace.1"):
+    """Its spans stay packed until it closes, so that two copies of a span are equal bytes."""
+
+    recent: list[bytes]
+    """The spans since the last page was sealed."""
+    pages: int = 0
+    spans: int = 0
+    size_bytes: int = 0
+    has_root: bool = False
+    is_reportable: bool = False
+    over_capacity: bool = False
+
+
+class Page(Stored, tag="page.1"):
+    """Older spans. Written once, so that saving a long trace costs no more than saving a short one."""
+
+    spans: list[bytes]
+
+
+class ClosedTrace(Stored, tag="closed-trace.1"):
+    """Keeps the trace from being reported again, and tells a resent span from a late one."""
+
+    span_ids: list[bytes]
+
+
+Value = OpenTrace | Page | ClosedTrace
+
+
+class Traces(Protocol):
+    """One partition's table. A trace's key is its id in hex."""
+
+    @property
+    def changes(self) -> dict[bytes, Value | None]:
+        """What the next commit stores. Put here each value that changes, even in place; None deletes."""
+
+    def load(self, key: bytes) -> Value | None:
+        """The value, whether changed or stored."""
+
+    def due(self, until: int) -> dict[bytes, Value]:
+        """Some of the values whose deadline has passed."""
+
+
+def page_key(trace_key: bytes, number: int) -> bytes:
+    return b"%s/%d" % (trace_key, number)
+
+
+encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Value).decode
+
+
+def decode(stored: bytes) -> Value:
+    try:
+        return _decode(stored)  # type: ignore[no-any-return]
+    except msgspec.DecodeError:
+        raise TurnstreamError(
+            "the traces' changelog holds a value in a format that this version does not know; "
+            "run the newer Turnstream that wrote it, or check TURNSTREAM_TRACES_CHANGELOG_TOPIC"
+        ) from None
+
+
+def stored_deadline(stored: bytes) -> int | None:
+    return decode(stored).deadline
+
+
+def cached_bytes(value: Value) -> int:
+    if not isinstance(value, OpenTrace):
+        return 0
+    return 400 + sum(map(len, value.recent)) + 50 * len(value.recent)

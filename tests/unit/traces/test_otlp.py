@@ -1,0 +1,253 @@
+"""Reading OTLP: its two encodings, its dialects, and that no content gets through."""
+
+import codecs
+import json
+from contextlib import suppress
+from io import BytesIO
+
+import msgspec
+import pytest
+from genai_prices.data import providers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support.otlp import (
+    EPOCH_SECONDS,
+    JSON,
+    PROTOBUF,
+    SECRET,
+    chat,
+    counted,
+    encoded,
+    export,
+    span,
+    tool,
+    with_base64_ids,
+)
+from tests.unit.traces.reading import at_least, records_of, records_of_files, summarize, summary_of
+from turnstream.model.decoding import Unreadable
+from turnstream.model.events import ModelUsage
+from turnstream.traces import otlp_json, otlp_protobuf, vocabulary
+from turnstream.traces.attributes import AllowList
+from turnstream.traces.export import Export
+from turnstream.traces.recordings import Recordings
+from turnstream.traces.spans import decode_record
+from turnstream.traces.spans import records_of as topic_records
+
+READERS = {JSON: otlp_json.read, PROTOBUF: otlp_protobuf.read}
+TRACE = export([span(1, 0, counted(1)), span(2, 1, chat(100, 10)), span(3, 1, tool("read"))])
+in_each_encoding = pytest.mark.parametrize("media_type", READERS)
+
+
+def observation_of(attributes, **options):
+    return records_of(span(1, 0, attributes, name=options.pop("name", SECRET)), **options)[0].observation
+
+
+def read(body, media_type, most_spans=None):
+    READERS[media_type](body, found := Export(AllowList(), most_spans))
+    return found
+
+
+@in_each_encoding
+@pytest.mark.parametrize(
+    ("prefix", "names"),
+    [
+        (
+            "gen_ai.usage.",
+            "input_tokens output_tokens cache_read.input_tokens cache_write.input_tokens "
+            "reasoning.output_tokens",
+        ),
+        (
+            "gen_ai.usage.",
+            "prompt_tokens completion_tokens cache_read_input_tokens cache_creation_input_tokens "
+            "reasoning_tokens",
+        ),
+        (
+            "ai.usage.",
+            "inputTokens outputTokens inputTokenDetails.cacheReadTokens inputTokenDetails.cacheWriteTokens "
+            "reasoningTokens",
+        ),
+        (
+            "llm.token_count.",
+            "prompt completion prompt_details.cache_read prompt_details.cache_write "
+            "completion_details.reasoning",
+        ),
+    ],
+)
+def test_spellings_of_counts(prefix, names, media_type):
+    attributes = {
+        prefix + name: one for name, one in zip(names.split(), (100, "20", 30.0, 0, 5), strict=True)
+    }
+    assert observation_of(attributes, media_type=media_type).usage == ModelUsage(True, 100, 20, 30, 0, 5)
+
+
+def test_claude_codes_input_leaves_the_cache_out():
+    bare = {"input_tokens": 500, "output_tokens": 20, "cache_read_tokens": 300, "cache_creation_tokens": 40}
+    call = observation_of(bare | {"speed": "fast"}, name="claude_code.llm_request")
+    assert (call.usage, call.price_context) == (ModelUsage(True, 840, 20, 300, 40), {"speed": "fast"})
+    assert records_of(span(1, 0, bare)) == []
+
+
+def test_input_that_may_leave_the_cache_out_is_a_lower_bound():
+    def call(tokens_in, library):
+        anthropic = {"gen_ai.provider.name": "anthropic", "gen_ai.usage.cache_read_input_tokens": 300}
+        found = observation_of(chat(tokens_in, 20) | anthropic, library=library)
+        return (
+            found.usage and found.usage.input_tokens,
+            found.usage_at_least and found.usage_at_least.input_tokens,
+        )
+
+    assert call(500, "opentelemetry.instrumentation.anthropic") == (500, None)
+    assert call(500, "openlit.instrumentation.anthropic") == (None, 500)
+    assert call(5, "openlit.instrumentation.anthropic") == (305, None)
+
+
+def test_counts_that_disagree_with_their_total_are_null():
+    assert observation_of(chat(100, 10) | {"llm.usage.total_tokens": 50}).usage is None
+
+
+def test_an_embedding_has_no_output_and_is_never_the_last_call():
+    embedding = {"gen_ai.operation.name": "embeddings", "gen_ai.usage.input_tokens": 7}
+    summary = summary_of(span(1, 0, counted(2)), span(2, 1, chat(100, 10)), span(3, 1, embedding))
+    assert (summary.usage.input_tokens, summary.usage.output_tokens) == (107, 10)
+    assert summary.last_model == "gpt-4.1-mini"
+
+
+@pytest.mark.parametrize(
+    ("said", "host", "provider"),
+    [
+        ("aws.bedrock", None, "aws"),
+        ("gcp.vertex_ai", None, "google"),
+        ("azure.ai.openai", None, "azure"),
+        ("x_ai", None, "x-ai"),
+        ("anthropic.messages", None, "anthropic"),
+        ("OpenAI", "proxy.internal", "openai"),
+        ("openai", "api.groq.com", "groq"),
+        ("langchain", None, None),
+        (None, None, None),
+    ],
+)
+def test_providers_get_the_price_tables_id(said, host, provider):
+    attributes = chat(1, 1) | {"gen_ai.provider.name": said, "server.address": host}
+    assert observation_of(attributes).provider == provider
+
+
+def test_every_provider_is_in_the_price_table():
+    assert set(vocabulary.PROVIDERS.values()) <= {provider.id for provider in providers}
+
+
+@in_each_encoding
+def test_finish_reasons_are_read_from_an_array(media_type):
+    attributes = chat(1, 1) | {"gen_ai.response.finish_reasons": ["tool-calls"]}
+    assert observation_of(attributes, media_type=media_type).finish_reason == "tool_calls"
+
+
+@in_each_encoding
+@pytest.mark.parametrize("secret", [SECRET, [SECRET], {SECRET: SECRET}])
+def test_content_gets_through_nowhere_but_in_the_names_that_are_asked_for(media_type, secret):
+    names = ("model", "session", "tool") if secret != {SECRET: SECRET} else ()
+    everywhere = {key: secret for key, (fact, _) in vocabulary.FACTS.items() if fact not in names}
+    everywhere |= {SECRET: secret, "user.email": secret}
+    spans = [
+        span(id, id // 2, everywhere | more, failed=True) for id, more in enumerate(({}, tool("read")), 1)
+    ]
+    spans.append(span(3, 1, everywhere | {"gen_ai.operation.name": "chat"}, failed=True))
+    body = encoded(export(spans, everywhere, library=SECRET), media_type)
+    records, _ = records_of_files(body)
+    written = msgspec.json.encode(records) + b"".join(
+        dict(topic_records(read(body, media_type).traces)).values()
+    )
+    assert len(records) == 3
+    assert b"private" not in written.lower()
+
+
+def test_a_sentence_is_no_name_of_a_model_or_a_tool():
+    sentence = f"tell me of {SECRET}"
+    records = records_of(span(1, 0, chat(1, 1, model=sentence)), span(2, 1, tool(sentence)))
+    assert (records[0].observation.model, records[-1].tool) == (None, "unnamed")
+
+
+def tempo(document):
+    text = json.dumps(with_base64_ids(document)).replace("resourceSpans", "batches")
+    return text.replace("scopeSpans", "instrumentationLibrarySpans").encode()
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        encoded(TRACE, PROTOBUF),
+        tempo(TRACE),
+        json.dumps([TRACE, TRACE]).encode(),
+        b"[\n" + encoded(TRACE, JSON) + b"\n]\n",
+        b"\n" + json.dumps(TRACE, indent=2).encode(),
+        codecs.BOM_UTF8 + json.dumps(TRACE, indent=2).replace("\n", "\r\n").encode(),
+        b"\r\n".join([encoded(TRACE, JSON)] * 3) + b"\r\n\r\n",
+        encoded(TRACE, JSON).replace(b'"100"', b"100").replace(b'"code": 0', b'"code": "STATUS_CODE_OK"'),
+        encoded(TRACE, JSON).replace(b'"parentSpanId": ""', b'"parentSpanId": "0000000000000000"'),
+        encoded(TRACE, JSON).replace(SECRET.encode(), rb"cut \\ud83d in half \ud83d"),
+        encoded(TRACE, PROTOBUF).replace(SECRET.encode(), b"\xff" * len(SECRET)),
+    ],
+    ids=lambda _: "",
+)
+def test_every_layout_reads_alike(file):
+    assert records_of_files(file) == records_of_files(encoded(TRACE, JSON))
+    assert at_least(*summarize(records_of_files(file)[0])) == (1, 100, 10)
+
+
+def test_hex_ids_match_in_either_case():
+    child = span(2, 0xAB, chat(1, 1), trace=0xCD)
+    child |= {key: child[key].upper() for key in ("traceId", "parentSpanId")}
+    assert summary_of(span(0xAB, 0, counted(1), trace=0xCD), child).call_count == 1
+
+
+@pytest.mark.parametrize(
+    ("bad", "cause"),
+    [
+        (b'{"resourceSpans": [', "truncated"),
+        (b'{"resourceSpans": "PRIVATE-CONTENT"}', "$.resourceSpans"),
+        (b'{"data": [{"spans": []}]}', "with `resourceSpans`"),
+        (b'{"a":' + b"[" * 100_000, "less nesting"),
+        (encoded(export([span(1) | {"traceId": SECRET}]), JSON), "traceId"),
+        (encoded(export([span(1) | {"attributes": SECRET}]), JSON), "span: expected"),
+    ],
+    ids=lambda one: one if isinstance(one, str) else "",
+)
+def test_a_bad_line_is_named_and_costs_no_other(bad, cause):
+    records, [(line, detail)] = records_of_files(encoded(TRACE, JSON) + b"\n" + bad)
+    assert (line, len(records)) == (2, 3)
+    assert cause in detail
+    assert SECRET not in detail
+
+
+def test_utf_16_is_named():
+    assert "UTF-16" in records_of_files(json.dumps(TRACE).encode("utf-16"))[1][0][1]
+
+
+@in_each_encoding
+def test_too_many_spans_are_refused(media_type):
+    assert len(read(encoded(TRACE, media_type), media_type, most_spans=3).traces) == 1
+    with pytest.raises(Unreadable, match="at most 2 spans"):
+        read(encoded(TRACE, media_type), media_type, most_spans=2)
+
+
+@in_each_encoding
+@given(st.data())
+def test_damaged_bytes_are_refused_or_give_valid_records(media_type, data):
+    body = bytearray(encoded(TRACE, media_type))
+    for place, byte in data.draw(st.dictionaries(st.integers(0, len(body) - 1), st.integers(0, 255))).items():
+        body[place] = byte
+    with suppress(Unreadable):
+        for key, value in topic_records(read(bytes(body), media_type).traces):
+            assert decode_record(value).trace_id.encode() == key
+
+
+def test_a_trace_that_is_still_going_on_can_be_left_out():
+    recordings = Recordings()
+    spans = [
+        span(2, 1, chat(1, 1), trace=1),
+        span(50, 1, chat(1, 1), trace=2),
+        span(50, 0, chat(1, 1), trace=3),
+    ]
+    assert list(recordings.add(BytesIO(encoded(export(spans), JSON)))) == []
+    records = recordings.records(unfinished_after_millis=(EPOCH_SECONDS + 10) * 1000)
+    assert {int(record.trace_id, 16) for record in records} == {1, 3}

@@ -6,10 +6,10 @@ import threading
 import time
 from contextlib import contextmanager, suppress
 
+from tests.support.kafka_faults import Lz4Refusal, Stall
 from turnstream.local import free_port
 
 HOST = "127.0.0.1"
-_METADATA = (3).to_bytes(2)
 
 
 class Fault:
@@ -52,7 +52,7 @@ class Proxy:
         self.delay = delay
         self.accepted = 0
         self.refusing = False  # an outage behind a load balancer: each connection is closed as it is accepted
-        self._stall = None
+        self._kafka_fault = None
         self._faults = []
         self._connections = set()
         self._lock = threading.Lock()
@@ -106,7 +106,7 @@ class Proxy:
         First connections close right after a Metadata reply, which can leave a client unable to bootstrap
         again. Then those replies list no broker, as those of a broker that is shutting down may.
         """
-        stall = self._stall = Stall()
+        stall = self._kafka_fault = Stall()
         try:
             self.disconnect()
             time.sleep(cutting_seconds)
@@ -114,8 +114,18 @@ class Proxy:
             self.disconnect()
             time.sleep(hiding_seconds)
         finally:
-            stall.is_over, self._stall = True, None
+            stall.is_over, self._kafka_fault = True, None
         assert stall.cuts and stall.emptied, "no client asked for metadata"
+
+    @contextmanager
+    def refusing_lz4(self):
+        """The broker answers an lz4 batch as Azure Event Hubs does, on connections made in the block."""
+        self._kafka_fault = Lz4Refusal()
+        try:
+            yield self._kafka_fault
+        finally:
+            self._kafka_fault = None
+            self.disconnect()
 
     def disconnect(self):
         """Close every open connection now."""
@@ -163,8 +173,12 @@ class Proxy:
                 except OSError:
                     client.close()
                     continue
-                connection = Connection(client, server, self._fault_for, lambda: self.delay, self._stall)
+                connection = Connection(
+                    client, server, self._fault_for, lambda: self.delay, self._kafka_fault
+                )
                 self._connections.add(connection)
+                if self.refusing:  # since just now
+                    connection.cut()
                 spawn(self._serve, connection)
 
     def _serve(self, connection):
@@ -172,59 +186,15 @@ class Proxy:
         self._connections.discard(connection)
 
 
-class Stall:
-    def __init__(self):
-        self.hides_brokers = self.is_over = False
-        self.cuts = self.emptied = 0
-
-
-class StalledConnection:
-    """Reads Kafka's frames: a length, then a request's API key, version and id, or a reply's id."""
-
-    def __init__(self, stall):
-        self._stall = stall
-        self._opened = time.monotonic()
-        self._requests, self._replies = bytearray(), bytearray()
-        self._metadata_ids = set()
-
-    def note_requests(self, data):
-        for request in whole_frames(self._requests, data):
-            if request[4:6] == _METADATA:
-                self._metadata_ids.add(request[8:12])
-
-    def change_replies(self, data):
-        """What to pass on, and whether to close the connection after it."""
-        stall, passed = self._stall, b""
-        for reply in whole_frames(self._replies, data):
-            if reply[4:8] in self._metadata_ids and not stall.is_over:
-                if stall.hides_brokers:
-                    body = reply[4:13] + b"\1" + reply[34:]
-                    reply = len(body).to_bytes(4) + body
-                    stall.emptied += 1
-                elif time.monotonic() - self._opened > 0.3:
-                    stall.cuts += 1
-                    return passed + reply, True
-            passed += reply
-        return passed, False
-
-
-def whole_frames(buffer, data):
-    buffer += data
-    while len(buffer) >= 4 and len(buffer) >= (size := 4 + int.from_bytes(buffer[:4])):
-        frame = bytes(buffer[:size])
-        del buffer[:size]
-        yield frame
-
-
 class Connection:
     """Each direction has a reader and a writer with a queue between, so that delays overlap."""
 
-    def __init__(self, client, server, fault_for, delay, stall):
+    def __init__(self, client, server, fault_for, delay, kafka_fault):
         self._client = client
         self._server = server
         self._fault_for = fault_for
         self._delay = delay
-        self._stall = stall and StalledConnection(stall)
+        self._rewriter = kafka_fault and kafka_fault.for_connection()
         self._reply_fault = None
         self._stranded = None
 
@@ -265,10 +235,10 @@ class Connection:
             with suppress(OSError):
                 while data := source.recv(1 << 18):
                     is_last = False
-                    if self._stall and source is self._client:
-                        self._stall.note_requests(data)
-                    elif self._stall:
-                        data, is_last = self._stall.change_replies(data)
+                    if self._rewriter and source is self._client:
+                        data = self._rewriter.change_requests(data)
+                    elif self._rewriter:
+                        data, is_last = self._rewriter.change_replies(data)
                     fault = Fault("pass-and-cut", bool, True, 1) if is_last else judge(data)
                     chunks.put((time.monotonic() + self._delay(), data, fault))
         finally:

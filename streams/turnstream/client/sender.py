@@ -2,194 +2,239 @@
 
 import ctypes
 import os
-import threading
 import time
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.util import Finalize
 from weakref import WeakSet
 
-from confluent_kafka import KafkaError, KafkaException, Message, Producer
-
+from turnstream.client import sigterm
 from turnstream.client.forks import LOCK
-from turnstream.client.losses import DropReason, Losses
+from turnstream.client.losses import DropReason, Losses, count_of, log
 from turnstream.errors import TurnstreamError
-from turnstream.kafka import clients
-from turnstream.settings import Settings
+from turnstream.kafka import clients, native
+from turnstream.kafka.courier import Courier
+from turnstream.kafka.properties import message_timeout_seconds
+from turnstream.settings import EmitterSettings
 
 CLOSE_SECONDS = 10.0
+MAX_QUEUED_BYTES = 100_000_000
 
-_DELIVERY_MS = 300_000
-_BY_KEY = -1  # in place of a partition
-_POLL_SECONDS = 0.05
-# Time that `close` keeps back for the thread to stop.
-_WIND_UP_SECONDS = 0.5
+_SIGTERM_SECONDS = 5.0
+_TICK_SECONDS = 0.1
+_WORRYING_SECONDS = 10
+_WIND_UP_SECONDS = 0.5  # what `close` keeps back for the courier's thread to stop
 _CLOSED = "the Emitter is closed"
 
-_senders = WeakSet["Sender"]()
+_open_senders: list["Sender"] = []
 _receipts = WeakSet["Receipt"]()
 
 
 class Receipt:
     """The broker's answers to some records, for a caller who must wait for them."""
 
-    def __init__(self) -> None:
-        self.waiting = 0
-        self.failure: str | None = None
-        self._answered = threading.Condition(LOCK)
+    def __init__(self, sender: "Sender") -> None:
+        self.expected = self.answered = 0  # each is written by one thread
+        self._failure: str | None = None
+        self._sender = sender
+        self._bell = native.Bell()
         with LOCK:
             _receipts.add(self)
 
     def answer(self, failure: str | None) -> None:
-        self.waiting -= 1
-        self.failure = self.failure or failure
-        self._answered.notify_all()
+        self._failure = self._failure or failure
+        self.answered += 1
+        if self._is_complete():
+            self._bell.ring()
 
     def wait(self, until: float) -> str | None:
         """Blocks, at most until that monotonic time. Says why, unless every record was acknowledged."""
-        with self._answered:
-            done = self._answered.wait_for(lambda: self.failure or not self.waiting, until - time.monotonic())
-            return self.failure if done else "Kafka did not acknowledge it in time"
+        if (courier := self._sender.courier) and not self._is_complete():
+            courier.wake()
+            if not native.wait_until(self._is_complete, until - time.monotonic(), self._bell):
+                return f"Kafka did not acknowledge it in time: {courier.trouble}"
+        return self._failure
+
+    def _is_complete(self) -> bool:
+        return self._failure is not None or self.answered >= self.expected
 
 
 class Sender:
-    """librdkafka queues and sends; a thread of ours collects its reports. Only `flush` and `close` block."""
+    """Bounds what waits for Kafka, and outlives forks. Only `flush` and `close` block.
 
-    def __init__(self, settings: Settings, max_queued: int) -> None:
+    A courier's thread delivers. Another thread logs and calls `on_tick`, so that neither can hold it up.
+    """
+
+    def __init__(
+        self,
+        settings: EmitterSettings,
+        max_queued: int | None = None,
+        max_queued_bytes: int = MAX_QUEUED_BYTES,
+    ) -> None:
+        max_queued = 2**63 if max_queued is None else max_queued
+        for name, bound in ("max_queued", max_queued), ("max_queued_bytes", max_queued_bytes):
+            if type(bound) is not int or bound < 1:
+                raise TurnstreamError(f"{name}: expected a whole number of at least 1")
+        clients.check(settings)
         self.observations_topic = settings.observations_topic
         self.tool_calls_topic = settings.tool_calls_topic
+        self.on_tick: Callable[[bool], None] | None = None
+        """Called several times a second with False, and with True for the last chance to send."""
+        self.losses = Losses()
+        self.courier: Courier | None = None
         self._settings = settings
         self._max_queued = max_queued
+        self._max_queued_bytes = max_queued_bytes
         self._closed = False
-        self._start_afresh()
-        with LOCK:
-            self._connect()
-            _senders.add(self)
-
-    def _start_afresh(self) -> None:
-        self.losses = Losses()
-        self.delivered = 0
-        self._queued = 0
-        self._producer: Producer | None = None
-        self._idle = threading.Condition(LOCK)
         self._at_exit: Finalize | None = None
+        with LOCK:
+            _open_senders.append(self)
+        self.start()
+
+    @property
+    def delivered(self) -> int:
+        return self.courier.delivered if self.courier else 0
+
+    def start(self) -> Courier | None:
+        """Starts the threads unless they run, as they do not in a forked child. None if that fails."""
+        with LOCK:
+            if self.courier is None and not self._closed:
+                with suppress(RuntimeError):  # no thread can start
+                    self.courier = Courier(
+                        self._settings,
+                        timeout_seconds=message_timeout_seconds(self._settings),
+                        on_loss=self.losses.report,
+                        warn=self.losses.warn,
+                    )
+                    # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
+                    self._at_exit = Finalize(None, self.close, exitpriority=0)
+                    sigterm.handle(_drained)
+                    native.start_thread(self._tick_until_closed, self.courier)
+            return self.courier
 
     def send(
-        self, topic: str, key: str, value: bytes, share: float, receipt: Receipt | None = None
+        self,
+        topic: str,
+        key: str,
+        value: bytes,
+        share: float,
+        receipt: Receipt | None = None,
+        ends_turn: bool = False,
     ) -> str | None:
         """Queues a record if less than that `share` of the queue is in use. Otherwise says why not."""
         with LOCK:
             if self._closed:
-                return self._drop("closed", _CLOSED)
-            if self._queued >= self._max_queued * share:
-                return self._drop("queue_full", "the queue is full; is Kafka reachable?")
-            report = self._report if receipt is None else partial(self._report, receipt=receipt)
-            try:
-                (self._connect() if self._producer is None else self._producer).produce(
-                    topic, value, key, _BY_KEY, report
-                )
-            except BufferError:
-                return self._drop("queue_full", "librdkafka's queue is full")
-            except KafkaException as failure:
-                return self._drop("refused", f"{topic}: {clients.describe(failure)}")
-            except (TurnstreamError, RuntimeError):
-                return self._drop("refused", "cannot start a Kafka client in this process")
-            self._queued += 1
+                return self._drop("closed", _CLOSED, ends_turn)
+            if (courier := self.courier or self.start()) is None:
+                return self._drop("refused", "cannot start a thread in this process", ends_turn)
+            if (
+                courier.queued >= self._max_queued * share
+                or courier.queued_bytes >= self._max_queued_bytes * share
+            ):
+                return self._drop("queue_full", f"the queue is full: {courier.trouble}", ends_turn)
             if receipt:
-                receipt.waiting += 1
+                receipt.expected += 1
+            courier.put(topic, key.encode(), value, receipt, ends_turn)
         return None
 
     def new_receipt(self) -> Receipt:
-        return Receipt()
+        return Receipt(self)
 
     def flush(self, seconds: float) -> bool:
-        with self._idle:
-            return self._idle.wait_for(lambda: not self._queued, seconds)
+        if (courier := self.courier) is None:
+            return True
+        so_far = courier.accepted
+        courier.wake()
+        return native.wait_until(lambda: courier.settled_through >= so_far, seconds)
 
     def close(self, seconds: float = CLOSE_SECONDS) -> None:
+        self._tick(is_last=True)
         with LOCK:
             self._closed = True
-        self.flush(max(seconds - _WIND_UP_SECONDS, seconds / 2))
+        if self.courier:
+            self.courier.close(max(seconds - _WIND_UP_SECONDS, seconds / 2), _CLOSED)
         with LOCK:
-            connected, self._producer = self._producer is not None, None
             if self._at_exit:
                 self._at_exit.cancel()
-            if self._queued:
-                self.losses.drop("closed", _CLOSED, self._queued)
-            self._queued = 0
-            self._idle.notify_all()
-        if connected:
-            self._thread.join(_WIND_UP_SECONDS)
-        self.losses.log()
+            if self in _open_senders:
+                _open_senders.remove(self)
+            if not _open_senders:
+                sigterm.stop_handling()
+        log(self.losses.take_warnings(everything=True))
 
-    def _connect(self) -> Producer:
-        properties = {
-            "linger.ms": 5,
-            "queue.buffering.max.messages": 0,  # `send` keeps the bound
-            "message.timeout.ms": _DELIVERY_MS,
-            # An agent may start before the worker that creates the topics.
-            "topic.metadata.propagation.max.ms": _DELIVERY_MS,
-        }
-        producer = clients.producer(self._settings, properties)
-        self._thread = threading.Thread(
-            target=self._collect, args=(producer,), name="turnstream", daemon=True
-        )
-        self._thread.start()
-        self._producer = producer
-        # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
-        self._at_exit = self._at_exit or Finalize(None, self.close, exitpriority=0)
-        return producer
-
-    def _collect(self, producer: Producer) -> None:
-        clients.hasten(producer, self.observations_topic)
-        while True:
-            try:
-                producer.poll(_POLL_SECONDS)
-            except KafkaException as failure:  # fatal to this producer: the next record gets a new one
-                self.losses.warn(f"replaces its Kafka client: {clients.describe(failure)}")
-                with LOCK:
-                    if self._producer is producer:
-                        self._producer = None
-            self.losses.log()
-            with LOCK:
-                if self._producer is not producer:
-                    break
-        producer.purge()
-        producer.flush(_WIND_UP_SECONDS)
-
-    def _report(self, error: KafkaError | None, message: Message, receipt: Receipt | None = None) -> None:
-        with LOCK:
-            failure = None if error is None else f"{message.topic()}: {error.str()}"
-            if receipt:
-                receipt.answer(failure)
-            if not self._queued:  # `close` has counted it
-                return
-            self._queued -= 1
-            if error is None:
-                self.delivered += 1
-            else:
-                self._drop(
-                    "timeout" if error.code() == KafkaError._MSG_TIMED_OUT else "refused", str(failure)
-                )
-            if not self._queued:
-                self._idle.notify_all()
-
-    def _drop(self, reason: DropReason, why: str) -> str:
-        self.losses.drop(reason, why)
+    def _drop(self, reason: DropReason, why: str, ends_turn: bool) -> str:
+        self.losses.drop(reason, why, 1, ends_turn)
         return why
+
+    def _tick_until_closed(self, courier: Courier) -> None:
+        while not self._closed:
+            self._tick(is_last=False)
+            since = courier.waiting_since
+            if courier.is_refused_entry:
+                self.losses.warn(f"cannot sign in to Kafka: {courier.trouble}", "sign in")
+            if since and time.monotonic() - since > _WORRYING_SECONDS:
+                held = count_of(courier.queued, courier.queued_turns)
+                self.losses.warn(f"holds {held}, until Kafka takes them: {courier.trouble}", "holds")
+            log(self.losses.take_warnings())
+            native.sleep(_TICK_SECONDS)
+
+    def _tick(self, *, is_last: bool) -> None:
+        if self.on_tick:
+            with suppress(Exception):
+                self.on_tick(is_last)
 
     def _after_fork(self) -> None:
         """The parent delivers what was queued. The child connects when it first has something to send."""
-        if self._producer is not None:
-            # Freeing it would wait for ever for threads that the child does not have.
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._producer))
-        self._start_afresh()
+        if self.courier is not None:
+            # Freeing its Kafka client would wait for ever for threads that the child does not have.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.courier))
+        self.losses, self.courier, self._at_exit = Losses(), None, None
+
+
+@contextmanager
+def _drained() -> Iterator[None]:
+    """Delivers what is queued. It keeps the lock, so no turn can end between that and the process's end."""
+    give_up = time.monotonic() + _SIGTERM_SECONDS
+    with LOCK:
+        try:
+            for sender in _open_senders:
+                sender._tick(is_last=True)
+            for sender in _open_senders:
+                # Not `flush`: gevent runs a handler in its event loop, which may not yield.
+                while sender.courier and sender.courier.queued and time.monotonic() < give_up:
+                    native.sleep(0.005)
+            _log_before_death([line for sender in _open_senders for line in _last_warnings(sender)])
+        finally:
+            yield
+
+
+def _last_warnings(sender: Sender) -> list[str]:
+    warnings = sender.losses.take_warnings(everything=True)
+    if (courier := sender.courier) and courier.queued:
+        lost = count_of(courier.queued, courier.queued_turns)
+        warnings.append(f"dropped {lost} (closed): the process got SIGTERM ({courier.trouble})")
+    return warnings
+
+
+def _log_before_death(warnings: list[str]) -> None:
+    """From another thread, as a log handler may never return: its lock's holder may be waiting for ours."""
+    logged = native.Bell()
+
+    def log_and_ring() -> None:
+        log(warnings)
+        logged.ring()
+
+    if warnings:
+        native.start_thread(log_and_ring)
+        logged.wait(1)
 
 
 def _after_fork() -> None:
-    for sender in _senders:
+    for sender in _open_senders:
         sender._after_fork()
     for receipt in _receipts:
-        receipt.waiting = 0  # those answers go to the parent
+        receipt.answered = receipt.expected  # those answers go to the parent
 
 
 os.register_at_fork(after_in_child=_after_fork)
+sigterm.guard_forks()

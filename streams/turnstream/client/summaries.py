@@ -3,6 +3,7 @@
 import time
 import weakref
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, Self
 
 import msgspec
@@ -12,8 +13,9 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.schemas import packaged
+from turnstream.kafka.stalls import Watched
 from turnstream.model.summary import TurnUsage
-from turnstream.settings import Settings
+from turnstream.settings import ReaderSettings
 
 _PATIENCE_SECONDS = 60
 # The client recovers from anything else by itself.
@@ -36,7 +38,28 @@ def read_summaries(
     Without `follow`, ends after the summaries that are there now. `settings` override the `TURNSTREAM_*`
     variables. Blocks, and raises `TurnstreamError`.
     """
-    return SummaryReader(Settings.load(**settings), group, auto_commit=auto_commit, follow=follow)
+    return SummaryReader(ReaderSettings.load(**settings), group, auto_commit=auto_commit, follow=follow)
+
+
+class _Member:
+    """One consumer in the group. If it stalls, its replacement starts from the committed offsets."""
+
+    def __init__(self, settings: ReaderSettings, group: str, auto_commit: bool) -> None:
+        # librdkafka commits the offsets that we store: each second, at a rebalance and on closing.
+        properties = {
+            "enable.auto.commit": auto_commit,
+            "auto.commit.interval.ms": 1000,
+            "enable.partition.eof": True,
+        }
+        self.consumer = clients.consumer(settings, group, properties)
+        self.list_topics = self.consumer.list_topics
+        self.progress = _Progress()
+        self.consumer.subscribe(
+            [settings.turn_usage_topic], on_assign=self.progress.assign, on_revoke=self.progress.revoke
+        )
+
+    def close(self) -> None:
+        self.consumer.close()
 
 
 class _Progress:
@@ -62,41 +85,36 @@ class _Progress:
 class SummaryReader(Iterator[TurnUsage]):
     """From `read_summaries`, for one thread. It leaves its group when it is closed or no longer used."""
 
-    def __init__(self, settings: Settings, group: str, *, auto_commit: bool, follow: bool) -> None:
-        if not (isinstance(group, str) and group) or group in (settings.app_id, settings.relay_group):
+    def __init__(self, settings: ReaderSettings, group: str, *, auto_commit: bool, follow: bool) -> None:
+        if not (isinstance(group, str) and group) or group in settings.own_groups:
             raise TurnstreamError("group: expected a name of your own, and not one of the workers' groups")
         self._topic = settings.turn_usage_topic
         self._auto_commit = auto_commit
         self._avro = AvroReader(settings, packaged("TurnUsage"))
-        self._progress = _Progress()
         self._unstored: TopicPartition | None = None
         admin = clients.admin(settings)
         partitions = range(topics.require(admin, self._topic).partitions)
         with clients.explained(f"read topic {self._topic}"):
             self._ends = None if follow else offsets.ends(admin, self._topic, partitions)
-        # librdkafka commits the offsets that we store: each second, at a rebalance and on closing.
-        properties = {
-            "enable.auto.commit": auto_commit,
-            "auto.commit.interval.ms": 1000,
-            "enable.partition.eof": True,
-        }
-        self._consumer = clients.consumer(settings, group, properties)
-        self._close = weakref.finalize(self, self._consumer.close)
-        self._consumer.subscribe(
-            [self._topic], on_assign=self._progress.assign, on_revoke=self._progress.revoke
-        )
+        join = partial(_Member, settings, group, auto_commit)
+        self._watched = Watched("reader of summaries", self._topic, join, dispose=_Member.close)
+        self._member = self._watched.client
+        self._close = weakref.finalize(self, self._watched.close)
 
     def __next__(self) -> TurnUsage:
         give_up = time.monotonic() + _PATIENCE_SECONDS
+        self._watched.progressed()
         while self._close.alive:
             self._store()
-            if self._ends is not None and self._progress.has_reached(self._ends):
+            if self._ends is not None and self._member.progress.has_reached(self._ends):
                 if self._auto_commit:
                     self.commit()
                 break
             # One at a time: a batch could outlive the assignment that it came from.
-            message = self._consumer.poll(0.2)
-            if message is not None and (summary := self._take(message)):
+            message = self._member.consumer.poll(0.2)
+            if message is None:
+                self._member = self._watched.client
+            elif summary := self._take(message):
                 return summary
             if self._ends is not None and time.monotonic() > give_up:
                 raise TurnstreamError(
@@ -108,13 +126,19 @@ class SummaryReader(Iterator[TurnUsage]):
         """Marks every summary handed out so far as read, and waits until Kafka has stored that."""
         if not self._close.alive:
             raise TurnstreamError("cannot commit: the reader is closed")
-        read = [TopicPartition(self._topic, *position) for position in self._progress.positions.items()]
+        read = [
+            TopicPartition(self._topic, *position) for position in self._member.progress.positions.items()
+        ]
         if read:
             self._store()
             with clients.explained("commit, so these summaries will be read again"):
-                for answer in self._consumer.commit(offsets=read, asynchronous=False) or ():
-                    if answer.error:
-                        raise KafkaException(answer.error)
+                try:
+                    for answer in self._member.consumer.commit(offsets=read, asynchronous=False) or ():
+                        if answer.error:
+                            raise KafkaException(answer.error)
+                except KafkaException:
+                    self._member = self._watched.client  # in case it has stalled
+                    raise
 
     def close(self) -> None:
         """Leaves the group. The summary last handed out does not count as read."""
@@ -143,14 +167,14 @@ class SummaryReader(Iterator[TurnUsage]):
             return msgspec.convert(self._avro.read(message.value()), TurnUsage)
         except BaseException as error:
             # Asking again must not skip it.
-            self._consumer.seek(TopicPartition(self._topic, partition, offset))
+            self._member.consumer.seek(TopicPartition(self._topic, partition, offset))
             if isinstance(error, TurnstreamError | msgspec.ValidationError):
                 why = error if isinstance(error, TurnstreamError) else "a record is no turn summary"
                 raise TurnstreamError(f"{self._topic} partition {partition} offset {offset}: {why}") from None
             raise
 
     def _advance(self, partition: int, offset: int) -> None:
-        self._progress.positions[partition] = offset
+        self._member.progress.positions[partition] = offset
         if self._auto_commit:
             self._unstored = TopicPartition(self._topic, partition, offset)
 
@@ -158,7 +182,7 @@ class SummaryReader(Iterator[TurnUsage]):
         position, self._unstored = self._unstored, None
         if position is not None:
             try:
-                self._consumer.store_offsets(offsets=[position])
+                self._member.consumer.store_offsets(offsets=[position])
             except KafkaException as failure:
                 # The partition has gone to another member, which reads the record again.
                 if failure.args[0].code() != KafkaError._STATE:

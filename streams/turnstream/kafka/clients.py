@@ -9,7 +9,15 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Produ
 from confluent_kafka.admin import AdminClient
 
 from turnstream.errors import TurnstreamError
-from turnstream.kafka import stalls
+from turnstream.kafka import msk, stalls
+from turnstream.kafka.properties import (
+    Properties,
+    for_admin,
+    for_consumer,
+    for_producer,
+    message_timeout_seconds,
+    of_user,
+)
 from turnstream.model.limits import MAX_RECORD_BYTES
 from turnstream.settings import KafkaSettings
 
@@ -17,7 +25,6 @@ REQUEST_SECONDS = 10.0
 SESSION_TIMEOUT_MS = 10_000
 
 Client = TypeVar("Client")
-Properties = Mapping[str, Any]
 
 _COMMON: Properties = {
     "client.id": "turnstream",
@@ -47,24 +54,50 @@ _CONSUMER: Properties = {
 _PRODUCER: Properties = {
     "enable.idempotence": True,
     "partitioner": "murmur2_random",  # Java's, and the one that finds a turn's owner
-    "compression.type": "lz4",
     "message.max.bytes": MAX_RECORD_BYTES + 4096,
 }
 # With more, a first batch can be lost. `GatedProducer` says how, and allows more in safety.
 _ONE_REQUEST_AT_A_TIME: Properties = {"max.in.flight.requests.per.connection": 1}
+# Azure Event Hubs refuses lz4 with the second of these.
+_COMPRESSION_REFUSED = (KafkaError.UNSUPPORTED_COMPRESSION_TYPE, KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT)
+
+_refusing_lz4: set[str] = set()  # the brokers settings of such clusters
 
 
 def consumer(settings: KafkaSettings, group: str, properties: Properties | None = None) -> Consumer:
     """Reads committed data only and never commits by itself."""
-    return _build(Consumer, settings, {**_CONSUMER, "group.id": group, **(properties or {})})
+    ours = {**_COMMON, **_CONSUMER, "group.id": group}
+    return _build(Consumer, settings, for_consumer(ours, properties or {}, settings))
 
 
 def producer(
     settings: KafkaSettings, properties: Properties | None = None, *, fixed: Properties | None = None
 ) -> Producer:
     """The user's settings override `properties`, but not what is `fixed`."""
-    fixed = {**_ONE_REQUEST_AT_A_TIME, **(fixed or {})}
-    return _build(Producer, settings, {**_PRODUCER, **(properties or {})}, fixed)
+    ours = {**_COMMON, **_PRODUCER, "compression.type": compression(settings), **(properties or {})}
+    fitted = for_producer(ours, settings)
+    return _build(Producer, settings, {**fitted, **_ONE_REQUEST_AT_A_TIME, **(fixed or {})})
+
+
+def check(settings: KafkaSettings) -> None:
+    """Raises `TurnstreamError` if the settings do not suit a producer. It contacts no broker."""
+    message_timeout_seconds(settings)
+    fitted = msk.with_iam(for_producer({**_COMMON, **_PRODUCER}, settings), settings.brokers, signing=False)
+    with explained("use the TURNSTREAM_KAFKA_* settings"):
+        Producer(fitted)
+
+
+def compression(settings: KafkaSettings) -> str:
+    """What the next producer will use, unless the user has chosen."""
+    return "gzip" if settings.brokers in _refusing_lz4 else "lz4"
+
+
+def note_refusal(settings: KafkaSettings, error: KafkaError) -> bool:
+    """Whether a new producer may do better: from now on they use gzip, if lz4 was the cause."""
+    if error.code() not in _COMPRESSION_REFUSED or "compression.type" in of_user(settings):
+        return False
+    _refusing_lz4.add(settings.brokers)
+    return True
 
 
 def hasten(writer: Producer, topic: str) -> None:
@@ -77,10 +110,20 @@ def write_now(
     settings: KafkaSettings, topic: str, records: Mapping[bytes, bytes], partition: int = -1
 ) -> None:
     """Delivers through a producer of its own. Raises `TurnstreamError`."""
-    writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
-    hasten(writer, topic)
-    with explained(f"write to {topic}"):
+
+    def write() -> None:
+        writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
+        with suppress(KafkaException):  # without a request of its own, it waits 0.5 s to ask for its id
+            writer.list_topics(topic, timeout=0.2)
         deliver(writer, topic, records.items(), partition)
+
+    with explained(f"write to {topic}"):
+        try:
+            write()
+        except KafkaException as failure:
+            if not note_refusal(settings, failure.args[0]):
+                raise
+            write()
 
 
 def deliver(
@@ -111,14 +154,15 @@ def admin(settings: KafkaSettings) -> AdminClient:
         if error.code() != KafkaError._ALL_BROKERS_DOWN:
             failures[:] = [error]
 
+    fitted = for_admin(_COMMON, settings)
     topic = f"{settings.app_id}.observations"  # any answer will do, so it need not exist
-    client = _build(AdminClient, settings, {"error_cb": remember})
+    client = _build(AdminClient, settings, {**fitted, "error_cb": remember})
     give_up = time.monotonic() + REQUEST_SECONDS
     while True:
         try:
             # Not `describe_cluster`, which aborts the process if a broker that is stopping lists no brokers.
             client.list_topics(topic, timeout=2)
-            return stalls.renewing_admin(client, topic, lambda: _build(AdminClient, settings, {}))
+            return stalls.renewing_admin(client, topic, lambda: _build(AdminClient, settings, fitted))
         except KafkaException as failure:
             client.poll(0)
             error = failures[0] if failures else failure.args[0]
@@ -145,11 +189,8 @@ def describe(failure: KafkaException) -> str:
 
 
 def _build(
-    kind: Callable[[dict[str, Any]], Client],
-    settings: KafkaSettings,
-    properties: Properties,
-    fixed: Properties | None = None,
+    kind: Callable[[dict[str, Any]], Client], settings: KafkaSettings, fitted: dict[str, Any]
 ) -> Client:
-    fixed = {"bootstrap.servers": settings.brokers, **(fixed or {})}
+    fitted = msk.with_iam(fitted, settings.brokers)
     with explained("use the TURNSTREAM_KAFKA_* settings"):
-        return kind({**_COMMON, **properties, **settings.kafka, **fixed})
+        return kind({**fitted, "bootstrap.servers": settings.brokers})

@@ -15,7 +15,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException, Message, murmur2
 
 from turnstream.kafka import clients
-from turnstream.kafka.clients import Properties
+from turnstream.kafka.properties import Properties
 from turnstream.settings import KafkaSettings
 
 BY_KEY = -1

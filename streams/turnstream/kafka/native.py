@@ -5,12 +5,13 @@ librdkafka's calls block without yielding, so in a greenlet they would stop the 
 
 import importlib
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 
-def is_patched() -> bool:
+def _is_patched() -> bool:
     """Whether the process's own threads are greenlets, which must not wait on what is here."""
     monkey = sys.modules.get("gevent.monkey")
     return monkey is not None and bool(monkey.is_anything_patched())
@@ -46,3 +47,16 @@ class Bell:
 
     def wait(self, seconds: float) -> bool:
         return bool(self._silent.acquire(timeout=max(seconds, 0)))
+
+
+def wait_until(condition: Callable[[], object], seconds: float, bell: Bell | None = None) -> bool:
+    """For the application's threads: under gevent it yields. `bell` rings when the condition may hold."""
+    give_up = time.monotonic() + seconds
+    while not condition():
+        if (left := give_up - time.monotonic()) <= 0:
+            return False
+        if bell is None or _is_patched():
+            time.sleep(min(left, 0.002))
+        else:
+            bell.wait(min(left, 0.1))
+    return True

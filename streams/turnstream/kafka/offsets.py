@@ -31,6 +31,17 @@ def stable_ends(admin: AdminClient, topic: str, partitions: Iterable[int]) -> di
     return _list(admin, topic, partitions, OffsetSpec.latest(), IsolationLevel.READ_COMMITTED)
 
 
+def at_time(admin: AdminClient, topic: str, partitions: Iterable[int], millis: int) -> dict[int, int]:
+    """The first offset from that time on, for each partition that has one. Never too late."""
+    if millis <= 0:
+        return dict.fromkeys(partitions, 0)
+    asked = {TopicPartition(topic, partition): OffsetSpec.for_timestamp(millis) for partition in partitions}
+    answers = admin.list_offsets(asked, request_timeout=REQUEST_SECONDS) if asked else {}
+    found = {place.partition: answer.result().offset for place, answer in answers.items()}
+    # -1 says that no record is so new. Any other negative offset is a timeout: read it all.
+    return {partition: max(offset, 0) for partition, offset in found.items() if offset != -1}
+
+
 def _list(
     admin: AdminClient, topic: str, partitions: Iterable[int], spec: OffsetSpec, isolation: IsolationLevel
 ) -> dict[int, int]:

@@ -4,8 +4,8 @@ If a broker answers with an empty list of brokers, as one may while it shuts dow
 cluster for good. It raises no error and no setting cures it. Only a new client does.
 """
 
+import _thread
 import logging
-import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -57,7 +57,7 @@ class Watched(Generic[Client]):
         self._build = build
         self._dispose = dispose
         self._warn = warn
-        self._lock = threading.RLock()
+        self._lock = _thread.RLock()
         self._current: Probed[Client] | None = None
 
     @property
@@ -80,7 +80,10 @@ class Watched(Generic[Client]):
             old, self._current = self._current, None
         if old is not None:
             self._warn(f"replaces its Kafka client ({self._name}): {why}")
-            native.start_thread(self._retire, old)
+            try:
+                native.start_thread(self._retire, old)
+            except RuntimeError:  # no thread can start, as when Python is exiting
+                self._retire(old)
 
     def close(self) -> None:
         """Disposes of the client on this thread, which may first wait a few seconds for a probe."""

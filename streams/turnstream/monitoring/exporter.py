@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
-from turnstream.logs import Seldom, log
+from turnstream.logs import ThrottledLog, log
 from turnstream.monitoring import groups
 from turnstream.monitoring.lag import Lag, LagMeter
 from turnstream.settings import Settings
@@ -90,7 +90,7 @@ class _Discovery:
 
 
 def _export(meter: LagMeter, watched: Callable[[], Watched], seconds: float, stop: threading.Event) -> None:
-    seldom = Seldom(60)
+    throttled = ThrottledLog(60)
     shown: dict[str, set[tuple[str, str, int]]] = defaultdict(set)
     with closing(meter):
         while not stop.is_set():
@@ -105,7 +105,7 @@ def _export(meter: LagMeter, watched: Callable[[], Watched], seconds: float, sto
                     failures.append(error)
             _show(rows, shown)
             if failures:
-                seldom.warning("cannot measure the lag", error=str(failures[0]))
+                throttled.warning("cannot measure the lag", error=str(failures[0]))
             else:
                 metrics.LAG_MEASURED.set_to_current_time()
             stop.wait(seconds)

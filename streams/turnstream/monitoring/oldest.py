@@ -8,17 +8,19 @@ from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from turnstream.kafka import clients
 from turnstream.settings import Settings
 
-# One record a partition is wanted, so fetch little and nothing ahead.
+# One record a partition is wanted, and a reply may grow thousands of times as it is decompressed. So fetch
+# one batch at a time, and nothing ahead.
 _SPARING = {
     "enable.partition.eof": True,
-    "max.partition.fetch.bytes": 64 << 10,
+    "fetch.max.bytes": 1000,
+    "max.partition.fetch.bytes": 1000,
     "queued.min.messages": 1,
     "fetch.wait.max.ms": 10,
 }
 
 
 class OldestRecords:
-    """Connects only once there is something to look up. Use it from one thread."""
+    """Connects once there is something to look up, and anew after a failure. Use it from one thread."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -48,6 +50,7 @@ class OldestRecords:
                     raise KafkaException(error)
                 if partition in pending:
                     pending.remove(partition)
+                    give_up = time.monotonic() + clients.REQUEST_SECONDS
                     consumer.incremental_unassign([TopicPartition(topic, partition)])
                     if not error:
                         found[partition] = clients.timestamp_of(message)

@@ -61,7 +61,8 @@ def test_closing_gives_up_and_counts_the_rest(caplog):
     assert (emitter.drops, emitter.delivered) == ({"closed": 2}, 0)
     turn.tool_call(server="files", tool="read", outcome="ok", elapsed_millis=1)
     emitter.close()
-    assert emitter.drops == {"closed": 3} and "the Emitter is closed" in caplog.text
+    assert emitter.drops == {"closed": 3}
+    assert "dropped 2 records, including the end of 1 turn (closed): the Emitter is closed" in caplog.text
 
 
 def test_a_record_that_times_out_is_a_drop():

@@ -7,6 +7,7 @@ from itertools import groupby
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
 from turnstream.kafka import clients
+from turnstream.kafka.stalls import Watched
 from turnstream.settings import KafkaSettings
 
 # For a topic that others write to. librdkafka decompresses a whole reply at once, and zstd can shrink a batch
@@ -51,49 +52,53 @@ class Fetcher:
             "auto.offset.reset": "earliest" if may_skip else "error",
         }
         self._most_records = _FIRST_RECORDS
-        self._consumer = self._connect(fetch_bytes)
+        self._watched = Watched(f"reader of {topic}", topic, self._connect)
+        self.reopen(fetch_bytes)
 
-    def reopen(self, fetch_bytes: int | None = None) -> None:
+    def reopen(self, fetch_bytes: int | None) -> None:
         """Goes on from the same positions with a new client."""
-        old, self._consumer = self._consumer, self._connect(fetch_bytes)
-        self.add({number: at for number, at in self.positions.items() if number not in self.paused})
-        old.close()
-
-    def _connect(self, fetch_bytes: int | None) -> Consumer:
         if fetch_bytes:
             self._properties |= {
                 "fetch.max.bytes": fetch_bytes,
                 "max.partition.fetch.bytes": fetch_bytes,
                 "message.max.bytes": 1000,  # limits no record, but may not exceed the above
             }
-        return clients.consumer(self._settings, self._group, self._properties)
+        self._watched.close()
 
+    def _connect(self) -> Consumer:
+        consumer = clients.consumer(self._settings, self._group, self._properties)
+        reading = self.positions.keys() - self.paused
+        consumer.incremental_assign([TopicPartition(self.topic, one, self.positions[one]) for one in reading])
+        return consumer
+
+    # Each of these tells the client first: one that is built just then starts from what is noted here.
     def add(self, starts: dict[int, int]) -> None:
+        self._watched.client.incremental_assign([TopicPartition(self.topic, *one) for one in starts.items()])
         self.positions.update(starts)
-        self._consumer.incremental_assign([TopicPartition(self.topic, *start) for start in starts.items()])
 
     def remove(self, partition: int) -> None:
+        self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
         del self.positions[partition]
-        self._consumer.incremental_unassign([TopicPartition(self.topic, partition)])
 
     def pause(self, partition: int) -> None:
         """Unassigns it, so that it resumes from our position and not from the client's idea of it."""
         if partition not in self.paused:
+            self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
             self.paused.add(partition)
-            self._consumer.incremental_unassign([TopicPartition(self.topic, partition)])
 
     def resume(self, *partitions: int) -> None:
         if partitions:
-            self.paused.difference_update(partitions)
             self.add({partition: self.positions[partition] for partition in partitions})
+            self.paused.difference_update(partitions)
 
     def fetch(self, limit: int, wait_seconds: float) -> dict[int, list[Message]]:
         """Up to `limit` records by partition, fewer if large, once there are any. Raises `KafkaException`."""
         limit = min(limit, self._most_records)
-        messages = self._consumer.consume(limit, 0)
+        consumer = self._watched.client
+        messages = consumer.consume(limit, 0)
         # `consume` with a timeout would wait it out for a full batch.
-        if not messages and wait_seconds and (first := self._consumer.poll(wait_seconds)) is not None:
-            messages = [first, *self._consumer.consume(limit - 1, 0)]
+        if not messages and wait_seconds and (first := consumer.poll(wait_seconds)) is not None:
+            messages = [first, *consumer.consume(limit - 1, 0)]
         self.may_have_more = len(messages) == limit
         if messages:
             average_bytes = sum(map(len, messages)) // len(messages) + 1
@@ -114,11 +119,11 @@ class Fetcher:
 
     def backlog(self, partition: int) -> int:
         """Offsets still to come, by the end that the broker last told of. Does not block."""
-        _, end = self._consumer.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
+        _, end = self._watched.client.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
         return max(0, end - self.positions[partition])
 
     def close(self) -> None:
-        self._consumer.close()
+        self._watched.close()
 
 
 def _without_ends(messages: list[Message]) -> list[Message]:

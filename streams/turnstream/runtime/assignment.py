@@ -75,7 +75,6 @@ class Assignment(Generic[V]):
     ) -> None:
         self.grant = grant
         self.states: dict[int, PartitionState[V]] = {}
-        self._topics = topics
         self._input = topics[stage.input_topic]
         self._changelog = changelog
         self._codec = codec

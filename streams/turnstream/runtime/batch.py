@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from confluent_kafka import Message
 
+from turnstream.kafka.gate import BY_KEY as BY_KEY
+
 T = TypeVar("T")
 
-BY_KEY = -1
 # Enough to spread an encoder's fixed cost, and few enough to be still in the processor's cache.
 _ENCODED_AT_ONCE = 800
 _RECORD_OVERHEAD_BYTES = 400

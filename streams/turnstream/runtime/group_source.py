@@ -103,20 +103,17 @@ class GroupSource(Source[Item], Generic[Item, W]):
         if self._watch:
             self._watch.check()
         self._commit_if_due()
-        watch = self._watch = self._watch or TopicWatch(
-            self._settings, self._admin, self._reads, self._writes
-        )
         grant = self._membership.poll(0 if self._work else _POLL_SECONDS)
         if self._work and self._work.grant is not grant:
             self._drop_work("rebalance")
+        self._watch = self._watch or TopicWatch(self._settings, self._admin, self._reads, self._writes)
         if grant is None:
             return []
+        topics = self._watch.topics
         if self._work is None:
-            self._work = self._begin(
-                grant, watch.topics, self._fetch_size.bytes_for(watch.topics[self.topic])
-            )
+            self._work = self._begin(grant, topics, self._fetch_size.bytes_for(topics[self.topic]))
             self._has_begun = True
-        self._fetch_size.adjust(self._work.fetcher, watch.topics[self.topic], is_reading=self.is_ready)
+        self._fetch_size.adjust(self._work.fetcher, topics[self.topic], is_reading=self.is_ready)
         return self._fetch(self._work)
 
     def _recover(self, cause: str, why: str) -> None:

@@ -13,6 +13,7 @@ from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
 from turnstream.kafka import clients, offsets, topics
+from turnstream.kafka.stalls import Watched
 from turnstream.logs import log
 from turnstream.runtime.folder import MemberFolder
 from turnstream.settings import Settings
@@ -55,12 +56,14 @@ class Membership:
         self._folder = folder
         self._before_revoke = before_revoke
         self._partition_count = topics.require(admin, topic).partitions
-        self._consumer = self._join()
+        self._consumer: Consumer | None = None
+        self._watched = Watched(f"member of {group}", topic, self._join)
+        _ = self._watched.client  # now, so that a bad setting is refused at the start
 
     def poll(self, wait_seconds: float) -> Grant | None:
         """The current grant: a new object after every rebalance, and None during one."""
         try:
-            message = self._consumer.poll(wait_seconds)
+            message = self._watched.client.poll(wait_seconds)
             if message is not None and (error := message.error()):
                 raise KafkaException(error)
         except KafkaException as failure:
@@ -87,14 +90,14 @@ class Membership:
 
     def commit(self, topic: topics.Topic, positions: Mapping[int, int]) -> None:
         """Commits outside any transaction."""
-        for answer in self._consumer.commit(offsets=to_commit(topic, positions), asynchronous=False):
+        for answer in self._current().commit(offsets=to_commit(topic, positions), asynchronous=False):
             if answer.error:
                 raise KafkaException(answer.error)
 
     def _committed(self, topic: topics.Topic, partitions: tuple[int, ...]) -> dict[int, int]:
         """For partitions that have an offset in this very topic. Waits while a transaction may move them."""
         asked = [TopicPartition(topic.name, partition) for partition in partitions]
-        answers = self._consumer.committed(asked, timeout=clients.REQUEST_SECONDS / 2) if asked else []
+        answers = self._current().committed(asked, timeout=clients.REQUEST_SECONDS / 2) if asked else []
         committed = {}
         for answer in answers:
             if answer.error:
@@ -109,16 +112,23 @@ class Membership:
 
     def close(self) -> None:
         with suppress(KafkaException):
-            self._consumer.close()
+            self._watched.close()
         self._set_grant(None)
 
+    def _current(self) -> Consumer:
+        """The one that holds the grant. Only `poll` replaces it, so that no work outlives its grant."""
+        assert self._consumer is not None
+        return self._consumer
+
     def _join(self) -> Consumer:
+        self._consumer = None  # a stalled one is being closed on another thread, and is heard no more
+        self._set_grant(None)
         properties = {
             # A restart takes its old seat with no rebalance, so partitions added meanwhile would go unread.
             "group.instance.id": f"{self._folder.member_id}.{self._partition_count}",
             "topic.metadata.refresh.interval.ms": 5000,  # how soon added partitions are noticed
         }
-        consumer = clients.consumer(self._settings, self._group, properties)
+        consumer = self._consumer = clients.consumer(self._settings, self._group, properties)
         consumer.subscribe(
             [self._topic], on_assign=self._assigned, on_revoke=self._revoked, on_lost=self._lost
         )
@@ -131,23 +141,25 @@ class Membership:
         self.close()
         with suppress(OSError):  # the new id serves this run even if it cannot be kept
             self._folder.renew_id()
-        self._consumer = self._join()
 
     def _assigned(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         consumer.assign([])
+        if consumer is not self._consumer:
+            return
         numbers = tuple(sorted(partition.partition for partition in partitions))
         self._set_grant(Grant(numbers, consumer.consumer_group_metadata()))
         log.info("partitions assigned", group=self._group, partitions=list(numbers))
 
     def _revoked(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
         try:
-            if self.grant is not None:
+            if self.grant is not None and consumer is self._consumer:
                 self._before_revoke()
         finally:
-            self._set_grant(None)
+            self._lost(consumer, partitions)
 
     def _lost(self, consumer: Consumer, partitions: list[TopicPartition]) -> None:
-        self._set_grant(None)
+        if consumer is self._consumer:
+            self._set_grant(None)
 
     def _set_grant(self, grant: Grant | None) -> None:
         self.grant = grant

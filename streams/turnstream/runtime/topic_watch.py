@@ -14,6 +14,7 @@ from turnstream.logs import log
 from turnstream.settings import Settings
 
 _CHECK_SECONDS = 1.0
+_PATIENCE_SECONDS = 5.0
 
 
 class TopicWatch:
@@ -25,7 +26,7 @@ class TopicWatch:
         """A missing topic that is only `written` is created again; those that are `read` held the work."""
         self._admin = admin
         self.topics: dict[str, topics.Topic] = {}
-        for name, answer in topics.ask_for(admin, {*read, *written}).items():
+        for name, answer in topics.ask_for(admin, {*read, *written}, _PATIENCE_SECONDS).items():
             topic = topics.from_answer(answer)
             if topic is None and name in read:
                 raise _missing(f"topic {name} does not exist; create it, or restart a worker, which does")

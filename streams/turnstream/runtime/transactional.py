@@ -90,7 +90,7 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
         if assignment and assignment.can_fetch_at_once:
             try:
                 self._fetched.extend(assignment.fetch())
-            except KafkaException as failure:
+            except (KafkaException, TurnstreamError) as failure:
                 self._fetch_failure = failure
 
     def step(self) -> Iterable[Batch]:

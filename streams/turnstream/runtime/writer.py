@@ -8,6 +8,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaError, KafkaException, Message
 
 from turnstream.kafka import clients
+from turnstream.kafka.gate import GatedProducer
 from turnstream.kafka.topics import Topic
 from turnstream.runtime.batch import Outgoing
 from turnstream.runtime.membership import Grant, to_commit
@@ -44,15 +45,9 @@ class Writer:
             "transaction.timeout.ms": _TRANSACTION_TIMEOUT_MS,
             "linger.ms": 20,  # the commit does not wait for it
         }
-        fixed = {
-            "queue.buffering.max.messages": 0,  # no limit here: the source bounds each transaction
-            "queue.buffering.max.kbytes": 2**31 - 1,
-            "logger": self._watch,
-            "log_level": 6,
-            "log.connection.close": True,
-        }
-        self._producer = clients.producer(settings, properties, fixed=fixed)
-        _in_time(self._producer.init_transactions)
+        fixed = {"logger": self._watch, "log_level": 6, "log.connection.close": True}
+        self._producer = GatedProducer(settings, properties, fixed=fixed)
+        _in_time(self._producer.client.init_transactions)
         self._changelog_ends: dict[int, int] = {}
 
     @property
@@ -63,14 +58,14 @@ class Writer:
     def begin(self, topic: Topic, positions: Mapping[int, int], grant: Grant) -> None:
         """Opens a transaction with the input's offsets, which is where the group fences a former owner."""
         self._changelog_ends = {}
-        self._producer.begin_transaction()
+        self._producer.client.begin_transaction()
         offsets = to_commit(topic, positions)
-        _in_time(self._producer.send_offsets_to_transaction, offsets, grant.group_metadata)
+        _in_time(self._producer.client.send_offsets_to_transaction, offsets, grant.group_metadata)
 
     def send(self, records: Iterable[Outgoing]) -> None:
         produce = self._producer.produce
         for topic, value, key, partition, headers in records:
-            produce(topic, value, key, partition, None, None, 0, headers)  # a keyword would double the cost
+            produce(topic, value, key, partition, None, 0, headers)
 
     def send_changes(self, topic: str, partition: int, changes: Mapping[bytes, bytes | None]) -> None:
         produce = self._producer.produce
@@ -81,13 +76,15 @@ class Writer:
 
     def commit(self) -> dict[int, int]:
         """Returns the offset after the last change that each changelog partition was sent."""
-        _in_time(self._producer.commit_transaction)
-        self._producer.poll(0)
+        if missing := self._producer.flush(clients.REQUEST_SECONDS):
+            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{missing} records were not taken in time"))
+        _in_time(self._producer.client.commit_transaction)
+        self._producer.poll(0)  # also reads the log, for `is_suspect`
         return self._changelog_ends
 
     def close(self) -> None:
         with suppress(KafkaException):
-            self._producer.purge(blocking=False)
+            self._producer.client.purge(blocking=False)
         del self._producer
 
     def _note_end(self, error: KafkaError | None, message: Message) -> None:

@@ -15,6 +15,7 @@ def test_a_call_that_ignores_its_timeout_fails_like_any_other(monkeypatch):
     """As librdkafka's does, now and then, after a broker's restart."""
     over = threading.Event()
     producer = SimpleNamespace(
+        list_topics=None,
         init_transactions=lambda _: None,
         begin_transaction=lambda: None,
         send_offsets_to_transaction=lambda *_: over.wait(60),

@@ -1,13 +1,13 @@
 """A long turn's older digests, sealed in values that are written once, so that saving it stays cheap."""
 
-from collections.abc import Iterator
-from struct import unpack
+from struct import iter_unpack
 
 from turnstream.accounting import digests
 from turnstream.accounting.state import Chunk, ClosedTurn, OpenTurn, SealedDigests, Turns
 
 CHUNK_BYTES = 64 * digests.SIZE
-_LOADED_DIGESTS = 400_000  # about 50 MB
+_KEPT_CHUNKS = 48_000  # about 50 MB
+_DIGEST = f"{digests.SIZE}s"
 
 
 def chunk_keys(turn_key: bytes, chunks: int) -> list[bytes]:
@@ -18,49 +18,64 @@ def _chunk_key(turn_key: bytes, number: int) -> bytes:
     return b"\xfe" + number.to_bytes(2) + turn_key  # a turn's key is UTF-8, which never holds 0xFE
 
 
-def _pairs(chunk: Chunk) -> Iterator[tuple[bytes, bytes]]:
-    layout = f"{digests.SIZE}s" * (len(chunk.meanings) // digests.SIZE)
-    return zip(unpack(layout, chunk.identities), unpack(layout, chunk.meanings), strict=True)
+def _file_away(buckets: dict[bytes, bytes], chunk: Chunk) -> None:
+    """Each identity and its meaning go end to end, under its first byte: small, and quick to search."""
+    pairs = zip(iter_unpack(_DIGEST, chunk.identities), iter_unpack(_DIGEST, chunk.meanings), strict=True)
+    for (identity,), (meaning,) in pairs:
+        buckets[identity[:1]] = buckets.get(identity[:1], b"") + (identity + meaning)
 
 
 class Chunks:
-    """Lives for one batch, and bounds how many digests that batch brings into memory."""
+    """Lives for one batch, and bounds how many digests that batch keeps in memory.
+
+    Past the bound, a turn's chunks are read for each of its events, so the other turns keep theirs.
+    """
 
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
-        self._loaded = 0
-        self._open: list[OpenTurn] = []
-        self._closed: dict[bytes, set[bytes]] = {}
+        self._room = _KEPT_CHUNKS
+        self._closed: dict[bytes, bytes] = {}
 
     def seal(self, key: bytes, turn: OpenTurn) -> None:
         chunk = self._turns.changes[_chunk_key(key, turn.chunks)] = Chunk(
             None, turn.identities, turn.meanings
         )
         if turn.sealed:
-            turn.sealed.meanings.update(_pairs(chunk))
+            _file_away(turn.sealed.meanings, chunk)
         turn.chunks += 1
         turn.identities = turn.meanings = b""
 
     def meaning_of(self, key: bytes, turn: OpenTurn, identity: bytes) -> bytes | None:
         if turn.sealed is None:
-            turn.sealed = SealedDigests(self._load(key, turn.chunks))
-            self._open.append(turn)
-        return turn.sealed.meanings.get(identity)
+            chunks = self._load(key, turn.chunks)
+            if not self._keeps(chunks):
+                return _search(chunks, identity)
+            turn.sealed = SealedDigests({})
+            for chunk in chunks:
+                _file_away(turn.sealed.meanings, chunk)
+        bucket = turn.sealed.meanings.get(identity[:1], b"")
+        place = bucket.find(identity)
+        return None if place < 0 else bucket[place + digests.SIZE : place + 2 * digests.SIZE]
 
     def hold(self, key: bytes, turn: ClosedTurn, meaning: bytes) -> bool:
-        if key not in self._closed:
-            self._closed[key] = set(self._load(key, turn.chunks).values())
-        return meaning in self._closed[key]
+        if (meanings := self._closed.get(key)) is None:
+            chunks = self._load(key, turn.chunks)
+            meanings = b"".join([chunk.meanings for chunk in chunks])
+            if self._keeps(chunks):
+                self._closed[key] = meanings
+        return meaning in meanings
 
-    def _load(self, key: bytes, chunks: int) -> dict[bytes, bytes]:
-        if self._loaded > _LOADED_DIGESTS:
-            while self._open:
-                self._open.pop().sealed = None
-            self._closed.clear()
-            self._loaded = 0
-        meanings: dict[bytes, bytes] = {}
-        for chunk in map(self._turns.load, chunk_keys(key, chunks)):
-            if isinstance(chunk, Chunk):  # else the read failed, and the table commits nothing
-                meanings.update(_pairs(chunk))
-        self._loaded += len(meanings)
-        return meanings
+    def _load(self, key: bytes, chunks: int) -> list[Chunk]:
+        # What is no chunk is a read that failed, and then the table commits nothing.
+        return [one for one in map(self._turns.load, chunk_keys(key, chunks)) if isinstance(one, Chunk)]
+
+    def _keeps(self, chunks: list[Chunk]) -> bool:
+        self._room -= len(chunks)
+        return self._room >= 0
+
+
+def _search(chunks: list[Chunk], identity: bytes) -> bytes | None:
+    for chunk in chunks:
+        if (place := chunk.identities.find(identity)) >= 0:
+            return chunk.meanings[place : place + digests.SIZE]
+    return None

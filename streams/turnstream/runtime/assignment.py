@@ -136,8 +136,7 @@ class Assignment(Generic[V]):
         """Call it only when the agent has finished every earlier batch."""
         if not self.is_restored:
             for partition in self._restore.step():
-                cache_bytes = _CACHE_BYTES // len(self._stores)
-                self.states[partition] = PartitionState(self._stores[partition], self._codec, cache_bytes)
+                self.states[partition] = PartitionState(self._stores[partition], self._codec, _CACHE_BYTES)
                 self.fetcher.add({partition: self._starts[partition]})
         coming = self._next
         if not self._waiting.is_full:
@@ -221,6 +220,9 @@ class Assignment(Generic[V]):
         # 5. Only now the disk, so that it is never ahead of Kafka.
         for partition, state in states.items():
             state.committed(changes[partition], changelog_ends.get(partition), owned_at)
+        # The fullest cache gives way, so one partition's long turns may use what the others leave.
+        while sum(state.cached_bytes for state in self.states.values()) > _CACHE_BYTES:
+            max(self.states.values(), key=lambda state: state.cached_bytes).evict()
 
     @contextmanager
     def _timed(self, ending: _Transaction) -> Iterator[None]:

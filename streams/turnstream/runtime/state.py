@@ -28,6 +28,7 @@ class PartitionState(MutableMapping[bytes, V]):
         self.store = store
         self.failure: Exception | None = None
         self.loaded_bytes = 0
+        self.cached_bytes = 0
         self.most_due = _DUE_KEYS
         tally = store.get(_TALLY)
         self.committed_tally: dict[str, int] = msgspec.json.decode(tally) if tally else {}
@@ -36,7 +37,7 @@ class PartitionState(MutableMapping[bytes, V]):
         self._codec = codec
         self._cache: dict[bytes, V] = {}  # least recently written first
         self._sizes: dict[bytes, int] = {}
-        self._cache_room = cache_bytes
+        self._most_cached_bytes = cache_bytes
         self._put_off: dict[Any, list[bytes]] = defaultdict(list)  # due keys that go back into the index
 
     def load(self, key: bytes) -> V | None:
@@ -91,12 +92,12 @@ class PartitionState(MutableMapping[bytes, V]):
         for key, value in self.changes.items():
             if key in cache:
                 del cache[key]
-                self._cache_room += sizes.pop(key)
+                self.cached_bytes -= sizes.pop(key)
             if value is not None:
                 deadlines[value.deadline].append(key)
                 if size := cached_bytes(value):
                     cache[key], sizes[key] = value, size
-                    self._cache_room -= size
+                    self.cached_bytes += size
         deadlines.pop(None, None)
         before = self.store.checkpoint
         assert before is not None
@@ -106,10 +107,14 @@ class PartitionState(MutableMapping[bytes, V]):
         self.changes = {}
         self.committed_tally = dict(self.tally)
         self.loaded_bytes = 0
-        while self._cache_room < 0 and len(cache) > 1:  # the newest stays, however large
-            for key in list(islice(cache, 1 + len(cache) // 8)):
-                del cache[key]
-                self._cache_room += sizes.pop(key)
+        while self.cached_bytes > self._most_cached_bytes and len(cache) > 1:  # the newest stays
+            self.evict()
+
+    def evict(self) -> None:
+        """Forgets the oldest eighth of the cache."""
+        for key in list(islice(self._cache, 1 + len(self._cache) // 8)):
+            del self._cache[key]
+            self.cached_bytes -= self._sizes.pop(key)
 
     def __getitem__(self, key: bytes) -> V:
         if (value := self.load(key)) is None:

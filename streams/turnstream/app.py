@@ -11,7 +11,10 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka import topics
 from turnstream.logs import log
 from turnstream.monitoring import topic_rules
+from turnstream.pricing.loading import load_prices
+from turnstream.pricing.prices import Prices
 from turnstream.runtime.app import App
+from turnstream.runtime.backoff import Backoff, patiently
 from turnstream.runtime.batch import Batch
 from turnstream.runtime.stage import Stage
 from turnstream.settings import Settings
@@ -21,16 +24,19 @@ Agent = Literal["accounting", "relay"]
 
 def build(settings: Settings, only: Agent | None = None) -> App:
     """Reaches Kafka and creates missing topics. Call it inside the running event loop."""
+    # First, so that a mistake in the file ends the start at once.
+    prices = None if only == "relay" else load_prices(settings.prices_file)
     app = App(settings)
-    topics.ensure(app.admin, settings, settings.topics.values())
-    if only != "relay":
-        _add_accounting(app, settings)
+    admin = app.admin  # not patiently: with no broker at all, the address is probably wrong
+    patiently(lambda: topics.ensure(admin, settings, settings.topics.values()))
+    if prices is not None:
+        _add_accounting(app, settings, prices)
     if only == "relay" or (only is None and settings.mirrors):
         _add_relay(app, settings)
     return app
 
 
-def _add_accounting(app: App, settings: Settings) -> None:
+def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
     # Imported here so that a worker with only the relay loads neither Arrow nor RocksDB.
     from turnstream.pipeline.intake import Intake
     from turnstream.pipeline.outputs import Outputs
@@ -43,8 +49,9 @@ def _add_accounting(app: App, settings: Settings) -> None:
         idle_millis=round(settings.idle_seconds * 1000),
         closed_retention_millis=round(settings.closed_retention_seconds * 1000),
         projection=settings.projection,
+        prices=prices,
     )
-    outputs = Outputs(settings)
+    outputs = patiently(lambda: Outputs(settings))
     intake = Intake(settings, outputs)
     turns = Table(app, "turns", codec=TURN_CODEC)
     stage = Stage(
@@ -82,7 +89,6 @@ def _add_relay(app: App, settings: Settings) -> None:
     from turnstream.relay.deliveries import Delivery, count_expired, read_tool_calls
     from turnstream.relay.mirror import Mirror
     from turnstream.runtime.at_least_once import AtLeastOnceSource, Records
-    from turnstream.runtime.backoff import Backoff
 
     mirror = Mirror(settings)
     tool_calls = app.attach(

@@ -142,7 +142,7 @@ def _missing(admin: AdminClient, settings: Settings, found: Mapping[str, Topic |
 
 def _create(admin: AdminClient, missing: list[TopicSpec], *, validate_only: bool = False) -> None:
     """A managed cluster may refuse a setting. Those that promise nothing are left out, as few as can be."""
-    failed, why = [], ""
+    failed: dict[str, KafkaException] = {}
     for spec, failure in _try_creating(admin, missing, validate_only):
         for plainer in _plainer(spec) if failure.args[0].code() in _REFUSED else ():
             if not _try_creating(admin, [plainer], validate_only):
@@ -154,10 +154,12 @@ def _create(admin: AdminClient, missing: list[TopicSpec], *, validate_only: bool
                     )
                 break
         else:
-            failed.append(str(spec))
-            why = describe(failure)
+            failed[str(spec)] = failure
     if failed:
-        raise TurnstreamError(f"cannot create topics ({why}). Create them: {'; '.join(failed)}")
+        *_, cause = failed.values()
+        raise TurnstreamError(
+            f"cannot create topics ({describe(cause)}). Create them: {'; '.join(failed)}"
+        ) from cause
 
 
 def _plainer(spec: TopicSpec) -> Iterator[TopicSpec]:

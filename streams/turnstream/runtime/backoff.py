@@ -2,21 +2,57 @@
 
 import random
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import mode
+from confluent_kafka import KafkaError, KafkaException
 
+from turnstream.errors import TurnstreamError
 from turnstream.logs import log
 from turnstream.metrics import RELAY_RESTARTS
 
 _FIRST_SECONDS = 0.05
 _LONGEST_SECONDS = 5.0
 _RECOVERED_SECONDS = 60
+_STARTING_SECONDS = 30
+_PASSING = {
+    KafkaError._TRANSPORT,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._ALL_BROKERS_DOWN,
+    KafkaError._DESTROY_BROKER,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError.LEADER_NOT_AVAILABLE,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.NOT_CONTROLLER,
+}
+
+T = TypeVar("T")
 
 
 def pause_after(failures: int) -> float:
     """Seconds to wait after this many failures in a row. Jittered, so that retries do not come together."""
     return min(_FIRST_SECONDS * 2.0 ** min(failures, 16), _LONGEST_SECONDS) * random.uniform(0.5, 1)
+
+
+def kafka_error_behind(error: TurnstreamError) -> KafkaError | None:
+    failure = error.__cause__ or error.__context__
+    return failure.args[0] if isinstance(failure, KafkaException) else None
+
+
+def patiently(step: Callable[[], T]) -> T:
+    """Repeats a step of the start for a while, if it fails by a lost connection or a moving leader."""
+    give_up, failures = time.monotonic() + _STARTING_SECONDS, 0
+    while True:
+        try:
+            return step()
+        except TurnstreamError as error:
+            cause = kafka_error_behind(error)
+            if cause is None or cause.code() not in _PASSING or time.monotonic() > give_up:
+                raise
+            log.warning("repeating a step of the start", error=str(error))
+        time.sleep(pause_after(failures := failures + 1))
 
 
 class Backoff(mode.SupervisorStrategy):

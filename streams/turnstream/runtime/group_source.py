@@ -13,7 +13,7 @@ from turnstream.kafka.fetcher import Fetcher
 from turnstream.kafka.topics import Topic
 from turnstream.logs import ThrottledLog
 from turnstream.runtime.app import App
-from turnstream.runtime.backoff import pause_after
+from turnstream.runtime.backoff import kafka_error_behind, patiently, pause_after
 from turnstream.runtime.fetch_size import FetchSize
 from turnstream.runtime.folder import MemberFolder
 from turnstream.runtime.membership import Grant, Membership
@@ -68,10 +68,12 @@ class GroupSource(Source[Item], Generic[Item, W]):
         """`cause` is "rebalance", "kafka" or "store"; None at an orderly end."""
 
     def _join(self, folder: MemberFolder) -> None:
-        self._fetch_size = FetchSize(folder.path)
-        self._membership = Membership(
-            self._settings, self._admin, self.group, self.topic, folder, self._before_revoke
+        self._membership = patiently(
+            lambda: Membership(
+                self._settings, self._admin, self.group, self.topic, folder, self._before_revoke
+            )
         )
+        self._fetch_size = FetchSize(folder.path)
         self._assigned_at = time.monotonic()
 
     def _before_revoke(self) -> None:
@@ -87,7 +89,7 @@ class GroupSource(Source[Item], Generic[Item, W]):
             self._recover("store", str(failure))
         except TurnstreamError as failure:
             # Settings that have built a client once are sound, so a later refusal passes: no file is free.
-            if not (self._has_begun and isinstance(failure.__context__, KafkaException)):
+            if not (self._has_begun and kafka_error_behind(failure) is not None):
                 raise
             self._recover("kafka", str(failure))
         return []

@@ -13,6 +13,7 @@ from turnstream.kafka import clients, topics
 from turnstream.logs import log
 from turnstream.runtime.app import App
 from turnstream.runtime.assignment import Assignment
+from turnstream.runtime.backoff import patiently
 from turnstream.runtime.batch import Batch
 from turnstream.runtime.changelog import Changelog
 from turnstream.runtime.codec import V
@@ -101,7 +102,7 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
 
     def _open(self) -> None:
         self._folder = self._folder or MemberFolder(self._settings.data_dir, self.group)
-        self._check_changelog()
+        patiently(self._check_changelog)
         self._join(self._folder)
 
     def _check_changelog(self) -> None:

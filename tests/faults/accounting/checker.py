@@ -12,6 +12,7 @@ from datetime import datetime
 import msgspec
 from confluent_kafka import murmur2
 
+from tests.faults.accounting.traffic import RATES
 from turnstream import accounting
 from turnstream.accounting import state
 from turnstream.kafka import schemas
@@ -177,7 +178,13 @@ class Checker:
                 state.decode(stored) == value if stored else self._markers_expire, f"table: {name} differs"
             )
         if summary.accounting != "unknown":
-            self._expect(_is_plain_sum(summary, arrivals, seen["rejects"]), f"summary: {key} is not the sum")
+            calls = _accepted_calls(arrivals, seen["rejects"])
+            self._expect(_is_plain_sum(summary, calls), f"summary: {key} is not the sum")
+            if all((call.provider, call.model) in RATES for call in calls):
+                self._expect(
+                    summary.cost_nano_usd == sum(map(_plain_cost, calls)), f"cost: {key} is not the sum"
+                )
+                self.counts["priced"] += 1
         self.counts["turns"] += 1
         self.counts[summary.unknown_reason or "known"] += 1
 
@@ -204,16 +211,25 @@ def _as_accounted(record, kind):
     return msgspec.convert(convert(record), kind)
 
 
-def _is_plain_sum(summary, arrivals, rejects):
-    """Without the accounting's code, so that the replay cannot share a mistake with the worker."""
+def _accepted_calls(arrivals, rejects):
     refused = {(partition, offset) for partition, offset, _ in rejects}
-    calls = {
-        event.observation.id: event.observation.usage
+    return {
+        event.observation.id: event.observation
         for _, event, _, place in arrivals
         if isinstance(event, ObservationEvent) and place not in refused
     }.values()
+
+
+def _is_plain_sum(summary, calls):
+    """Without the accounting's code, so that the replay cannot share a mistake with the worker."""
     return (summary.call_count, summary.usage.input_tokens, summary.usage.output_tokens) == (
         len(calls),
-        sum(usage.input_tokens for usage in calls),
-        sum(usage.output_tokens for usage in calls),
+        sum(call.usage.input_tokens for call in calls),
+        sum(call.usage.output_tokens for call in calls),
     )
+
+
+def _plain_cost(call):
+    fresh, cached, output = RATES[call.provider, call.model]
+    read = call.usage.cache_read_input_tokens
+    return (call.usage.input_tokens - read) * fresh + read * cached + call.usage.output_tokens * output

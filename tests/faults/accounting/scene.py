@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-from confluent_kafka import KafkaException, TopicPartition
+from confluent_kafka import KafkaException, TopicPartition, murmur2
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 from tests.faults.accounting.checker import Checker, Input, Output, records
@@ -16,6 +16,7 @@ from tests.faults.accounting.traffic import Traffic
 from tests.support.cluster import Topics
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients, offsets, topics
+from turnstream.kafka.stalls import Watched
 
 STEPS = ("processed", "offsets-sent", "outputs-sent", "changes-sent", "committed", "partly-stored")
 # A limit for a loaded machine, never a pause.
@@ -36,10 +37,16 @@ class Scene:
         self.settings, self.admin = self.topics.settings, self.topics.admin
         self.workers = []
         self.traffic = None
+        self.restarts_failed_starts = False
+        """As a supervisor would, for a worker that starts while the broker is away."""
         self._start_worker = start_worker
         self._folder = folder
-        self._group = clients.consumer(
-            self.settings, self.settings.app_id, {"isolation.level": "read_uncommitted"}
+        self._group = Watched(
+            "offsets",
+            self.settings.observations_topic,
+            lambda: clients.consumer(
+                self.settings, self.settings.app_id, {"isolation.level": "read_uncommitted"}
+            ),
         )
 
     def close(self):
@@ -68,12 +75,15 @@ class Scene:
     def partitions(self, topic=None):
         return range(topics.find(self.admin, topic or self.settings.observations_topic).partitions)
 
+    def owner(self, job):
+        return murmur2(job.encode(), self.settings.partitions)
+
     def ends(self):
         return offsets.ends(self.admin, self.settings.observations_topic, self.partitions())
 
     def committed(self):
         asked = [TopicPartition(self.settings.observations_topic, number) for number in self.partitions()]
-        return {one.partition: max(one.offset, 0) for one in self._group.committed(asked, timeout=5)}
+        return {one.partition: max(one.offset, 0) for one in self._group.client.committed(asked, timeout=5)}
 
     def lag(self):
         committed = self.committed()
@@ -93,6 +103,8 @@ class Scene:
 
         def attempt():
             for worker in self.workers:
+                if self.restarts_failed_starts and _found_no_broker(worker):
+                    worker.start()
                 assert worker.exit_code in (None, 0, -signal.SIGKILL), f"{worker.name}: {worker.exit_code}"
             with suppress(KafkaException, ConnectionError):
                 return condition()
@@ -157,8 +169,14 @@ class Scene:
         assert not checker.flaws, f"{len(checker.flaws)} flaws, such as {checker.flaws[:3]}"
         assert checker.counts["turns"]
         if self.traffic:
-            assert checker.counts["events"] == self.traffic.delivered + sent_apart, checker.counts
+            doubled = checker.counts["events"] - self.traffic.delivered - sent_apart
+            assert 0 <= doubled <= self.traffic.resent, checker.counts
+            assert checker.counts["priced"] > 0
         return checker.counts
+
+
+def _found_no_broker(worker):
+    return worker.exit_code == 2 and "cannot reach Kafka" in worker.output()
 
 
 def arm(worker, step, signum, kind="any"):

@@ -1,6 +1,7 @@
 """Random faults, one after another, on two workers that are never left to settle."""
 
 import random
+import time
 from collections import Counter
 from signal import SIGKILL, SIGSTOP
 
@@ -84,29 +85,50 @@ class Mischief:
         with frozen(self._cluster.pid):
             self._scene.until(lambda: worker.metric("commit_age_seconds") > 2.5, "the worker to be held up")
 
-    def restart_the_broker(self, worker, other):
-        """While no transaction is ending: Kafka drops the markers for a partition that has no leader."""
-        self._scene.spring(other, "processed", SIGSTOP)
-        self._scene.spring(worker, "changes-sent", SIGSTOP)
+    def restart_the_broker(self, *_):
+        """At whatever step the workers happen to be."""
+        time.sleep(self._rng.random())
         self._cluster.stop()
-        thaw(worker)
-        thaw(other)
         self._cluster.start()
+
+    def kill_the_broker(self, *_):
+        time.sleep(self._rng.random())
+        self._cluster.kill()
+        self._cluster.start()
+
+    def stall_every_client(self, *_):
+        self._scene.share_out(*self._scene.workers)
+        self._cluster.proxy.stall_clients()
+        self._scene.catch_up()
+
+    def kill_behind_a_slow_link(self, worker, other):
+        with self._cluster.proxy.slow(0.07):
+            self.kill_at_a_step(worker, other)
+            self._scene.catch_up()
+
+    def lose_a_commits_reply_behind_a_slow_link(self, *_):
+        with self._cluster.proxy.slow(0.07):
+            self.lose_a_commits_reply()
+            self._scene.catch_up()
 
 
 FAULTS = {
-    "kill_at_a_step": 48,
-    "kill_and_lose_the_folder": 8,
-    "sigterm_and_corrupt_the_folder": 6,
-    "sigterm": 10,
-    "freeze_past_the_session": 20,
-    "lose_a_commit": 22,
-    "lose_a_commits_reply": 22,
-    "delay_a_commit": 20,
-    "lose_a_changelog_writes_reply": 22,
-    "cut_every_connection": 16,
-    "freeze_the_broker": 4,
-    "restart_the_broker": 2,
+    "kill_at_a_step": 42,
+    "kill_and_lose_the_folder": 6,
+    "sigterm_and_corrupt_the_folder": 5,
+    "sigterm": 6,
+    "freeze_past_the_session": 14,
+    "lose_a_commit": 26,
+    "lose_a_commits_reply": 26,
+    "delay_a_commit": 18,
+    "lose_a_changelog_writes_reply": 26,
+    "cut_every_connection": 18,
+    "freeze_the_broker": 3,
+    "restart_the_broker": 3,
+    "kill_the_broker": 1,
+    "stall_every_client": 1,
+    "kill_behind_a_slow_link": 2,
+    "lose_a_commits_reply_behind_a_slow_link": 3,
 }
 
 
@@ -116,6 +138,7 @@ def mostly_by_job(rng, job):
 
 def run(scene, cluster, faults, seed, events):
     scene.flow(seed=seed, rate=100, route=mostly_by_job)
+    scene.restarts_failed_starts = True
     scene.share_out(scene.worker(), scene.worker())
     mischief = Mischief(scene, cluster, seed, events)
     for fault in faults:

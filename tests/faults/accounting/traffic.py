@@ -4,22 +4,32 @@ import random
 import threading
 import zlib
 from collections import deque
+from functools import partial
 
 import msgspec
 
-from tests.support.events import observation, outcome, transform
+from tests.support.events import observation, outcome, transform, usage
+from tests.support.waiting import wait_for
 from turnstream.kafka import clients
+from turnstream.kafka.stalls import Watched
 
 _OPEN_TURNS = 40
 _TICK_SECONDS = 0.05
+# The providers' list prices, in 10^-9 dollars a token: fresh input, cached input and output.
+RATES = {("anthropic", "claude-sonnet-4-5"): (3000, 300, 15_000), ("openai", "gpt-4o"): (2500, 1250, 10_000)}
+
+
+def priced_call(rng, job, number):
+    provider, model = rng.choice(list(RATES))
+    tokens_in = rng.randrange(100_000)
+    cache = {"cache_read_input_tokens": rng.randint(0, tokens_in), "cache_write_input_tokens": 0}
+    counts = usage(tokens_in, rng.randrange(4000), **cache)
+    return observation(job, f"call-{number}", usage=counts, sequence=number, provider=provider, model=model)
 
 
 def one_turn(rng, job):
     calls = 70 if rng.random() < 0.01 else rng.randint(1, 6)  # 70 seal a chunk of digests
-    events = [
-        observation(job, f"call-{n}", rng.randrange(100_000), rng.randrange(4000), sequence=n)
-        for n in range(calls)
-    ]
+    events = [priced_call(rng, job, number) for number in range(calls)]
     ending = [outcome(job, calls)]
     match rng.randrange(16):
         case 0:
@@ -53,15 +63,12 @@ class Traffic:
 
     def __init__(self, settings, seed=1, rate=300, route=by_job):
         self.delivered = 0
+        self.resent = 0
+        """By a new producer, after a stall. Kafka may have each of these twice."""
+        self._settings = settings
         self._topic = settings.observations_topic
-        self._producer = clients.producer(
-            settings,
-            {
-                "queue.buffering.max.messages": 0,
-                "message.timeout.ms": 0,
-                "topic.metadata.refresh.interval.ms": 1000,
-            },
-        )
+        self._unacknowledged = {}
+        self._watched = Watched("traffic", self._topic, self._connect)
         self._rng = random.Random(seed)
         self._seed = seed
         self._route = route
@@ -81,12 +88,24 @@ class Traffic:
         self.stop()
         while self._turns:
             self._send_one()
-        assert self._producer.flush(120) == 0
+        wait_for(lambda: self._watched.client.flush(1) == 0, "the traffic to be delivered", 120)
         assert self.delivered == self._sent
 
     def stop(self):
         self._ending.set()
         self._thread.join()
+
+    def _connect(self):
+        properties = {
+            "queue.buffering.max.messages": 0,
+            "message.timeout.ms": 0,
+            "topic.metadata.refresh.interval.ms": 1000,
+        }
+        producer = clients.producer(self._settings, properties)
+        self.resent += len(self._unacknowledged)
+        for number in self._unacknowledged:
+            self._produce(producer, number)
+        return producer
 
     def _flow(self):
         while not self._ending.wait(_TICK_SECONDS) or self._bursts:
@@ -95,7 +114,7 @@ class Traffic:
                     self._begun += 1
                     self._turns.append(one_turn(self._rng, f"job-{self._seed}-{self._begun}"))
                 self._send_one()
-            self._producer.poll(0)
+            self._watched.client.poll(0)
 
     def _send_one(self):
         index = self._rng.randrange(len(self._turns))
@@ -103,8 +122,15 @@ class Traffic:
         if not self._turns[index]:
             del self._turns[index]
         options = self._route(self._rng, event["runtime_job_id"])
-        self._producer.produce(self._topic, msgspec.json.encode(event), on_delivery=self._count, **options)
+        producer = self._watched.client
         self._sent += 1
+        self._unacknowledged[self._sent] = msgspec.json.encode(event), options
+        self._produce(producer, self._sent)
 
-    def _count(self, error, _message):
-        self.delivered += error is None
+    def _produce(self, producer, number):
+        value, options = self._unacknowledged[number]
+        producer.produce(self._topic, value, on_delivery=partial(self._count, number), **options)
+
+    def _count(self, number, error, _message):
+        if error is None and self._unacknowledged.pop(number, None):
+            self.delivered += 1

@@ -1,4 +1,6 @@
-from contextlib import closing
+import os
+import resource
+from contextlib import closing, suppress
 from unittest.mock import Mock
 
 import pytest
@@ -80,15 +82,38 @@ def test_a_damaged_block_is_an_error_and_never_an_absent_key(store, tmp_path, re
 
 
 @pytest.mark.parametrize(
-    ("complaint", "kept"), [("IO error: No space left on device", b"1"), ("Corruption", None)]
+    ("complaint", "kept"),
+    [
+        ("IO error: No space left on device", b"1"),
+        ("IO error: Too many open files", b"1"),
+        ("IO error: Disk quota exceeded", b"1"),
+        ("Corruption", None),
+    ],
 )
-def test_a_full_disk_keeps_the_store_and_any_other_failure_removes_it(store, tmp_path, complaint, kept):
+def test_the_machines_trouble_keeps_the_store_and_damage_removes_it(store, tmp_path, complaint, kept):
     store.write({b"a": b"1"}, {}, at(1))
     store._db = Mock(wraps=store._db, write=Mock(side_effect=Exception(complaint)))
     with pytest.raises(StoreError, match=complaint):
         store.write({b"a": b"2"}, {}, at(2))
     with reopened(store, tmp_path) as again:
         assert again.get(b"a") == kept
+
+
+@pytest.mark.parametrize("free_files", range(8))
+def test_running_out_of_files_at_any_point_of_an_open_keeps_the_store(store, tmp_path, free_files):
+    store.write({b"a": b"1"}, {}, at(1))
+    store.close()
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    lowest_free = os.dup(0)
+    os.close(lowest_free)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + free_files, limits[1]))
+    try:
+        with pytest.raises(StoreError) if free_files == 0 else suppress(StoreError):
+            Store(tmp_path / "store", 1 << 20).close()
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    with reopened(store, tmp_path) as again:
+        assert again.get(b"a") == b"1"
 
 
 def test_a_reopened_store_shares_the_one_block_cache(store, tmp_path):

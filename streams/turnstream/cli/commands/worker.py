@@ -1,3 +1,5 @@
+import resource
+from contextlib import suppress
 from typing import Annotated, Literal
 
 import typer
@@ -17,6 +19,8 @@ def command(
     settings = Settings.load()
     logs.configure(settings.log_level)
 
+    _allow_many_files()
+
     async def run() -> None:
         from turnstream.app import build
         from turnstream.monitoring import exporter
@@ -27,3 +31,10 @@ def command(
             await app.serve()
 
     asyncio.run(run())
+
+
+def _allow_many_files() -> None:
+    """Each partition's store keeps its files open, and the usual soft limit is only 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS refuses its own hard limit
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -27,10 +27,9 @@ def build(settings: Settings, only: Agent | None = None) -> App:
     # First, so that a mistake in the file ends the start at once.
     prices = None if only == "relay" else load_prices(settings.prices_file)
     app = App(settings)
-    admin = app.admin  # not patiently: with no broker at all, the address is probably wrong
-    patiently(lambda: topics.ensure(admin, settings, settings.topics.values()))
     if prices is not None:
         _add_accounting(app, settings, prices)
+        _add_assembly(app, settings)
     if only == "relay" or (only is None and settings.mirrors):
         _add_relay(app, settings)
     return app
@@ -71,6 +70,37 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
         async for batch in batches:  # asking for the next batch acknowledges this one
             events = intake.read(batch)  # decodes, rejects, forwards
             outputs.publish(batch, accounting.apply(turns, events, rules, batch.now, batch.settled_until))
+
+
+def _add_assembly(app: App, settings: Settings) -> None:
+    """It waits, and needs nothing of Kafka, until a gateway has created the spans topic."""
+    from turnstream.pipeline.spans import TRACE_CODEC, SpanRecords
+    from turnstream.runtime.table import Table
+    from turnstream.runtime.transactional import TransactionalSource
+    from turnstream.traces import assembly
+
+    periods = assembly.Periods(
+        quiet_millis=round(settings.trace_quiet_seconds * 1000),
+        closed_retention_millis=round(settings.closed_retention_seconds * 1000),
+    )
+    records = SpanRecords(settings)
+    traces = Table(app, "traces", codec=TRACE_CODEC)
+    stage = Stage(
+        group=settings.assemble_group,
+        input_topic=settings.spans_topic,
+        changelog_topic=settings.traces_changelog_topic,
+        output_topics=(settings.observations_topic, settings.tool_calls_topic, settings.rejects_topic),
+        hold_seconds=settings.trace_quiet_seconds,
+        is_optional=True,
+    )
+    spans = app.attach(TransactionalSource(app, stage, table=traces))
+
+    @app.agent(spans, supervisor_strategy=mode.CrashingSupervisor)
+    async def assemble(batches: StreamT[Batch]) -> None:
+        async for batch in batches:
+            arrivals = records.read(batch)  # decodes, rejects, forwards
+            result = assembly.apply(traces, arrivals.spans, periods, batch.now, batch.settled_until)
+            records.publish(batch, arrivals, result)
 
 
 def _warn_about_retention(app: App, settings: Settings) -> None:

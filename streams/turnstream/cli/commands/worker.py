@@ -8,7 +8,10 @@ from turnstream.cli.garbage import collect_seldom
 
 
 def command(
-    only: Annotated[Literal["accounting", "relay"] | None, typer.Option(help="Run just this agent.")] = None,
+    only: Annotated[
+        Literal["accounting", "relay"] | None,
+        typer.Option(help="Run just this part. The accounting includes assembling traces."),
+    ] = None,
 ) -> None:
     """Run the accounting, and the Temporal relay if it is set up. Creates missing topics."""
     import asyncio

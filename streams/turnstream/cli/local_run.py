@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +13,7 @@ from tempfile import TemporaryDirectory
 
 from turnstream.cli.output import complain
 from turnstream.local import Process, Stack, free_port
+from turnstream.local.ports import HOST
 from turnstream.settings import PREFIX, Settings
 
 # These describe the user's own servers. Neither they nor their secrets apply to the local ones.
@@ -22,7 +24,27 @@ ELSEWHERE = tuple(PREFIX + name for name in ("KAFKA_", "TEMPORAL_", "SCHEMA_REGI
 class LocalRun:
     stack: Stack
     settings: Settings
+    folder: Path
     workers: list[Process]
+    _started: ExitStack
+
+    def start(self, command: str, **environment: str) -> Process:
+        """Runs one more `turnstream` command until the stack stops."""
+        words = [sys.executable, "-m", "turnstream", command]
+        process = Process(command, words, log=self.folder / f"{command}.log", environment=environment)
+        self._started.callback(process.start().kill)
+        self.workers.append(process)
+        return process
+
+    def start_server(self, command: str, port_setting: str) -> tuple[Process, int]:
+        """On the port that is set, else on the usual one if that is free, else on any."""
+        variable, port = PREFIX + port_setting.upper(), getattr(self.settings, port_setting)
+        if not os.environ.get(variable):
+            try:
+                socket.create_server((HOST, port)).close()
+            except OSError:
+                port = free_port()
+        return self.start(command, **{variable: str(port)}), port
 
 
 @contextmanager
@@ -40,20 +62,20 @@ def running(*, ignored: tuple[str, ...], temporal_ui: bool = False) -> Iterator[
         started.callback(stack.kill)  # their data is thrown away, so an orderly stop would only cost time
         os.environ.update(stack.environment(), TURNSTREAM_DATA_DIR=str(folder / "data"))
         os.environ.setdefault("TURNSTREAM_WEB_PORT", str(free_port()))
-        settings = Settings.load()
+        run = LocalRun(stack, Settings.load(), folder, [], started)
         complain("Starting the workers...")
-        workers = [
-            Process(name, [sys.executable, "-m", "turnstream", name], log=folder / f"{name}.log")
-            for name in ("worker", "trajectory-worker")
-        ]
-        for worker in workers:
-            started.callback(worker.start().kill)
-        workers[0].wait_until(lambda: _is_ready(settings.web_port))
-        yield LocalRun(stack, settings, workers)
+        worker = run.start("worker")
+        run.start("trajectory-worker")
+        wait_until_ready(worker, run.settings.web_port)
+        yield run
+
+
+def wait_until_ready(server: Process, port: int) -> None:
+    server.wait_until(lambda: _is_ready(port))
 
 
 def _is_ready(port: int) -> bool:
-    connection = HTTPConnection("127.0.0.1", port, timeout=5)
+    connection = HTTPConnection(HOST, port, timeout=5)
     try:
         connection.request("GET", "/readyz")
         return connection.getresponse().status == 200

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyruhvro
 from fastavro.schema import expand_schema
+from msgspec import Struct
 
 from turnstream.kafka.framing import AvroReader, BadRecord, header_of
 from turnstream.kafka.schemas import Schema
@@ -65,6 +67,11 @@ class AvroTableReader:
 def arrow_schema(schema: Schema) -> pa.Schema:
     """The columns of a table of such records. Times are in UTC."""
     return pa.schema(_plain(pa.struct(pyruhvro.avro_to_arrow_schema(schema.text))))
+
+
+def table_of(records: Sequence[Struct], schema: Schema) -> pa.Table:
+    """The table that reading these records would give, had they been written."""
+    return pa.Table.from_pylist(msgspec.to_builtins(records), arrow_schema(schema))
 
 
 def _plain(type: pa.DataType) -> pa.DataType:

@@ -1,0 +1,1 @@
+"""`turnstream serve`: the page and the JSON API, over the store."""

@@ -1,0 +1,113 @@
+"""The page's views. Each has a URL of its own, and works without scripts apart from its charts."""
+
+from dataclasses import replace
+from datetime import UTC
+
+from aiohttp import web
+
+from turnstream.usage import turns
+from turnstream.usage.overview import main_key, overview
+from turnstream.usage.query import GRAINS, parse_zone
+from turnstream.usage.store import Snapshot
+from turnstream.usage.sums import Row, Sums
+from turnstream.web.serve import parameters
+from turnstream.web.serve.answers import ANSWERS
+from turnstream.web.serve.api import ANY_ID
+from turnstream.web.serve.parameters import PAGE_ROWS
+from turnstream.web.serve.rendering import View, render
+from turnstream.web.serve.sign_in import ACCESS, sign_in, sign_out
+
+routes = web.RouteTableDef()
+
+_FILTERED_VIEWS = ("/", "/usage", "/turns", "/sessions")
+
+
+@routes.get("/")
+async def first_page(request: web.Request) -> web.Response:
+    query = parameters.query(request, "by")
+    found = await request.app[ANSWERS].ask(lambda snapshot: overview(snapshot, query))
+    return render(request, "overview", zone=query.zone, overview=found)
+
+
+@routes.get("/usage")
+async def usage(request: web.Request) -> web.Response:
+    query, offset = parameters.query(request, "by", "offset"), parameters.offset(request)
+
+    def answer(snapshot: Snapshot) -> tuple[tuple[str, ...], list[Row]]:
+        keys = query.by or (main_key(snapshot),)
+        sums = Sums(snapshot, replace(query, by=keys), ("input", "output", "cache_read", "cost"))
+        if keys[0] in GRAINS:
+            return keys, sums.latest(PAGE_ROWS + 1, offset)
+        return keys, sums.largest("cost", PAGE_ROWS + 1, offset)
+
+    keys, rows = await request.app[ANSWERS].ask(answer)
+    return render(request, "usage", zone=query.zone, keys=keys, rows=rows, offset=offset)
+
+
+@routes.get("/turns")
+async def turn_list(request: web.Request) -> web.Response:
+    query, offset = parameters.query(request, "sort", "offset"), parameters.offset(request)
+    order = parameters.choice(request, "sort", *turns.ORDERS)
+    rows = await request.app[ANSWERS].ask(lambda one: turns.listed(one, query, order, PAGE_ROWS + 1, offset))
+    return render(request, "turns", zone=query.zone, rows=rows, order=order, offset=offset)
+
+
+@routes.get(f"/turns/{ANY_ID}")
+async def turn(request: web.Request) -> web.Response:
+    zone = parse_zone(request.query.get("zone"))
+    found = await request.app[ANSWERS].turn(parameters.named_id(request, "zone"))
+    return render(request, "turn", zone=zone, turn=found, most_steps=turns.MAX_STEPS)
+
+
+@routes.get("/sessions")
+async def sessions(request: web.Request) -> web.Response:
+    query, offset = parameters.query(request, "percent", "offset"), parameters.offset(request)
+    percent = parameters.percent(request)
+    rows = await request.app[ANSWERS].ask(
+        lambda snapshot: turns.near_their_window(snapshot, query, percent, PAGE_ROWS + 1, offset)
+    )
+    return render(request, "sessions", zone=query.zone, rows=rows, percent=percent, offset=offset)
+
+
+@routes.get(f"/sessions/{ANY_ID}")
+async def session(request: web.Request) -> web.Response:
+    zone = parse_zone(request.query.get("zone"))
+    found = await request.app[ANSWERS].session(parameters.named_id(request, "zone"))
+    return render(request, "session", zone=zone, session=found)
+
+
+@routes.get("/budgets")
+async def budgets(request: web.Request) -> web.Response:
+    parameters.allow(request, "name", "offset")
+    name, offset = request.query.get("name"), parameters.offset(request)
+    standings = [one for one in await request.app[ANSWERS].budgets() if name in (None, one.budget.name)]
+    return render(request, "budgets", standings=standings, is_single=name is not None, offset=offset)
+
+
+@routes.get("/filter")
+async def filtered(request: web.Request) -> web.Response:
+    """Where the form of filters goes, so that the view itself gets a tidy URL."""
+    view, given = View(request, UTC), request.query
+    view.path = parameters.choice(request, "view", *_FILTERED_VIEWS)
+    added = [f"{given.get('key')}:{given['value']}"] if given.get("value") else []
+    blank = {name: None for name, value in given.items() if not value}
+    location = view.again(**blank | {"view": None, "key": None, "value": None, "where": view.filters + added})
+    return web.Response(status=303, headers={"Location": location})
+
+
+@routes.post("/sign-in")
+async def signing_in(request: web.Request) -> web.Response:
+    access = request.app[ACCESS]
+    try:
+        form = await request.post()
+    except (ValueError, LookupError):
+        raise web.HTTPBadRequest from None
+    destination = str(form.get("next", "/"))
+    if access.token and access.accepts(str(form.get("token", ""))):
+        return sign_in(request, access.token, destination)
+    return render(request, "sign_in", status=401, destination=destination, is_wrong=True)
+
+
+@routes.post("/sign-out")
+async def signing_out(_: web.Request) -> web.Response:
+    return sign_out()

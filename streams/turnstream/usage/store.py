@@ -80,7 +80,7 @@ class Snapshot:
         return self.contents.sources["summaries"].complete_at is None
 
     def rows(self, sql: str, parameters: Mapping[str, object] | None = None) -> list[dict[str, Any]]:
-        found = self.cursor.execute(sql, parameters).to_arrow_table()
+        found = self.cursor.sql(sql, params=parameters or None).to_arrow_table()
         return found.to_pylist(maps_as_pydicts="lossy")  # type: ignore[no-any-return]
 
 
@@ -193,7 +193,7 @@ class Store:
         ]
         for condition in gone:
             self._delete(cursor, kind, condition)
-        if gone and kind == "summaries" and (waiting := cursor.execute("FROM repeats").to_arrow_table()):
+        if gone and kind == "summaries" and (waiting := cursor.sql("FROM repeats").to_arrow_table()):
             cursor.execute("DELETE FROM repeats")
             tables.add_summaries(cursor, waiting, names)
 

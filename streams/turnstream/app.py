@@ -27,6 +27,8 @@ def build(settings: Settings, only: Agent | None = None) -> App:
     # First, so that a mistake in the file ends the start at once.
     prices = None if only == "relay" else load_prices(settings.prices_file)
     app = App(settings)
+    admin = app.admin  # not patiently: with no broker at all, the address is probably wrong
+    patiently(lambda: topics.ensure(admin, settings, settings.topics.values()))
     if prices is not None:
         _add_accounting(app, settings, prices)
         _add_assembly(app, settings)

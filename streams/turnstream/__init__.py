@@ -7,11 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from turnstream.client.current import current_turn
     from turnstream.client.diagnostics import ContextSize, measure_context
     from turnstream.client.emitter import Emitter
-    from turnstream.client.ledger import RecordingError
     from turnstream.client.summaries import SummaryReader, read_summaries
     from turnstream.client.turn import Turn
+    from turnstream.client.turn_writer import RecordingError
     from turnstream.errors import TurnstreamError
     from turnstream.model.events import ModelUsage
     from turnstream.model.summary import ModelTotals, TurnUsage
@@ -22,11 +23,12 @@ _MODULES = {
     "Emitter": "client.emitter",
     "ModelTotals": "model.summary",
     "ModelUsage": "model.events",
-    "RecordingError": "client.ledger",
+    "RecordingError": "client.turn_writer",
     "SummaryReader": "client.summaries",
     "Turn": "client.turn",
     "TurnUsage": "model.summary",
     "TurnstreamError": "errors",
+    "current_turn": "client.current",
     "failure_cause": "providers.failures",
     "measure_context": "client.diagnostics",
     "read_summaries": "client.summaries",
@@ -42,6 +44,7 @@ __all__ = [
     "Turn",
     "TurnUsage",
     "TurnstreamError",
+    "current_turn",
     "failure_cause",
     "measure_context",
     "read_summaries",

@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from turnstream.client.signals import raise_if_from_handler
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Transform, TransformSource
 from turnstream.providers.fields import fields
@@ -39,7 +40,8 @@ def measure_context(
             history = [one for one in history if fields(one).get("role") not in ("system", "developer")]
         if system and isinstance(messages, list | tuple):
             messages = [{"role": "system", "content": system}, *messages]
-    except Exception:
+    except Exception as error:
+        raise_if_from_handler(error)
         return ContextSize()
     sent, size = _measure(messages)
     return ContextSize(*_measure(history), sent, size, None if size is None else -(-size // _BYTES_PER_TOKEN))
@@ -77,7 +79,8 @@ def _as_bytes(output: object) -> bytes | None:
 def _as_json(value: object) -> bytes | None:
     try:
         return msgspec.json.encode(value, enc_hook=_as_sent)
-    except Exception:
+    except Exception as error:
+        raise_if_from_handler(error)
         return None
 
 

@@ -4,41 +4,59 @@ import os
 from collections.abc import Mapping
 from typing import Any, Self
 
-from turnstream.client import arguments
+from turnstream.client import arguments, captured, current
 from turnstream.client.arguments import identifier
 from turnstream.client.forks import LOCK
-from turnstream.client.ledger import Ledger, RecordingError
 from turnstream.client.turn import Turn, in_thread
+from turnstream.client.turn_writer import RecordingError, Shared, TurnWriter
 from turnstream.errors import TurnstreamError
-from turnstream.providers.agents import AgentReader, Recent
-from turnstream.providers.codex import Codex
-from turnstream.providers.formats import AGENT_READERS
+from turnstream.providers.fields import name
 
 
 class Emitter:
     """Make one for the process, and share it among threads, tasks and forked children.
 
+    With `capture`, each model request that is made in a turn is counted by itself. `context_windows` maps
+    models' names to their windows in tokens, and `providers` maps hosts to the price table's providers.
+
     `settings` override the `TURNSTREAM_*` variables, as in `Emitter(brokers="kafka:9092")`. A bad setting
-    raises `TurnstreamError` here; a broker that is down does not. At most `max_queued` records wait for it.
+    raises `TurnstreamError` here; a broker that is down does not. Records wait for it, up to
+    `max_queued_bytes` of them and, if that is given, `max_queued` in number.
 
     With `strict`, what cannot be recorded raises `RecordingError` and fails its turn, and a turn's end waits
     up to `ack_seconds` for the broker. Otherwise nothing in a turn blocks or raises: see `drops`.
     """
 
     def __init__(
-        self, *, strict: bool = False, max_queued: int = 20_000, ack_seconds: float = 10, **settings: Any
+        self,
+        *,
+        capture: bool = True,
+        context_windows: Mapping[str, int] | None = None,
+        providers: Mapping[str, str] | None = None,
+        strict: bool = False,
+        max_queued: int | None = None,
+        max_queued_bytes: int = 100_000_000,
+        ack_seconds: float = 10,
+        **settings: Any,
     ) -> None:
         # Kafka's client and the settings take most of the time to import, and only an instance needs them.
         from turnstream.client.sender import Sender
-        from turnstream.settings import Settings
+        from turnstream.settings import EmitterSettings
 
-        if type(max_queued) is not int or max_queued < 1:
-            raise TurnstreamError("max_queued: expected a whole number of at least 1")
         if not (isinstance(ack_seconds, int | float) and 0 < ack_seconds <= 86400):
             raise TurnstreamError("ack_seconds: expected more than 0 seconds and at most a day")
-        self._ack_seconds = ack_seconds if strict else None
-        self._sender = Sender(Settings.load(**settings), max_queued)
-        self._codex_threads = Recent[str, Any]()
+        windows = arguments.table(
+            "context_windows", context_windows, arguments.whole_number, "models to whole numbers above 0"
+        )
+        hosts = arguments.table("providers", providers, name, "hosts to providers, such as openai")
+        if any("/" in host for host in hosts):
+            raise TurnstreamError("providers: expected hosts, such as llm.example.com, rather than URLs")
+        hosts = {host.lower(): provider for host, provider in hosts.items()}
+        self._sender = Sender(EmitterSettings.load(**settings), max_queued, max_queued_bytes)
+        self._shared = Shared(self._sender, ack_seconds if strict else None, bool(capture), windows, hosts)
+        self._sender.on_tick = self._shared.release
+        if capture:
+            captured.start(self._shared)
 
     @property
     def drops(self) -> dict[str, int]:
@@ -51,10 +69,15 @@ class Emitter:
         """How many of this process's records the broker has acknowledged."""
         return self._sender.delivered
 
+    @property
+    def lost_turns(self) -> int:
+        """How many of this process's turns have lost their outcome."""
+        return self._sender.losses.lost_turns
+
     def turn(
         self,
         *,
-        session_id: str,
+        session_id: str | None = None,
         turn_id: str | None = None,
         runtime_job_id: str | None = None,
         generation: int = 0,
@@ -66,22 +89,29 @@ class Emitter:
 
         The job id is made up unless given, and names one attempt: a retry needs a new one. `turn_id`
         defaults to it. `trace_id` defaults to the current OpenTelemetry trace, and else is made up.
+
+        Within an open turn of the same session, which is assumed if `session_id` is left out, this is its
+        child: `parent_job_id`, `trace_id` and each label come from there, unless they are given.
         """
         complain = self._complain
+        session = identifier("session_id", session_id, complain)
+        parent = self._parent(session) if session or session_id is None else None
+        inherited = parent.envelope if parent else {}
+        if session_id is None and parent is None:
+            self._sender.losses.warn("makes up a session for a turn: only a child can leave out session_id")
         job_id = identifier("runtime_job_id", runtime_job_id, complain) or _made_up_id()
-        trace = identifier("trace_id", trace_id, complain) or arguments.current_trace_id() or _made_up_id()
+        trace = identifier("trace_id", trace_id, complain) or inherited.get("trace_id")
         envelope = {
             "runtime_job_id": job_id,
-            "session_id": identifier("session_id", session_id, complain) or job_id,
+            "session_id": session or inherited.get("session_id") or job_id,
             "turn_id": identifier("turn_id", turn_id, complain) or job_id,
             "generation": arguments.optional("generation", generation, arguments.whole_number, complain) or 0,
-            "trace_id": trace,
-            "parent_job_id": identifier("parent_job_id", parent_job_id, complain),
-            "labels": arguments.labels(labels, complain),
+            "trace_id": trace or arguments.current_trace_id() or _made_up_id(),
+            "parent_job_id": identifier("parent_job_id", parent_job_id, complain)
+            or inherited.get("runtime_job_id"),
+            "labels": arguments.labels(labels, inherited.get("labels"), complain),
         }
-        receipt = self._sender.new_receipt() if self._ack_seconds else None
-        ledger = Ledger(self._sender, envelope, receipt)
-        return Turn(self._sender, ledger, job_id, trace, self._ack_seconds, self._new_agent_reader)
+        return Turn(TurnWriter(self._shared, envelope, parent))
 
     def flush(self, seconds: float = 10) -> bool:
         """Blocks until every record so far is delivered or dropped. False if that took too long."""
@@ -89,6 +119,7 @@ class Emitter:
 
     def close(self, seconds: float = 10) -> None:
         """Flushes for at most that long; the rest count as drops. A process that exits does this itself."""
+        captured.stop(self._shared)
         self._sender.close(seconds)
 
     def __enter__(self) -> Self:
@@ -104,13 +135,16 @@ class Emitter:
         await in_thread(self.close)
 
     def _complain(self, problem: str) -> None:
-        if self._ack_seconds:
+        if self._shared.ack_seconds:
             raise RecordingError(f"cannot start a turn: {problem}")
         self._sender.losses.warn(f"ignores part of a turn: {problem}")
 
-    def _new_agent_reader(self, format: str) -> AgentReader:
-        # Codex reports a thread's running total, so each turn needs to know where the last one ended.
-        return Codex(self._codex_threads) if format == "codex" else AGENT_READERS[format]()
+    def _parent(self, session: str | None) -> TurnWriter | None:
+        for binding in current.chain(current.innermost()):
+            turn = binding.turn
+            if turn and turn._writer.shared is self._shared and session in (None, turn.session_id):
+                return None if turn.ended else turn._writer
+        return None
 
 
 def _made_up_id() -> str:

@@ -51,7 +51,8 @@ class Captured(Slot):
 def by_id(call: Call, namesakes: Sequence[Captured]) -> Captured | None:
     """Among the requests whose replies have the call's id, of which some servers have only one."""
     alike = [one for one in namesakes if have_same_counts(call, one.as_it_stands())]
-    unmatched = [one for one in alike or namesakes if not one.matched]
+    # A background call is reported at each poll, and stays under way until the last.
+    unmatched = [one for one in alike or namesakes if not (one.matched and one.result)]
     if alike:
         return (unmatched or alike)[-1]
     # A framework may restate or estimate the counts, and a stream may have been read only in part.

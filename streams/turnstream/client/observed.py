@@ -1,4 +1,4 @@
-"""What a turn learns from the items of a stream, or from an agent SDK's messages."""
+"""What a turn learns from the streams and the agent SDKs' messages that are passed to `observe`."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -7,37 +7,53 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnstream.client.ledger import Ledger, Place, RecordingError
+from turnstream.client.captured import NO_USAGE_IN_STREAM
+from turnstream.client.refusals import was_refused
+from turnstream.client.signals import raise_if_from_handler
+from turnstream.client.turn_writer import RecordingError, TurnWriter
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Observation, Outcome
 from turnstream.providers.agents import AgentReader, Report
 from turnstream.providers.calls import CallReader
 from turnstream.providers.failures import failure_cause
 from turnstream.providers.fields import fields
-from turnstream.providers.formats import mismatch
+from turnstream.providers.formats import CALL_READERS, mismatch
+from turnstream.recording.live import LiveRecorder
+from turnstream.recording.slots import Slot
 
-# The errors that a turn has lately observed, so that one that also ends the turn is not counted again.
+# The errors that a turn has lately observed, so that one that is observed again counts once.
 SeenErrors = deque[BaseException]
+
+_SEVERAL_CALLS = "stream: expected the chunks of one call; observe each call by itself"
 
 
 def unreadable(error: Exception) -> str:
-    """Another's exception may quote content, so only its class is named."""
-    return error.detail if isinstance(error, Unreadable) else f"reading it raised {type(error).__name__}"
+    """Another's exception may quote content, so only its class is named. A signal handler's is raised."""
+    if isinstance(error, Unreadable):
+        return error.detail
+    raise_if_from_handler(error)
+    return f"reading it raised {type(error).__name__}"
 
 
 class CallWatcher:
-    """Fills a call's place when its stream ends. If the turn ends first, the ledger does."""
+    """Fills a call's slot when its stream ends. If the turn ends first, the recorder does."""
 
     def __init__(
-        self, ledger: Ledger, place: Place, format: str, reader: CallReader, seen: SeenErrors
+        self, writer: TurnWriter, slot: Slot, format: str, current: LiveRecorder | None, seen: SeenErrors
     ) -> None:
-        self._ledger = ledger
-        self._place = place
+        self._writer = writer
         self._format = format
-        self._reader = place.stream = reader
+        self._current = current
         self._seen = seen
         self._recognised = self._done = False
         self._mismatch: str | None = None
+        self._begin(slot)
+
+    def _begin(self, slot: Slot) -> None:
+        self._slot = slot
+        self._reader: CallReader = CALL_READERS[self._format](streaming=True)
+        slot.reader = self._reader
+        self._writer.run(self._writer.recorder.begin_stream, slot, self._current)
 
     def item(self, item: object) -> None:
         if self._done:
@@ -48,43 +64,58 @@ class CallWatcher:
             if self._reader.is_filler(record):
                 return
             if self._reader.accepts(record):
-                if self._recognised and self._reader.starts_anew(record):
-                    raise Unreadable("stream: expected the chunks of one call; observe each call by itself")
+                if self._recognised and self._reader.starts_anew(record) and not self._go_on_to_next():
+                    return
                 self._recognised = True
                 self._reader.feed(record)
             elif not (self._recognised or self._mismatch):
                 self._mismatch = mismatch(self._format, record)
+        except RecordingError:
+            raise
         except Exception as error:
-            self._done = True
-            self._ledger.lose(self._place, unreadable(error))
+            self._done = True  # the reader has missed something, whoever raised this
+            self._slot.reader = None
+            self._writer.run(self._writer.recorder.lose, self._slot, unreadable(error))
 
     def end(self, error: BaseException | None) -> None:
         if self._done:
             return
         self._done = True
-        call = self._reader.call()
+        writer, reader, slot = self._writer, self._reader, self._slot
+        call = reader.call()
         if error is not None:
             self._seen.append(error)
+            if not reader.finished and isinstance(error, Exception):
+                call.failure_cause = failure_cause(error)
+                call.refused = not self._recognised and was_refused(error)
             # The stream's own error matters more than ours, and a strict turn is marked as failed anyway.
-            with suppress(Exception):
-                if not self._reader.finished and isinstance(error, Exception):
-                    call.failure_cause = failure_cause(error)
-                self._ledger.record(self._place, call)
+            with suppress(RecordingError):
+                writer.run(writer.recorder.observe, slot, call, self._current, False)
         elif self._mismatch and not self._recognised:
-            self._ledger.lose(self._place, self._mismatch)
+            writer.run(writer.recorder.lose, slot, self._mismatch)
         else:
-            if self._reader.finished and call.usage is None and call.failure_cause is None:
-                self._ledger.warn('saw a stream without usage; a chat stream needs "include_usage"')
-            self._ledger.record(self._place, call)
+            if reader.finished and call.usage is None and call.failure_cause is None:
+                writer.warn(NO_USAGE_IN_STREAM)
+            writer.run(writer.recorder.observe, slot, call, self._current)
+
+    def _go_on_to_next(self) -> bool:
+        """Gemini's SDK calls functions by itself, and gives the replies of all its requests as one stream."""
+        writer, slot = self._writer, self._slot
+        self._done = True
+        writer.run(writer.recorder.observe_part, slot, self._reader.call(), self._current, _SEVERAL_CALLS)
+        if not slot.lost:
+            self._done = False
+            self._begin(Slot(slot.given))
+        return not slot.lost
 
 
 class AgentWatcher:
     """Sends an agent SDK's snapshots, and keeps the outcomes that it reports for the turn's end."""
 
-    def __init__(self, ledger: Ledger, format: str, reader: AgentReader) -> None:
+    def __init__(self, writer: TurnWriter, format: str, reader: AgentReader) -> None:
         self.given: dict[str, Any] = {}
         self.outcome: Outcome | None = None
-        self._ledger = ledger
+        self._writer = writer
         self._format = format
         self._reader = reader
         self._sent_any = False
@@ -100,7 +131,7 @@ class AgentWatcher:
             raise
         except Exception as error:
             self._reader.missed()
-            self._ledger.lose(self._ledger.take_place(), unreadable(error))
+            self._writer.run(self._writer.recorder.lose, None, unreadable(error))
 
     def end(self, error: BaseException | None) -> None:
         """More messages may come from another stream."""
@@ -109,7 +140,7 @@ class AgentWatcher:
         for report in self._reader.finish():
             self._take(report)
         if not self._sent_any:  # the SDK made calls all the same, so the turn's other calls are no total
-            self._ledger.record_snapshot(Observation(f"{self._format}#0", scope="provider_snapshot"))
+            self._send(Observation(f"{self._format}#0", scope="provider_snapshot"))
         return self.outcome
 
     def _take(self, report: Report) -> None:
@@ -126,4 +157,7 @@ class AgentWatcher:
             gaps = {key: value for key, value in self.given.items() if getattr(payload, key) is None}
             payload = replace(payload, **gaps)
         self._sent_any = True
-        self._ledger.record_snapshot(payload)
+        self._send(payload)
+
+    def _send(self, snapshot: Observation) -> None:
+        self._writer.run(self._writer.recorder.snapshot, snapshot)

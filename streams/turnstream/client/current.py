@@ -1,0 +1,196 @@
+"""Which turn the running code works for.
+
+A context variable holds a chain of bindings, the innermost first. A task inherits it from whoever made it,
+and `propagation` does the same for threads and pools.
+
+A generator has no context of its own, so a block that it leaves open at a `yield` would stay in its
+consumer's. So such a binding is also filed under the generator's frame, and holds only while that runs.
+"""
+
+import inspect
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import FrameType
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import ref
+
+if TYPE_CHECKING:
+    from asyncio import Task
+
+    from turnstream.client.turn import Turn
+    from turnstream.recording.matching import Declared
+
+T = TypeVar("T")
+
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_ENTERING = ("__enter__", "__aenter__")
+# These run a generator up to its `yield` in order that its blocks hold for other code.
+_BLOCK_MAKERS = ("contextlib", "_pytest.", "pytest_asyncio.")
+
+variable = ContextVar["Binding | None"]("turnstream", default=None)
+in_generators: dict[FrameType, "Binding"] = {}
+
+
+class Binding:
+    """A block of code that works for a turn or, with no `turn`, a thread or a job that was handed work."""
+
+    __slots__ = ("__weakref__", "_frame", "_is_over", "declared", "outer", "runner", "turn", "yields")
+
+    def __init__(self, turn: "Turn | None", declared: "Declared | None" = None) -> None:
+        self.turn = turn
+        self.declared = declared
+        self.outer: Binding | None = None
+        self.runner: Callable[[], object] = _nobody
+        self.yields = self._is_over = False
+        self._frame: FrameType | None = None
+
+    def enter(self) -> None:
+        """Must be called straight from an `__enter__`."""
+        self.outer, self.runner = innermost(), ref(task() or threading.current_thread())
+        if frame := _generator_entering(sys._getframe(1)):
+            self.yields, self._frame, in_generators[frame] = True, frame, self
+        variable.set(self)
+        if self.turn:
+            self.turn._was_current = True
+
+    def leave(self) -> None:
+        """A generator may be closed late, or by another task."""
+        self._is_over = True
+        if frame := self._frame:
+            self._frame = None
+            if self.outer and self.outer._frame is frame:
+                in_generators[frame] = self.outer
+            else:
+                in_generators.pop(frame, None)
+        head = variable.get()
+        while head and head is not self and head.yields:
+            head = head.outer
+        if head is self:
+            variable.set(self.outer)
+
+    def done(self) -> bool:
+        """As a task has it."""
+        return self._is_over
+
+
+class _Thread(threading.local):
+    # The job that this thread is running, and what the variable held where it was submitted.
+    job: Binding | None = None
+    submitted_under: Binding | None = None
+
+
+_thread = _Thread()
+
+
+def current_turn() -> "Turn | None":
+    """The innermost turn that the running code works for, or None if there is none or it has ended."""
+    turn = next((binding.turn for binding in chain(innermost()) if binding.turn), None)
+    return turn if turn and not turn.ended else None
+
+
+def innermost() -> Binding | None:
+    head = variable.get()
+    # A pool such as asyncio's runs its job in a copy of the submitter's context.
+    if _thread.job and head is _thread.submitted_under and task() is None:
+        head = _thread.job
+    if not (in_generators or (head and head.yields)):
+        return head
+    running = _running_generators()
+    runner = task() or threading.current_thread()
+    while head and head.yields and head.runner() is runner and head._frame not in running:
+        head = head.outer
+    if running and (block := in_generators.get(running[0])) and block not in chain(head):
+        return block
+    return head
+
+
+def chain(binding: Binding | None) -> Iterator[Binding]:
+    while binding:
+        yield binding
+        binding = binding.outer
+
+
+def turns_of(head: Binding | None) -> list[tuple["Turn", "Declared | None"]]:
+    """Each Emitter's innermost turn, even if it has ended, with the call of it that is being declared."""
+    found: dict[object, tuple[Turn, Declared | None]] = {}
+    for binding in chain(head):
+        if turn := binding.turn:
+            declared = None if binding.done() else binding.declared
+            inner, inner_declared = found.setdefault(turn._writer.shared, (turn, declared))
+            if inner is turn and inner_declared is None:
+                found[turn._writer.shared] = turn, declared
+    return list(found.values())
+
+
+def task() -> "Task[Any] | None":
+    asyncio = sys.modules.get("asyncio")  # slow to import, and without it there is no task
+    loop = getattr(asyncio, "_get_running_loop", _nobody)()
+    return asyncio.current_task(loop) if asyncio and loop else None
+
+
+def workers_for(turn: "Turn", head: Binding | None) -> list["Binding | Task[Any]"]:
+    """The task, the jobs and the attached blocks through which the running code came to work for `turn`."""
+    path = []
+    for binding in chain(head):
+        path.append(binding)
+        if binding.turn is turn and not binding.declared:
+            break
+    found: list[Binding | Task[Any]] = list(path)
+    if running := task():
+        if not any(binding.runner() is running for binding in path):
+            found.append(running)
+    elif (job := _thread.job) and job not in path and any(one.turn is turn for one in chain(job)):
+        found.append(job)
+    return found
+
+
+def as_job(function: Callable[..., T]) -> Callable[..., T]:
+    """`function`, such that in any thread it works for the turns that are current here and now."""
+    outer, submitted_under = innermost(), variable.get()
+
+    def job(*args: Any, **kwargs: Any) -> T:
+        binding = Binding(None)
+        binding.outer = outer
+        before = _thread.job, _thread.submitted_under
+        token = variable.set(binding)
+        _thread.job, _thread.submitted_under = binding, submitted_under
+        try:
+            return function(*args, **kwargs)
+        finally:
+            binding._is_over = True
+            _thread.job, _thread.submitted_under = before
+            variable.reset(token)
+
+    return job
+
+
+def _running_generators() -> list[FrameType]:
+    """Those with an open block, the innermost first."""
+    found, frame = [], sys._getframe(2) if in_generators else None
+    while frame:
+        if frame in in_generators:
+            found.append(frame)
+        frame = frame.f_back
+    return found
+
+
+def _generator_entering(frame: FrameType | None) -> FrameType | None:
+    """The frame whose `with` statement is being entered, if it is a generator's."""
+    while frame:
+        if frame.f_code.co_name not in _ENTERING and not _makes_blocks(frame):
+            if not frame.f_code.co_flags & _GENERATOR:
+                return None
+            if not _makes_blocks(frame.f_back):
+                return frame
+        frame = frame.f_back
+    return None
+
+
+def _makes_blocks(frame: FrameType | None) -> bool:
+    return frame is not None and str(frame.f_globals.get("__name__")).startswith(_BLOCK_MAKERS)
+
+
+def _nobody() -> None:
+    return None

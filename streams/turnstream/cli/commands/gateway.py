@@ -1,0 +1,16 @@
+from turnstream.cli.garbage import collect_seldom
+
+
+def command() -> None:
+    """Take events and OpenTelemetry traces over HTTP, and write them to Kafka."""
+    import asyncio
+
+    from turnstream import logs
+    from turnstream.settings import Settings
+    from turnstream.web.gateway.server import Gateway
+
+    settings = Settings.load()
+    logs.configure(settings.log_level)
+    gateway = Gateway(settings)
+    collect_seldom()
+    asyncio.run(gateway.serve())

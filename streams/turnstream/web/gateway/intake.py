@@ -1,0 +1,104 @@
+"""A request's body to records for Kafka, and to the reply that is due once Kafka has them."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import msgspec
+from google.protobuf.json_format import MessageToDict
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTracePartialSuccess,
+    ExportTraceServiceResponse,
+)
+
+from turnstream.files.events import decode_either
+from turnstream.kafka.inputs import Record, record_of
+from turnstream.model.decoding import UnknownKind, Unreadable
+from turnstream.settings import Settings
+from turnstream.traces import otlp_json, otlp_protobuf
+from turnstream.traces.attributes import AllowList
+from turnstream.traces.export import Export
+from turnstream.traces.spans import records_of
+from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS
+
+JSON, PROTOBUF = "application/json", "application/x-protobuf"
+
+_encode = msgspec.json.Encoder().encode
+_LINE = re.compile(rb"\S[^\r\n]*")
+_decode_one = msgspec.json.Decoder(msgspec.Raw).decode
+_decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+
+
+class Taken(NamedTuple):
+    records: list[Record]
+    accepted: int
+    rejected: int
+    status: int
+    reply: bytes
+
+
+class Intake:
+    """Its methods raise `Unreadable` for a body of which nothing can be taken."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._allowed = AllowList(settings.trace_labels)
+
+    def traces(self, body: bytes, media_type: str) -> Taken:
+        export = Export(self._allowed, MAX_ITEMS)
+        (otlp_protobuf if media_type == PROTOBUF else otlp_json).read(body, export)
+        records: list[Record] = []
+        room = MAX_HELD_BYTES
+        for key, value in records_of(export.traces):
+            records.append((self._settings.spans_topic, key, value))
+            if (room := room - len(value)) < 0:  # a resource's labels are written with each of its calls
+                raise Unreadable("export: expected fewer spans with such long labels", reason="too_large")
+        response = ExportTraceServiceResponse()
+        if rejected := export.rejected.total():
+            response.partial_success.rejected_spans = rejected
+            response.partial_success.error_message = "; ".join(export.rejected)
+        reply = response.SerializeToString() if media_type == PROTOBUF else _encode(MessageToDict(response))
+        return Taken(records, sum(map(len, export.traces.values())), rejected, 200, reply)
+
+    def events(self, body: bytes, _: str) -> Taken:
+        records: list[Record] = []
+        rejected: list[dict[str, object]] = []
+        for index, raw in enumerate(_items(body)):
+            try:
+                item = decode_either(bytes(raw))
+            except Unreadable as problem:
+                rejected.append({"index": index, "reason": problem.reason, "detail": problem.detail})
+            except UnknownKind:
+                rejected.append({"index": index, "reason": "invalid", "detail": "kind: expected a known one"})
+            else:
+                records.append(record_of(self._settings, item))
+        reply = _encode({"accepted": len(records), "rejected": rejected})
+        return Taken(records, len(records), len(rejected), 400 if rejected and not records else 200, reply)
+
+
+def _items(body: bytes) -> Sequence[bytes | msgspec.Raw]:
+    """Of an array, of one object however it is laid out, or of JSON Lines."""
+    body = body.removeprefix(codecs.BOM_UTF8).strip()
+    if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise Unreadable("body: expected UTF-8, got UTF-16")
+    items: Sequence[bytes | msgspec.Raw]
+    try:
+        items = _decode_array(body) if body.startswith(b"[") else [_decode_one(body)]
+    except (msgspec.DecodeError, RecursionError) as error:
+        if body.startswith(b"["):
+            why = "less nesting" if isinstance(error, RecursionError) else f"a JSON array ({error})"
+            raise Unreadable(f"body: expected {why}") from None
+        items = [line[0] for line in islice(_LINE.finditer(body), MAX_ITEMS + 1)]
+    if len(items) > MAX_ITEMS:
+        raise Unreadable(f"body: expected at most {MAX_ITEMS:,} events", reason="too_large")
+    return items
+
+
+def problem_reply(why: str, media_type: str) -> bytes:
+    """A `google.rpc.Status`, which is what OTLP asks for. Its code is optional."""
+    if media_type != PROTOBUF:
+        return _encode({"message": why})
+    # That message is in no package that we need, and this one also has its text in field 2.
+    return ExportTracePartialSuccess(error_message=why).SerializeToString()

@@ -1,0 +1,100 @@
+"""The routes. A request is answered with success only once Kafka has its records."""
+
+import asyncio
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from turnstream import metrics, serving
+from turnstream.logs import ThrottledLog, log
+from turnstream.model.decoding import Unreadable
+from turnstream.settings import Settings
+from turnstream.web.access import Access
+from turnstream.web.gateway.bodies import Refusal, Room, gunzip, is_gzipped
+from turnstream.web.gateway.intake import JSON, PROTOBUF, Intake, Taken, problem_reply
+from turnstream.web.gateway.writer import WRITE_SECONDS, Unavailable, Writer
+
+_Read = Callable[[bytes, str], Taken]
+
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
+_STATUSES = (200, 400, 401, 403, 408, 413, 415, 429, 500, 503)
+
+
+class Gateway:
+    def __init__(self, settings: Settings) -> None:
+        self._access = Access(settings.web_host, settings.gateway_token, "GATEWAY_TOKEN")
+        self._address = settings.web_host, settings.gateway_port
+        self._intake = Intake(settings)
+        self._writer = Writer(settings)
+        self._room = Room()
+        # One at a time, so that one body is unpacked at once, and the loop stays free to refuse others.
+        self._reading = ThreadPoolExecutor(1, "intake")
+        self._throttled = ThrottledLog()
+        metrics.GATEWAY_IN_FLIGHT.set_function(lambda: self._room.requests)
+        for route in ("events", "traces"):  # `increase()` misses the first step of a new series
+            metrics.GATEWAY_REJECTED.labels(route)
+            for status in _STATUSES:
+                metrics.GATEWAY_REQUESTS.labels(route, status)
+
+    async def serve(self) -> None:
+        """Runs until SIGTERM or SIGINT, and then answers the requests in flight."""
+        site = web.Application()
+        site.add_routes([web.post("/v1/events", self._events), web.post("/v1/traces", self._traces)])
+        site.add_routes(serving.probes(lambda: None, lambda: self._writer.problem))
+        host, port = self._address
+        watching = asyncio.create_task(self._writer.watch())
+        # aiohttp would unpack a body as it comes, many at once.
+        options = {"auto_decompress": False, "shutdown_timeout": WRITE_SECONDS}
+        try:
+            async with serving.listening(site, host, port, "GATEWAY_PORT", **options):
+                log.info("listening", host=host, port=port)
+                await serving.until_signalled()
+        finally:
+            watching.cancel()
+            self._writer.close()
+        log.info("stopped")
+
+    async def _events(self, request: web.Request) -> web.Response:
+        return await self._answer(request, "events", self._intake.events, JSON)
+
+    async def _traces(self, request: web.Request) -> web.Response:
+        media_type = PROTOBUF if request.content_type in (PROTOBUF, "application/protobuf") else JSON
+        return await self._answer(request, "traces", self._intake.traces, media_type)
+
+    async def _answer(self, request: web.Request, route: str, read: _Read, media_type: str) -> web.Response:
+        try:
+            if refusal := self._access.refusal(request):
+                raise Refusal(*refusal)
+            if route == "traces" and media_type == JSON != request.content_type:
+                raise Refusal(415, f"Content-Type: expected {PROTOBUF} or {JSON}")
+            taken = await self._take(request, read, media_type)
+        except Refusal as refused:
+            status, reply = refused.status, problem_reply(refused.why, media_type)
+            self._throttled.warning(f"refused a request with {status}", route=route, why=refused.why)
+        except Exception as error:  # its message could quote the request
+            where = "".join(traceback.format_tb(error.__traceback__))
+            log.error("failed on a request", route=route, error=type(error).__name__, where=where)
+            status, reply = 500, problem_reply("the gateway failed; see its log", media_type)
+        else:
+            status, reply = taken.status, taken.reply
+            metrics.GATEWAY_ACCEPTED.labels(route).inc(taken.accepted)
+            metrics.GATEWAY_REJECTED.labels(route).inc(taken.rejected)
+        metrics.GATEWAY_REQUESTS.labels(route, status).inc()
+        return web.Response(status=status, body=reply, content_type=media_type, headers=_HEADERS.get(status))
+
+    async def _take(self, request: web.Request, read: _Read, media_type: str) -> Taken:
+        gzipped = is_gzipped(request)
+        try:
+            async with self._room.body_of(request) as body:
+                taken = await asyncio.get_running_loop().run_in_executor(
+                    self._reading, lambda: read(gunzip(body) if gzipped else body, media_type)
+                )
+                await self._writer.write(taken.records)
+        except Unreadable as problem:
+            raise Refusal(413 if problem.reason == "too_large" else 400, problem.detail) from None
+        except Unavailable as failure:
+            self._throttled.warning("cannot write to Kafka", error=str(failure))
+            raise Refusal(503, "Kafka did not take the records; send them again") from None
+        return taken

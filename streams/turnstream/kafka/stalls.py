@@ -11,13 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, Protocol, TypeVar, cast
 
-from confluent_kafka import Consumer, KafkaException
+from confluent_kafka import Consumer, KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 
 from turnstream.kafka import native
 
 _PROBE_EVERY_SECONDS = 5.0
-_PROBE_SECONDS = 3.0
+_PROBE_SECONDS = 0.003
 _FAILED_PROBES = 4
 
 _log = logging.getLogger("turnstream")
@@ -38,7 +38,7 @@ def _close_if_consumer(client: object) -> None:
 class Watched(Generic[Client]):
     """A producer, consumer or admin client that is built anew when it has not reached Kafka for about 20 s.
 
-    Take `client` afresh for each use. That blocks only to call `build`, and raises only what it raises.
+    Take `client` afresh for each use. That may call `build`, and otherwise neither waits nor raises.
     `build` must also restore what the old client had, such as its subscription. The old one goes to `dispose`
     on another thread, so a consumer's rebalance callbacks may run there one last time.
     """
@@ -86,60 +86,45 @@ class Watched(Generic[Client]):
                 self._retire(old)
 
     def close(self) -> None:
-        """Disposes of the client on this thread, which may first wait a few seconds for a probe."""
         with self._lock:
             old, self._current = self._current, None
         if old is not None:
-            old.close(self._dispose)
+            self._dispose(old.client)
 
     def _retire(self, old: "Probed[Client]") -> None:
         with suppress(KafkaException):
-            old.close(self._dispose)
+            self._dispose(old.client)
 
 
 class Probed(Generic[Client]):
-    """Tells a stalled client from an idle one, by asking through it for `topic`'s metadata now and then."""
+    """Tells a stalled client from an idle one, by having it ask for `topic`'s metadata now and then."""
 
     def __init__(self, client: Client, topic: str) -> None:
         self.client = client
         self._topic = topic
-        self._probing = native.new_lock()  # closing a client under a request would crash the process
-        self._has_ended = False
         self.progressed()
 
     @property
     def is_stalled(self) -> bool:
-        """Does not block: probes run in the background, and only while this is being asked."""
-        now = time.monotonic()
-        if now >= self._probe_at:
+        """Ask regularly, from the thread that uses the client. It blocks for a few milliseconds at most."""
+        if (now := time.monotonic()) >= self._probe_at:
             self._probe_at = now + _PROBE_EVERY_SECONDS
-            with suppress(RuntimeError):  # no thread can start just now
-                native.start_thread(self._probe)
+            self._failed_probes = 0 if self._has_a_broker() else self._failed_probes + 1
         return self._failed_probes >= _FAILED_PROBES
 
     def progressed(self) -> None:
         self._failed_probes = 0
         self._probe_at = time.monotonic() + _PROBE_EVERY_SECONDS
 
-    def close(self, dispose: Callable[[Client], None] = _close_if_consumer) -> None:
-        """In place of the client's own `close`. In an outage it may wait a few seconds for a probe."""
-        with self._probing:
-            had_ended, self._has_ended = self._has_ended, True
-        if not had_ended:
-            dispose(self.client)
+    def close(self) -> None:
+        _close_if_consumer(self.client)
 
-    def _probe(self) -> None:
-        if not self._probing.acquire(blocking=False):
-            return
+    def _has_a_broker(self) -> bool:
+        """A timeout shows that the request found a connection. If that is dead, librdkafka will drop it."""
         try:
-            if self._has_ended:
-                return
-            answered = bool(self.client.list_topics(self._topic, _PROBE_SECONDS).brokers)
-        except KafkaException:
-            answered = False
-        finally:
-            self._probing.release()
-        self._failed_probes = 0 if answered else self._failed_probes + 1
+            return bool(self.client.list_topics(self._topic, _PROBE_SECONDS).brokers)
+        except KafkaException as failure:
+            return bool(failure.args[0].code() == KafkaError._TIMED_OUT)
 
 
 def renewing_admin(first: AdminClient, topic: str, build: Callable[[], AdminClient]) -> AdminClient:

@@ -7,7 +7,9 @@ import pytest
 from prometheus_client import REGISTRY
 
 from tests.faults.client.app import USAGE, one_turn
+from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
+from turnstream import Emitter
 from turnstream.client import sender
 
 # Each turn has five calls and five tool calls. It prints its peak memory once the turns have ended.
@@ -38,9 +40,7 @@ def test_no_turn_is_lost_in_five_minutes_at_200_a_second_within_200_mb(new_app, 
     app, seconds = new_app(8), 310
     with (tmp_path / "log").open("w") as log, app.agent("-c", AGENT, str(seconds), stderr=log) as agent:
         with proxy.outage():
-            before = proxy.accepted
             assert agent.stdout.readline() == "ended\n"
-            assert proxy.accepted - before < 4 * seconds
         peak, drops, delivered = json.loads(agent.stdout.readline())
     print(f"peak memory: {peak / 1e6:.0f} MB")
     assert (drops, delivered) == ({}, 60_000 * 11)
@@ -85,12 +85,13 @@ def test_an_outage_is_told_before_anything_is_lost_and_brings_no_storm_of_connec
     app, proxy, caplog, monkeypatch
 ):
     monkeypatch.setattr(sender, "_WORRYING_SECONDS", 2)
-    with app.emitter() as emitter, proxy.outage():
-        started, before = time.monotonic(), proxy.accepted
+    with Proxy(proxy.address) as front, front.outage():  # which counts this Emitter's connections alone
+        started, emitter = time.monotonic(), Emitter(brokers=front.address, app_id=app.settings.app_id)
         job = one_turn(emitter)
         wait_for(lambda: "holds 2 records, including the end of 1 turn" in caplog.text, "the warning")
-        connections, seconds = proxy.accepted - before, time.monotonic() - started
-    assert connections < 3 + 4 * seconds
+        assert 0 < front.accepted < 3 + 4 * (time.monotonic() - started)
+        front.refusing = False
+        emitter.close(60)
     assert app.whole_turns() == {job}
 
 

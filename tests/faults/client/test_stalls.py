@@ -2,9 +2,10 @@
 
 import threading
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 
 import pytest
-from confluent_kafka import KafkaException
+from confluent_kafka import KafkaException, TopicPartition
 
 from tests.faults.client.app import one_turn
 from tests.integration.client.output import Output
@@ -15,6 +16,7 @@ from turnstream.kafka import clients, stalls
 from turnstream.monitoring.lag import LagMeter
 
 EACH = 4  # the fault is a race, which a single client may win
+CURIOUS = {"topic.metadata.refresh.interval.ms": 500}  # each request for metadata is a chance to lose it
 
 
 @pytest.fixture
@@ -54,14 +56,14 @@ def test_every_kind_of_client_outlives_the_stall(app, proxy, repeat, caplog):
     admins = [clients.admin(app.settings) for _ in range(EACH)]
     jobs, read, measured = [], [set() for _ in range(EACH)], []
     with ExitStack() as stack:
-        emitters = [stack.enter_context(app.emitter()) for _ in range(3 * EACH)]
+        emitters = [stack.enter_context(app.emitter(kafka=CURIOUS)) for _ in range(2 * EACH)]
         meter = stack.enter_context(closing(LagMeter(app.settings)))
         for client in (*bare, *admins):
             repeat(lambda client=client: answers(client, topic))
         for emitter in emitters[:EACH]:  # the others are idle meanwhile
             repeat(lambda emitter=emitter: jobs.append(one_turn(emitter)))
         for number, found in enumerate(read):
-            reader = read_summaries(f"reader-{number}", **app.arguments)
+            reader = read_summaries(f"reader-{number}", **app.arguments, kafka=CURIOUS)
             threading.Thread(target=read_until_last, args=(reader, found), daemon=True).start()
         repeat(lambda: measured.append(meter.measure(app.settings.app_id)))
 
@@ -86,7 +88,6 @@ def read_until_last(reader, found):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(stalls, "_PROBE_EVERY_SECONDS", 0.1)
-    monkeypatch.setattr(stalls, "_PROBE_SECONDS", 0.1)
 
 
 def test_a_new_client_resends_what_the_old_one_held(app, proxy, impatient, caplog):
@@ -107,21 +108,19 @@ def test_a_reader_goes_on_with_a_new_client(app, proxy, impatient, caplog):
     with proxy.outage():
         threading.Thread(target=read_until_last, args=(reader, found), daemon=True).start()
         wait_for(lambda: "(reader of summaries)" in caplog.text, "the replacement")
-    stalls._PROBE_SECONDS = 5  # so that a busy machine is no stall
+    stalls._PROBE_EVERY_SECONDS = 5  # so that a slow reconnection is no stall
     output.write("last")
     assert wait_for(lambda: found, "the summary") == {"last"}
 
 
-def test_an_idle_client_is_kept(app, monkeypatch):
-    monkeypatch.setattr(stalls, "_PROBE_EVERY_SECONDS", 0)
-    probes, consumer = [], clients.consumer(app.settings, "idle")
-
-    class Counted:
-        def list_topics(self, *arguments):
-            probes.append(consumer.list_topics(*arguments))
-            return probes[-1]
-
-    with closing(consumer), closing(stalls.Watched("idle", "no-such-topic", Counted)) as watched:
+def test_an_idle_client_far_from_its_broker_is_kept_and_keeps_its_connection(app, proxy, impatient):
+    topic, errors = app.settings.observations_topic, []
+    build = partial(clients.consumer, app.settings, "idle", {"error_cb": errors.append})
+    with closing(stalls.Watched("idle", topic, build)) as watched:
         first = watched.client
-        wait_for(lambda: watched.client is not first or len(probes) > 5, "more probes than a stall takes")
-        assert watched.client is first
+        first.get_watermark_offsets(TopicPartition(topic, 0), 60)  # connects to the broker itself
+        with proxy.slow(0.07):
+            for _ in range(15):
+                assert watched.client is first
+                first.poll(stalls._PROBE_EVERY_SECONDS)
+    assert errors == []

@@ -1,7 +1,9 @@
 """One app's topics, written and read as its users do."""
 
 import json
+from datetime import datetime
 
+import msgspec
 from confluent_kafka import Producer
 
 from tests.support.waiting import wait_for
@@ -49,7 +51,10 @@ class Topics:
         assert not any(errors), next(filter(None, errors))
 
     def read(self, topic):
-        return [row for batch in Decoded(self.settings, topic).batches() for row in batch]
+        rows = [row for batch in Decoded(self.settings, topic).batches() for row in batch]
+        if topic == "tool-calls":
+            return rows
+        return msgspec.to_builtins(rows, builtin_types=None if topic == "observations" else [datetime])
 
     def summaries(self, at_least=0):
         rows = self.wait("turn-usage", at_least)

@@ -1,6 +1,7 @@
 """A topic's committed records, decoded for people."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,7 +10,6 @@ from confluent_kafka import Message
 from turnstream.cli import views
 from turnstream.cli.output import Columns, complain
 from turnstream.kafka import schemas
-from turnstream.kafka.framing import AvroReader, BadRecord
 from turnstream.kafka.scanning import scan
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event, decode_tool_call
 from turnstream.settings import Settings
@@ -23,52 +23,74 @@ COLUMNS: dict[str, Columns] = {
     "tool-calls": views.TOOL_CALL,
 }
 
+_Attempt = tuple[list[Any], dict[int, object]]
+"""The rows of the records that could be read, and by index what is wrong with the others."""
+
+
+def _json(record: Message) -> Any:
+    return msgspec.json.decode(record.value() or b"")
+
+
+_JSON_DECODERS: dict[str, Callable[[Message], Any]] = {
+    "rejects": _json,
+    "schemas": lambda record: {"fingerprint": (record.key() or b"").decode(), "schema": _json(record)},
+    "observations": lambda record: decode_event(record.value()),
+    "tool-calls": lambda record: decode_tool_call(record.value()),
+}
+
 
 class Decoded:
     """`topic` is a key of `COLUMNS`. A record that cannot be read is reported, counted and passed over."""
 
     def __init__(self, settings: Settings, topic: str) -> None:
-        self.unreadable = 0
+        self.name = settings.topics[topic]
+        self.unreadable: set[tuple[int | None, int | None]] = set()
         self._settings = settings
-        self._topic = topic
+        self._attempt = (
+            partial(_one_by_one, _JSON_DECODERS[topic]) if topic in _JSON_DECODERS else _avro(settings, topic)
+        )
 
     def batches(self, *, follow: bool = False) -> Iterator[list[Any]]:
-        decode = self._decoder()
-        name = self._settings.topics[self._topic]
-        for records in scan(self._settings, name, follow=follow):
-            rows = []
-            for record in records:
-                try:
-                    rows.append(decode(record))
-                except (
-                    Unreadable,
-                    BadRecord,
-                    UnknownKind,
-                    msgspec.DecodeError,
-                    UnicodeDecodeError,
-                ) as problem:
-                    self.unreadable += 1
-                    why = problem if isinstance(problem, Unreadable | BadRecord) else "not a known record"
-                    complain(f"{name}[{record.partition()}]@{record.offset()}: {why}")
-            yield rows
+        for records in scan(self._settings, self.name, follow=follow):
+            yield self.read(records)[1]
 
-    def _decoder(self) -> Callable[[Message], Any]:
-        match self._topic:
-            case "turn-usage":
-                summaries = AvroReader(self._settings, schemas.packaged("TurnUsage"))
-                return lambda record: views.as_json(summaries.read(record.value()))
-            case "job-events":
-                feed = AvroReader(self._settings, schemas.packaged("JobEvent"))
-                return lambda record: feed.read(record.value())
-            case "rejects":
-                return _json
-            case "schemas":
-                return lambda record: {"fingerprint": (record.key() or b"").decode(), "schema": _json(record)}
-            case "observations":
-                return lambda record: msgspec.to_builtins(decode_event(record.value()))
-            case _:
-                return lambda record: decode_tool_call(record.value())
+    def read(self, records: Sequence[Message]) -> tuple[Sequence[Message], list[Any]]:
+        """The records that can be read, and the row of each."""
+        rows, problems = self._attempt(records)
+        for index, why in problems.items():
+            partition, offset = place = records[index].partition(), records[index].offset()
+            if place not in self.unreadable:
+                self.unreadable.add(place)
+                complain(f"{self.name}[{partition}]@{offset}: {why}")
+        if problems:
+            records = [record for index, record in enumerate(records) if index not in problems]
+        return records, rows
 
 
-def _json(record: Message) -> Any:
-    return msgspec.json.decode(record.value() or b"")
+def _one_by_one(decode: Callable[[Message], Any], records: Sequence[Message]) -> _Attempt:
+    rows: list[Any] = []
+    problems: dict[int, object] = {}
+    for index, record in enumerate(records):
+        try:
+            rows.append(decode(record))
+        except Unreadable as problem:
+            problems[index] = problem
+        except (UnknownKind, msgspec.DecodeError, UnicodeDecodeError):
+            problems[index] = "not a known record"
+    return rows, problems
+
+
+def _avro(settings: Settings, topic: str) -> Callable[[Sequence[Message]], _Attempt]:
+    # Arrow is slow to import, and only these two topics need it.
+    from turnstream.kafka.arrow_rows import structs
+    from turnstream.kafka.avro_tables import AvroTableReader
+
+    has_summaries = topic == "turn-usage"
+    reader = AvroTableReader(settings, schemas.packaged("TurnUsage" if has_summaries else "JobEvent"))
+
+    def attempt(records: Sequence[Message]) -> _Attempt:
+        table, problems = reader.read(list(map(Message.value, records)))
+        rows = structs(table)
+        return list(map(views.as_json, rows)) if has_summaries else rows, dict(problems)
+
+    return attempt

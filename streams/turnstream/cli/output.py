@@ -1,5 +1,6 @@
 """Results as a table on a terminal and as JSON Lines in a pipe. Users' text stays text in both."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ Columns = Mapping[str, Callable[[Any], object]]
 
 _PAGE_ROWS = 500
 _UNKNOWN = "?"
+_FIGURE = re.compile(r"[?≥<$ ]*\d{1,3}(,\d{3}){0,6}(\.\d{1,9})?%?")
 
 
 def plain(text: object) -> str:
@@ -53,7 +55,7 @@ def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None)
         pad_edge=False,
     )
     for index, heading in enumerate(columns):
-        numeric = any(isinstance(row[index], int | float) for row in cells)
+        numeric = any(_is_figure(row[index]) for row in cells)
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
     for row in cells:
         table.add_row(*(Text(_cell(value)) for value in row))
@@ -73,6 +75,10 @@ def progress(what: str, *, beside_results: bool = False) -> Iterator[Callable[[i
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(what, total=None)
         yield lambda count: bar.advance(task, count)
+
+
+def _is_figure(value: object) -> bool:
+    return isinstance(value, int | float) or (isinstance(value, str) and bool(_FIGURE.fullmatch(value)))
 
 
 def _cell(value: object) -> str:

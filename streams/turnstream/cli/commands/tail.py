@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from turnstream.cli import output
+from turnstream.cli.garbage import collect_seldom
 from turnstream.errors import TurnstreamError
 
 _TOPICS = "turn-usage, job-events, rejects, schemas, observations or tool-calls"
@@ -11,15 +12,31 @@ _TOPICS = "turn-usage, job-events, rejects, schemas, observations or tool-calls"
 def command(
     topic: Annotated[str, typer.Argument(help=f"{_TOPICS}.")] = "turn-usage",
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on waiting for new records.")] = False,
+    where: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY:VALUE", help="Only such turns, as in label.customer:acme. May be repeated."
+        ),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="From a date or time in UTC, or an age such as 2h.")
+    ] = None,
+    last: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=100_000, help="Only the N newest so far.")
+    ] = None,
 ) -> None:
-    """Print a topic's committed records from the start, decoded. Exits 1 if one was unreadable."""
+    """Print a topic's committed records, decoded. Exits 1 if one was unreadable."""
     from turnstream.cli.decoded import COLUMNS, Decoded
+    from turnstream.cli.tailing import Tail
     from turnstream.settings import Settings
+    from turnstream.usage.query import Query
 
     settings = Settings.load()
     topic = {name: short for short, name in settings.topics.items()}.get(topic, topic)
     if topic not in COLUMNS:
         raise TurnstreamError(f"TOPIC: expected {_TOPICS}")
     decoded = Decoded(settings, topic)
-    output.show(decoded.batches(follow=follow), COLUMNS[topic], live=follow)
+    tail = Tail(settings, decoded, Query.parse(where=where or (), since=since))
+    collect_seldom()
+    output.show(tail.batches(last=last, follow=follow), COLUMNS[topic], live=follow)
     raise typer.Exit(1 if decoded.unreadable else 0)

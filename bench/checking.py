@@ -51,6 +51,7 @@ def _read_totals(settings):
             )
         table = pyruhvro.deserialize_array([value[size:] for value in values], schema.text)
         columns = [table["call_count"], *(pc.struct_field(table["usage"], name) for name in COUNTS)]
+        columns.append(table["cost_nano_usd"])
         totals = zip(*(column.to_pylist() for column in columns), strict=True)
         summaries += zip(table["runtime_job_id"].to_pylist(), totals, strict=True)
     return summaries

@@ -10,6 +10,7 @@ Latency: from sending an outcome to reading its committed summary, at --rate eve
 after a warm-up. Kafka Streams is on its defaults there; Quix and Faust commit every 100 ms.
 """
 
+import json
 import statistics
 import sys
 import time
@@ -69,6 +70,7 @@ def running(engine, app, commit_millis):
         "PARTITIONS": str(app.settings.partitions),
         "DATA": str(app.folder / "data"),
         "SCHEMA": str(schemas.FOLDER / "turnstream.TurnUsage.avsc"),
+        "RATES": json.dumps(workload.RATES),
         "COMMIT_MS": str(commit_millis),
     }
     with Process(

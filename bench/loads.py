@@ -26,11 +26,11 @@ _START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 class Closing(NamedTuple):
-    """Where a turn's outcome lies, and its call count followed by each of `COUNTS`."""
+    """Where a turn's outcome lies, and its call count followed by each of `COUNTS` and its cost."""
 
     partition: int
     offset: int
-    totals: tuple[int, ...]
+    totals: tuple[int | None, ...]
 
 
 class Expected(msgspec.Struct):
@@ -47,6 +47,7 @@ class Load:
     open_turns: int = workload.OPEN_TURNS
     calls: int | None = None
     keys: Literal["murmur2", "crc32", "missing"] = "murmur2"
+    models: Literal["priced", "no-provider", "made-up"] = "priced"
     bad_share: float = 0.0
     with_context: bool = False
     left_open: bool = False
@@ -84,13 +85,13 @@ class Load:
         if self.left_open:
             rng = random.Random(self.seed)
             return (workload.turn(rng, calls=1)[0] for _ in range(self.events))
-        events = workload.events(self.events, self.seed, self.open_turns, self.calls)
+        events = workload.events(self.events, self.seed, self.open_turns, self.calls, self.models)
         return map(_with_context, events, itertools.count()) if self.with_context else events
 
     def _records(self, expected):
         """Adds up `expected` on the way, with none of the product's accounting."""
         rng, encode = random.Random(self.seed), msgspec.json.Encoder().encode
-        offsets, usages = Counter(), defaultdict(dict)
+        offsets, open_calls = Counter(), defaultdict(dict)
         for event in self._events():
             job = event["runtime_job_id"]
             key, partition = self._placed(job.encode(), rng)
@@ -99,11 +100,13 @@ class Load:
                 expected.bad_records += 1
                 offsets[partition] += 1
             if "outcome" in event:
-                calls = usages.pop(job).values()
-                totals = len(calls), *(sum([usage[name] for usage in calls]) for name in COUNTS)
+                calls = open_calls.pop(job).values()
+                costs = list(map(workload.cost, calls))
+                counts = (sum([call["usage"][name] for call in calls]) for name in COUNTS)
+                totals = len(calls), *counts, None if None in costs else sum(costs)
                 expected.turns[job] = Closing(partition, offsets[partition], totals)
             elif not self.left_open:
-                usages[job][event["observation"]["id"]] = event["observation"]["usage"]
+                open_calls[job][event["observation"]["id"]] = event["observation"]
             yield encode(event), key, partition
             offsets[partition] += 1
 

@@ -1,5 +1,6 @@
 // Kafka Streams with compact binary state and a cached RocksDB store.
 
+import com.fasterxml.jackson.core.type.TypeReference;
 import com.fasterxml.jackson.databind.*;
 import com.fasterxml.jackson.module.blackbird.BlackbirdModule;
 import java.io.*;
@@ -19,7 +20,7 @@ public class KafkaStreamsPeer {
     public Long input_tokens, output_tokens, cache_read_input_tokens, cache_write_input_tokens, reasoning_output_tokens;
   }
   public static class Call {
-    public String id, model, finish_reason, context_window_source;
+    public String id, provider, model, finish_reason, context_window_source;
     public long context_limit_tokens;
     public Usage usage;
   }
@@ -31,11 +32,14 @@ public class KafkaStreamsPeer {
     public Outcome outcome;
   }
 
+  /** In the form of RATES in workload.py. */
+  static final Map<String, long[]> RATES = new HashMap<>();
+
   static class Turn {
     List<String> ids = new ArrayList<>();
     long[] sums = new long[5];
-    String model = "", finishReason = "";
-    long limit, tokens, startedAt;
+    String provider = "", model = "", finishReason = "";
+    long limit, tokens, startedAt, cost;
 
     static Turn read(byte[] bytes) throws IOException {
       Turn turn = new Turn();
@@ -43,7 +47,7 @@ public class KafkaStreamsPeer {
       var in = new DataInputStream(new ByteArrayInputStream(bytes));
       for (int n = in.readInt(); n > 0; n--) turn.ids.add(in.readUTF());
       for (int i = 0; i < 5; i++) turn.sums[i] = in.readLong();
-      turn.model = in.readUTF(); turn.finishReason = in.readUTF();
+      turn.provider = in.readUTF(); turn.cost = in.readLong(); turn.model = in.readUTF(); turn.finishReason = in.readUTF();
       turn.limit = in.readLong(); turn.tokens = in.readLong(); turn.startedAt = in.readLong();
       return turn;
     }
@@ -54,6 +58,7 @@ public class KafkaStreamsPeer {
       out.writeInt(ids.size());
       for (String id : ids) out.writeUTF(id);
       for (long sum : sums) out.writeLong(sum);
+      out.writeUTF(provider); out.writeLong(cost);
       out.writeUTF(model); out.writeUTF(finishReason); out.writeLong(limit); out.writeLong(tokens); out.writeLong(startedAt);
       return bytes.toByteArray();
     }
@@ -62,7 +67,13 @@ public class KafkaStreamsPeer {
       Usage u = call.usage;
       Long[] counts = {u.input_tokens, u.output_tokens, u.cache_read_input_tokens, u.cache_write_input_tokens, u.reasoning_output_tokens};
       for (int i = 0; i < 5; i++) sums[i] = sums[i] < 0 || counts[i] == null ? -1 : sums[i] + counts[i];
+      long[] rates = RATES.get(call.provider + "/" + call.model);
+      int tier = u.input_tokens > rates[4] ? 5 : 0;
+      long read = u.cache_read_input_tokens, written = u.cache_write_input_tokens;
+      cost += (u.input_tokens - read - written) * rates[tier] + u.output_tokens * rates[tier + 1]
+          + read * rates[tier + 2] + written * rates[tier + 3];
       ids.add(call.id);
+      provider = call.provider;
       model = call.model; finishReason = call.finish_reason; limit = call.context_limit_tokens; tokens = u.input_tokens;
     }
   }
@@ -108,12 +119,12 @@ public class KafkaStreamsPeer {
       var usage = record(usageSchema, true);
       for (int i = 0; i < 5; i++) usage.put(i + 1, turn.sums[i] < 0 ? null : turn.sums[i]);
       long calls = turn.ids.size();
-      var byModel = List.of(record(totalsSchema, turn.model, null, calls, usage, null));
+      var byModel = List.of(record(totalsSchema, turn.model, null, calls, usage, null, turn.provider, turn.model, turn.cost));
       var status = new GenericData.EnumSymbol(statusSchema, event.outcome.status);
       var summary = record(schema, 1, event.runtime_job_id + "/turn-usage", event.runtime_job_id, event.session_id,
           event.turn_id, event.generation, null, null, Map.of(), perCallSum, null, calls, usage, calls, byModel,
           turn.model, turn.finishReason, turn.limit, 100.0 * turn.tokens / turn.limit, null, null, status, null, 0L,
-          turn.startedAt, endedAt, context().currentSystemTimeMs());
+          turn.startedAt, endedAt, context().currentSystemTimeMs(), turn.cost, turn.cost, null, "bench");
       var out = new ByteArrayOutputStream(384);
       writer.encode(summary, out);
       return out.toByteArray();
@@ -130,6 +141,7 @@ public class KafkaStreamsPeer {
   public static void main(String[] args) throws IOException {
     var env = System.getenv();
     Schema schema = new Schema.Parser().parse(new File(env.get("SCHEMA")));
+    RATES.putAll(new ObjectMapper().readValue(env.get("RATES"), new TypeReference<Map<String, long[]>>() {}));
     var bytes = Serdes.ByteArray();
     Topology topology = new Topology()
         .addSource("in", bytes.deserializer(), bytes.deserializer(), env.get("INPUT"))

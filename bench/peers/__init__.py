@@ -7,11 +7,10 @@ from pathlib import Path
 
 from turnstream.local import Process, jars, java
 from turnstream.local.cache import installed
-from turnstream.local.kafka import VERSION
 
 _HERE = Path(__file__).parent
 _JARS = (
-    f"org.apache.kafka:kafka-streams:{VERSION}",
+    "org.apache.kafka:kafka-streams:4.4.0",
     "org.apache.avro:avro:1.12.2",
     "com.fasterxml.jackson.module:jackson-module-blackbird:2.21.7",
     "org.slf4j:slf4j-simple:1.7.36",

@@ -1,14 +1,17 @@
-"""The Python peers' job: drop repeats, keep running sums, write one `TurnUsage` and a closed marker."""
+"""The Python peers' job: drop repeats, price calls, keep sums, write one `TurnUsage` and a closed marker."""
 
 import io
+import json
 import os
 import time
+from operator import mul
 
 import fastavro
 from fastavro.schema import fingerprint, load_schema, to_parsing_canonical_form
 
 SCHEMA = load_schema(os.environ["SCHEMA"])
 HEADER = b"\xc3\x01" + bytes.fromhex(fingerprint(to_parsing_canonical_form(SCHEMA), "CRC-64-AVRO"))
+RATES = json.loads(os.environ["RATES"])
 COUNTS = (
     "input_tokens",
     "output_tokens",
@@ -20,7 +23,7 @@ COUNTS = (
 
 def fold(state, event, timestamp):
     """Returns the state to store (None: unchanged) and the summary, if the turn closed."""
-    state = state or {"ids": [], "sums": [0] * len(COUNTS), "last": [None] * 4, "started": timestamp}
+    state = state or {"ids": [], "sums": [0] * len(COUNTS), "cost": 0, "started": timestamp}
     if "closed" in state:
         return None, None
     if event["kind"] == "turn_outcome":
@@ -35,16 +38,31 @@ def fold(state, event, timestamp):
             None if total is None or usage.get(name) is None else total + usage[name]
             for total, name in zip(state["sums"], COUNTS, strict=True)
         ],
-        "last": [call["model"], call["finish_reason"], call["context_limit_tokens"], usage["input_tokens"]],
+        "cost": state["cost"] + price(call),
+        "last": [
+            call["provider"],
+            call["model"],
+            call["finish_reason"],
+            call["context_limit_tokens"],
+            usage["input_tokens"],
+        ],
         "started": state["started"],
     }, None
 
 
+def price(call):
+    rates = RATES[f"{call['provider']}/{call['model']}"]
+    tokens, output, read, written, _ = map(call["usage"].get, COUNTS)
+    counts = tokens - read - written, output, read, written
+    return sum(map(mul, counts, rates[5:] if tokens > rates[4] else rates[:4]))
+
+
 def summary(state, event, timestamp):
     """Fields that are left out are written with the schema's defaults."""
-    model, finish_reason, limit, tokens = state["last"]
+    provider, model, finish_reason, limit, tokens = state["last"]
     calls = len(state["ids"])
     usage = {"input_includes_cache": True, **dict(zip(COUNTS, state["sums"], strict=True))}
+    at_least = {"cost_at_least_nano_usd": state["cost"]}
     record = {
         "schema_version": 1,
         "id": event["runtime_job_id"] + "/turn-usage",
@@ -56,7 +74,11 @@ def summary(state, event, timestamp):
         "call_count": calls,
         "usage": usage,
         "usage_known_calls": calls,
-        "observed_by_model": [{"model": model, "call_count": calls, "usage": usage}],
+        "observed_by_model": [
+            {"model": model, "provider": provider, "call_count": calls, "usage": usage, **at_least}
+        ],
+        "cost_nano_usd": state["cost"],
+        **at_least,
         "last_model": model,
         "finish_reason": finish_reason,
         "context_limit_tokens": limit,

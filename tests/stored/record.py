@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.stored.story import CENTURY_SECONDS, EVENTS
+from tests.stored.story import CENTURY_SECONDS, EVENTS, PRICED_EVENTS
 from tests.support.cluster import Topics
 from tests.support.processes import Worker
 from turnstream.kafka import schemas
@@ -20,9 +20,10 @@ def record(target, scratch):
     with Kafka(scratch / "kafka") as kafka:
         environment = {"TURNSTREAM_BROKERS": kafka.address, "TURNSTREAM_PARTITIONS": "1"}
         app = Topics(environment)
-        app.send(EVENTS, timestamp=1_700_000_000_000)
+        events = [*EVENTS, *PRICED_EVENTS]
+        app.send(events, timestamp=1_700_000_000_000)
         with Worker(scratch, environment, model_event_consumer="model-events-v1", **periods) as worker:
-            worker.wait_ready().wait_until(lambda: worker.metric("events_total") == len(EVENTS))
+            worker.wait_ready().wait_until(lambda: worker.metric("events_total") == len(events))
         for topic in ("turns-changelog", "turn-usage", "schemas"):
             records = [one for some in scan(app.settings, app.settings.topics[topic]) for one in some]
             pairs = [json.dumps([one.key().hex(), one.value().hex()]) + "\n" for one in records]

@@ -1,6 +1,6 @@
 """The events that each stored format was recorded from. Changing them would orphan the recordings."""
 
-from tests.support.events import observation, outcome, transform, turn, usage
+from tests.support.events import observation, outcome, priced, transform, turn, usage
 
 CENTURY_SECONDS = 100 * 365 * 86400  # so that no deadline passes while the recordings are in use
 
@@ -51,3 +51,15 @@ ENDINGS = [
     observation("in-grace", "a"),
     outcome("overflowed", 3),
 ]
+
+# From format 2 on, which keeps prices.
+PRICED_EVENTS = [
+    priced("priced", "plain"),
+    priced("priced", "extras", price_context={"processing": "batch"}, billed_units={"web_searches": 2})
+    | {"occurred_at": "2027-01-01T00:00:00Z"},
+    priced("bounded", "cut", usage=None, usage_at_least=usage(50, None, input_includes_cache=False)),
+    priced("unpriced", "new", model="next-year"),
+    priced("priced-closed", "a"),
+    outcome("priced-closed", 1),
+]
+PRICED_ENDINGS = [outcome("priced", 2), outcome("bounded", 1), outcome("unpriced", 1)]

@@ -1,33 +1,55 @@
 """What any released version stored opens whole in this one."""
 
+import io
 import json
 import shutil
 from contextlib import closing
 from pathlib import Path
 
 import avro.schema
+import fastavro
 import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
-from tests.stored.story import ENDINGS, EVENTS
+from tests.stored.story import ENDINGS, EVENTS, PRICED_ENDINGS, PRICED_EVENTS
 from tests.support.cluster import Topics
-from tests.support.events import observation
+from tests.support.events import observation, outcome, priced
 from tests.support.waiting import wait_for
 from tests.unit.accounting.harness import Books
 from turnstream.accounting import state
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, schemas
+from turnstream.kafka.avro_batches import AvroWriter
 from turnstream.pipeline.table import TURN_CODEC
 from turnstream.runtime.state import PartitionState
 from turnstream.runtime.store import Store
 
 
-@pytest.fixture(params=["format-1"])
+@pytest.fixture(params=["format-1", "format-2"])
 def recorded(request):
     return Path(__file__).with_name(request.param)
 
 
-def assert_finished_rightly(summaries):
+@pytest.fixture
+def story(recorded):
+    """The events that were recorded, and those that end their turns."""
+    if recorded.name == "format-1":
+        return EVENTS, ENDINGS
+    return [*EVENTS, *PRICED_EVENTS], [*ENDINGS, *PRICED_ENDINGS]
+
+
+def assert_finished_rightly(summaries, endings):
+    assert len(summaries) == len(endings)
+    costs = [
+        (one["cost_nano_usd"], one["cost_at_least_nano_usd"], one["cost_unknown_reason"]) for one in summaries
+    ]
+    priced_costs = [
+        (20_675_000, 20_675_000, None),
+        (None, 150_000, "usage_unknown"),
+        (None, None, "no_price"),
+    ]
+    assert costs == ([(None, None, "no_provider")] * len(ENDINGS) + priced_costs)[: len(endings)]
+    summaries = summaries[: len(ENDINGS)]
     by_job = {summary["runtime_job_id"]: summary for summary in summaries}
     totals = {job: (one["call_count"], one["usage"]["input_tokens"]) for job, one in by_job.items()}
     assert totals == {
@@ -49,44 +71,72 @@ def assert_finished_rightly(summaries):
     )
     assert [entry["cache_write_1h_input_tokens"] for entry in full["observed_by_model"]] == [40, None]
     assert by_job["in-grace"]["terminal_code"] == "timeout"
-    assert len(summaries) == 4
 
 
-def test_the_data_folder_opens_with_its_digests_deadlines_and_tally(recorded, tmp_path):
+def test_the_data_folder_opens_with_its_digests_deadlines_and_tally(recorded, story, tmp_path):
+    events, endings = story
     shutil.copytree(recorded / "data/turnstream.member/partition-0", tmp_path / "store")
     with closing(Store(tmp_path / "store", 1 << 20)) as store:
         assert store.checkpoint.offset > 0
         books = Books()
         books.turns = PartitionState(store, TURN_CODEC, 1 << 20)
-        assert books.turns.tally == {"whole": 4}
-        assert len(books.turns.due(2**62)) == 6
-        books.take(*EVENTS)
-        assert (books.duplicates, books.refused) == (len(EVENTS), [])
-        assert_finished_rightly(books.take(*ENDINGS).summaries)
+        assert books.turns.tally == {"whole": len(endings)}
+        assert len(books.turns.due(2**62)) == len({event["runtime_job_id"] for event in events})
+        books.take(*events)
+        assert (books.duplicates, books.refused) == (len(events), [])
+        assert_finished_rightly(books.take(*endings).summaries, endings)
 
 
-def test_a_worker_restores_the_changelog_and_finishes_its_turns(recorded, environment, workers):
+def test_a_worker_restores_the_changelog_and_finishes_its_turns(recorded, story, environment, workers):
+    events, endings = story
     environment |= {"TURNSTREAM_PARTITIONS": "1"}
     app = Topics(environment)
     for topic in ("turns-changelog", "turn-usage", "schemas"):
         pairs = map(json.loads, (recorded / f"{topic}.jsonl").read_text().splitlines())
         records = {bytes.fromhex(key): bytes.fromhex(value) for key, value in pairs}
         clients.write_now(app.settings, app.settings.topics[topic], records)
-    app.send([*EVENTS, observation("closed", "late"), *ENDINGS])
+    app.send([*events, observation("closed", "late"), *endings])
     worker = workers(environment)
 
-    summaries = app.summaries(6)
+    summaries = app.summaries(len({event["runtime_job_id"] for event in events}))
     assert [(old["id"], old["usage"]["input_tokens"]) for old in summaries[:2]] == [
         ("closed/turn-usage", 200),
         ("long-closed/turn-usage", 7000),
     ]
-    assert_finished_rightly(summaries[2:])
+    assert [old["cost_nano_usd"] for old in summaries[: -len(endings)]] in ([None] * 2, [None, None, 450_000])
+    assert_finished_rightly(summaries[-len(endings) :], endings)
     assert [reject["reason"] for reject in app.read("rejects")] == ["late"]
-    wait_for(lambda: worker.metric("duplicates_total") == len(EVENTS), "every old event known as a repeat")
+    wait_for(lambda: worker.metric("duplicates_total") == len(events), "every old event known as a repeat")
+
+
+def test_a_turn_that_the_first_version_left_open_has_right_tokens_and_a_null_cost():
+    books = Books()
+    for line in (
+        Path(__file__).with_name("format-1").joinpath("turns-changelog.jsonl").read_text().splitlines()
+    ):
+        key, value = map(bytes.fromhex, json.loads(line))
+        if key == b"open":
+            books.turns.changes[key] = state.decode(value)
+    summary = books.take(priced("open", "new"), outcome("open", 3)).summary
+    assert (summary["usage"]["input_tokens"], summary["cost_nano_usd"]) == (1200, None)
+    assert (summary["cost_at_least_nano_usd"], summary["cost_unknown_reason"]) == (450_000, "no_provider")
+
+
+def test_the_first_versions_schemas_read_todays_records():
+    def read(name, records):
+        today = schemas.packaged(name)
+        first = schemas.Schema.parse((Path(__file__).with_name("format-1") / f"{name}.avsc").read_text())
+        bodies = map(io.BytesIO, AvroWriter(today, b"").write(records))
+        return [fastavro.schemaless_reader(body, today.parsed, first.parsed) for body in bodies]
+
+    feed = Books("whole").take(*PRICED_EVENTS, *PRICED_ENDINGS).feed
+    summaries = read("TurnUsage", [record.usage for record in feed if record.usage])
+    assert [one["usage"]["input_tokens"] for one in summaries] == [100, 200, None, 100]
+    assert [record["usage"] for record in read("JobEvent", feed) if record["usage"]] == summaries
 
 
 @pytest.mark.parametrize("name", ["TurnUsage", "JobEvent"])
-def test_each_schema_is_fully_compatible_with_its_first_version(recorded, name):
+def test_each_schema_is_fully_compatible_with_its_earlier_versions(recorded, name):
     def is_fully_compatible(text):
         first, other = map(avro.schema.parse, ((recorded / f"{name}.avsc").read_text(), text))
         results = [

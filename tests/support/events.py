@@ -14,6 +14,14 @@ def observation(job, id, tokens_in=100, tokens_out=10, **fields):
     return envelope("model_observation", job, observation=payload)
 
 
+def priced(job, id, tokens_in=100, tokens_out=10, **fields):
+    """A call of a model whose list price is 3,000 nano-dollars a token in, and 15,000 out."""
+    counts = usage(tokens_in, tokens_out, cache_read_input_tokens=0, cache_write_input_tokens=0)
+    return observation(
+        job, id, **{"provider": "anthropic", "model": "claude-sonnet-4-5", "usage": counts, **fields}
+    )
+
+
 def transform(job, id, source="cognitive_core", **fields):
     return envelope("context_transform", job, transform={"id": id, "source": source, **fields})
 

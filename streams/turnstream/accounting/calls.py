@@ -2,11 +2,12 @@
 
 from datetime import datetime
 
-from turnstream.accounting.costs import add_charge, name_table
+from turnstream.accounting.costs import NO_PROVIDER_GAP, add_charge, name_table
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import sums_of
 from turnstream.model.events import NO_USAGE, Observation
 from turnstream.pricing.prices import Prices
+from turnstream.pricing.tariff import NO_PROVIDER
 
 
 def add_call(
@@ -33,11 +34,14 @@ def add_call(
         if at_least:
             sums.add_at_least(usage, at_least)
         shortcut = tariff.shortcut
-        if not call.billed_units and (cost := shortcut(usage, written_1h, at)) is not None:
+        if not call.billed_units and shortcut and (cost := shortcut(usage, written_1h, at)) is not None:
             sums.cost = cost + (sums.cost or 0)
             turn.priced_calls += 1
         else:
-            add_charge(turn, sums, tariff.charge(call, at))
+            if tariff is NO_PROVIDER:
+                turn.cost_gaps |= NO_PROVIDER_GAP
+            else:
+                add_charge(turn, sums, tariff.charge(call, at))
             if usage.input_tokens is None or usage.output_tokens is None:
                 turn.calls_without_usage += 1
         if turn.price_table is None:

@@ -8,6 +8,7 @@ from turnstream.pricing.card import Charge
 
 # Stored, so they never change.
 _BITS: dict[CostUnknownReason, int] = {"usage_unknown": 1, "no_provider": 2, "no_price": 4}
+NO_PROVIDER_GAP = _BITS["no_provider"]
 _TABLES_NAMED = 4
 _BETWEEN_TABLES = ", "
 
@@ -47,6 +48,6 @@ def cost_of(turn: OpenTurn, has_total: bool) -> tuple[int | None, int | None, Co
     if not has_total or turn.calls_without_usage or gaps & _BITS["usage_unknown"]:
         return None, at_least, "usage_unknown"
     # A worker that does not price calls leaves no gap, but keeps none of their providers either.
-    if gaps & _BITS["no_provider"] or not gaps:
+    if gaps & NO_PROVIDER_GAP or not gaps:
         return None, at_least, "no_provider"
     return None, at_least, "no_price"

@@ -13,7 +13,7 @@ from turnstream.pricing.prices import Prices
 def of_event(event: Event, at: int | None, prices: Prices) -> JobEvent:
     record = _about(KINDS[type(event)], event, at)
     if isinstance(event, ObservationEvent):
-        record.observation = _measured(event.observation, at, prices)
+        record.observation = measured(event.observation, at, prices)
     elif isinstance(event, TransformEvent):
         record.transform = event.transform
     else:
@@ -27,21 +27,21 @@ def of_summary(summary: Summary[int]) -> JobEvent:
     return record
 
 
-def _measured(call: Observation, at: int | None, prices: Prices) -> MeasuredObservation:
-    measured = MeasuredObservation(*astuple(call))
-    measured.context_occupancy_percent = occupancy(call)
+def measured(call: Observation, at: int | None, prices: Prices) -> MeasuredObservation:
+    record = MeasuredObservation(*astuple(call))
+    record.context_occupancy_percent = occupancy(call)
     charge = USAGE_UNKNOWN
     if call.scope == "per_call":
         tariff = prices.tariff(call)
-        measured.priced_as = tariff.priced_as
+        record.priced_as = tariff.priced_as
         charge = tariff.charge(call, at)
     at_least, reason = charge
     if at_least is not None and at_least > MAX_COUNT:
         at_least, reason = USAGE_UNKNOWN
-    measured.cost_nano_usd = None if reason else at_least
-    measured.cost_at_least_nano_usd = at_least
-    measured.cost_unknown_reason = reason
-    return measured
+    record.cost_nano_usd = None if reason else at_least
+    record.cost_at_least_nano_usd = at_least
+    record.cost_unknown_reason = reason
+    return record
 
 
 def _about(kind: str, source: Event | Summary[int], at: int | None) -> JobEvent:

@@ -13,7 +13,7 @@ from turnstream.model.summary import Projection
 
 
 class SealedDigests:
-    """A long turn's chunks, merged for look-up. Kept in memory only."""
+    """A long turn's chunks, in buckets by an identity's first byte. Kept in memory only."""
 
     def __init__(self, meanings: dict[bytes, bytes]) -> None:
         self.meanings = meanings
@@ -138,7 +138,7 @@ def cached_bytes(value: Value) -> int:
     size = 1100 + 2 * len(value.meanings) + 550 * len(value.by_model)
     if value.labels:
         size += 300 * len(value.labels)
-    return size + 140 * len(value.sealed.meanings) if value.sealed else size
+    return size + 1024 * value.chunks + 100 * len(value.sealed.meanings) if value.sealed else size
 
 
 def _unknown_format() -> TurnstreamError:

@@ -1,8 +1,16 @@
 """How each topic's records look as JSON, and as a table."""
 
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
+import msgspec
+
 from turnstream.cli.output import Columns
+from turnstream.model.money import dollars
+from turnstream.model.summary import TurnUsage
+from turnstream.model.totals import standing
 
 
 def as_json(summary: Any) -> dict[str, Any]:
@@ -20,42 +28,84 @@ def _at(*path: str) -> Any:
     return read
 
 
-def _total(name: str) -> Any:
+def cost(exact: int | None, at_least: int | None) -> str | None:
+    """The cost, or what is known to be at least there."""
+    if exact is not None:
+        return dollars(exact)
+    return None if at_least is None else dollars(at_least, at_least=True)
+
+
+def _total(summary: Any, name: str) -> object:
     """The total, or what is known to be at least there."""
-
-    def read(row: Any) -> object:
-        total = _at("usage", "usage", name)(row)
-        seen = [_at("usage", name)(entry) for entry in _at("usage", "observed_by_model")(row)]
-        if total is None and any(seen):
-            return f"? ≥{sum(filter(None, seen)):,}"
-        return total
-
-    return read
+    total = getattr(summary.usage, name)
+    seen = [getattr(entry.usage, name) for entry in summary.observed_by_model]
+    if total is None and any(seen):
+        return f"? ≥{sum(filter(None, seen)):,}"
+    return total
 
 
-def _note(row: Any) -> str:
-    return " ".join(filter(None, (_at("usage", name)(row) for name in ("unknown_reason", "terminal_code"))))
+def _models(summary: Any) -> str:
+    models = {entry.model for entry in summary.observed_by_model if entry.model}
+    shown = summary.last_model or min(models, default="")
+    others = len(models - {shown})
+    return f"{shown} +{others}" if others else shown
 
 
-def _diagnostic(row: dict[str, Any]) -> object:
-    payload = row["observation"] or row["transform"] or row["outcome"] or row["usage"] or {}
-    return " ".join(filter(None, map(payload.get, ("id", "model", "source", "status"))))
+def _time(summary: Any) -> str:
+    moment = summary.ended_at or summary.closed_at
+    return f"{moment:%m-%d %H:%M:%S}" if moment else ""
 
 
-SUMMARY: Columns = {
-    "job": _at("usage", "runtime_job_id"),
-    "status": _at("usage", "status"),
-    "calls": _at("usage", "call_count"),
-    "input": _total("input_tokens"),
-    "output": _total("output_tokens"),
-    "full %": _at("usage", "context_occupancy_percent"),
+def _note(summary: Any) -> str:
+    kind, reason = standing(summary)
+    why = "no calls" if kind == "empty" else reason or summary.cost_unknown_reason
+    return " ".join(filter(None, (why, summary.terminal_code)))
+
+
+def _amount(read: Callable[[Any], object]) -> Callable[[Any], object]:
+    """A turn that made no call has no amounts, but they are not unknown."""
+    return lambda summary: "-" if standing(summary)[0] == "empty" else read(summary)
+
+
+def _of_summary(read: Callable[[Any], object]) -> Callable[[Any], object]:
+    def of_row(row: dict[str, Any]) -> object:
+        summary = row["usage"]
+        return read(msgspec.convert(summary, TurnUsage) if isinstance(summary, dict) else summary)
+
+    return of_row
+
+
+def _diagnostic(row: Any) -> object:
+    payload = next(
+        filter(None, (_at(name)(row) for name in ("observation", "transform", "outcome", "usage"))), None
+    )
+    return " ".join(filter(None, (_at(name)(payload) for name in ("id", "model", "source", "status"))))
+
+
+def _feed_cost(row: Any) -> str | None:
+    priced = _at("observation")(row) or _at("usage")(row)
+    return cost(_at("cost_nano_usd")(priced), _at("cost_at_least_nano_usd")(priced)) if priced else ""
+
+
+_SUMMARY: Columns = {
+    "time (UTC)": _time,
+    "job": attrgetter("runtime_job_id"),
+    "status": attrgetter("status"),
+    "model": _models,
+    "calls": _amount(attrgetter("call_count")),
+    "input": _amount(partial(_total, name="input_tokens")),
+    "output": _amount(partial(_total, name="output_tokens")),
+    "cost": _amount(lambda summary: cost(summary.cost_nano_usd, summary.cost_at_least_nano_usd)),
+    "full %": _amount(attrgetter("context_occupancy_percent")),
     "note": _note,
 }
+SUMMARY: Columns = {heading: _of_summary(read) for heading, read in _SUMMARY.items()}
 JOB_EVENT: Columns = {
     "job": _at("runtime_job_id"),
     "kind": _at("kind"),
     "about": _diagnostic,
-    "occurred_at": lambda row: row["occurred_at"] and row["occurred_at"].isoformat(timespec="seconds"),
+    "cost": _feed_cost,
+    "occurred_at": lambda row: (at := _at("occurred_at")(row)) and at.isoformat(timespec="seconds"),
 }
 REJECT: Columns = {name: _at(name) for name in ("runtime_job_id", "partition", "offset", "reason", "detail")}
 SCHEMA: Columns = {"fingerprint": _at("fingerprint"), "name": _at("schema", "name")}

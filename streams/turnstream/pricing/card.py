@@ -36,10 +36,6 @@ Shortcut = Callable[[ModelUsage, int | None, int | None], int | None]
 """A call's usage, its one-hour cache writes and its time to its cost. None says: ask `charge`."""
 
 
-def no_shortcut(usage: ModelUsage, written_1h: int | None, at: int | None) -> None:
-    return None
-
-
 class RateCard:
     """Rates are in nano-dollars times `_scale`, which makes each of them whole. A call is rounded once."""
 
@@ -137,13 +133,13 @@ class RateCard:
         }
         return amounts | dict.fromkeys(shared, 0), unknown | shared
 
-    def shortcut(self, since: int | None, until: int | None) -> Shortcut:
+    def shortcut(self, since: int | None, until: int | None) -> Shortcut | None:
         """For the usual call, made in that period: it has only token counts, and is in the first tier."""
         rates = self._tiers[0]
         if INPUT not in rates or OUTPUT not in rates or REQUESTS in rates or REASONING in rates:
-            return no_shortcut
+            return None
         if any(unit.is_remainder for unit in self._priced):
-            return no_shortcut
+            return None
         fresh_rate, output_rate, scale = rates[INPUT], rates[OUTPUT], self._scale
         read_rate, write_rate = rates.get(CACHE_READ, fresh_rate), rates.get(CACHE_WRITE, fresh_rate)
         hour_extra = rates.get(CACHE_WRITE_1H, write_rate) - write_rate
@@ -182,7 +178,7 @@ class RateCard:
                 return None
             return scaled if scale == 1 else _rounded(scaled, scale)
 
-        return no_shortcut if self._starts and not most else cost
+        return None if self._starts and not most else cost
 
 
 _CACHE = CACHE_READ, CACHE_WRITE, CACHE_WRITE_1H

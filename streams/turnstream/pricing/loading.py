@@ -16,7 +16,7 @@ SETTING = "TURNSTREAM_PRICES_FILE"
 
 def load_prices(prices_file: Path | None = None) -> Prices:
     """Raises `TurnstreamError` for a mistake in the file. Without one, the table is loaded when needed."""
-    name, own = table_name(), OwnPrices()
+    name, own = _table_name(), OwnPrices()
     if prices_file is not None:
         file = TomlFile.read(prices_file, SETTING)
         own = read_prices_file(file, _table())
@@ -26,7 +26,7 @@ def load_prices(prices_file: Path | None = None) -> Prices:
 
 
 @cache
-def table_name() -> str:
+def _table_name() -> str:
     return f"genai-prices {version('genai-prices')}"
 
 
@@ -34,4 +34,4 @@ def table_name() -> str:
 def _table() -> Table:
     from turnstream.pricing.table import ListPrices  # slow to import, and large
 
-    return ListPrices()
+    return ListPrices(_table_name())

@@ -19,6 +19,9 @@ _CACHED_TARIFFS = 1024
 
 class Table(Protocol):
     @property
+    def name(self) -> str: ...
+
+    @property
     def units(self) -> Units: ...
 
     @property
@@ -43,8 +46,6 @@ class ModelPattern:
 class OwnPrice:
     model: ModelPattern
     offer: Offer
-    place: tuple[str | int, ...]
-    """Where the file states it."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,8 @@ class OwnPrices:
     shares_paid: Mapping[str, Fraction] = field(default_factory=dict)
     assumed_providers: Sequence[tuple[ModelPattern, str]] = ()
     units: Units = field(default_factory=dict)
+    describe: Callable[[Offer], str] = repr
+    """Where the file states an offer."""
 
 
 class Prices:

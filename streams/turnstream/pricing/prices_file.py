@@ -54,6 +54,7 @@ class _Reader:
         self._table = table
         self._by_rate_name = {unit.rate_name: unit for unit in table.units.values() if not unit.is_remainder}
         self._custom_units: dict[str, Unit] = {}
+        self._places: dict[Offer, FieldPath] = {}
 
     def read(self) -> OwnPrices:
         sections = self._file.convert(_Sections)
@@ -63,7 +64,7 @@ class _Reader:
             provider, price = self._price(("price", number), fields)
             key = provider, price.model.text.lower(), price.offer.context, price.offer.since
             if key in seen:
-                raise self._file.error((*price.place, "model"), "an earlier price is for the same calls")
+                raise self._file.error(("price", number, "model"), "an earlier price is for the same calls")
             seen.add(key)
             prices.setdefault(provider, []).append(price)
         for own in prices.values():
@@ -85,7 +86,10 @@ class _Reader:
             provider = self._known_provider(at, named, [*self._table.providers, *prices])
             assumed.append((ModelPattern(model), provider))
         assumed.sort(key=lambda pair: "*" in pair[0].text)
-        return OwnPrices(prices, shares, assumed, self._custom_units)
+        return OwnPrices(prices, shares, assumed, self._custom_units, self._describe)
+
+    def _describe(self, offer: Offer) -> str:
+        return f"{self._file.path}, line {self._file.line_of(self._places[offer])}"
 
     def _price(self, at: FieldPath, fields: dict[str, Any]) -> tuple[str, OwnPrice]:
         base = self._amounts(at, [name for name in fields if name not in _Price.__struct_encode_fields__])
@@ -109,7 +113,8 @@ class _Reader:
         if not rates:
             raise self._file.error((*at, "input_mtok"), "missing; a price needs at least one rate")
         offer = Offer(rates, context_of(None, stated.when), stated.since and start_of(stated.since))
-        return stated.provider.lower(), OwnPrice(ModelPattern(stated.model), offer, at)
+        self._places[offer] = at
+        return stated.provider.lower(), OwnPrice(ModelPattern(stated.model), offer)
 
     def _amounts(self, at: FieldPath, names: list[str]) -> dict[Unit, Fraction]:
         for name in names:

@@ -1,19 +1,18 @@
 """The list prices of the genai-prices package. Only its data is used: its own arithmetic is too slow."""
 
 import re
-from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
-from typing import Any
 
 from genai_prices import types
 from genai_prices.data import providers
 from genai_prices.data_units import unit_data
 
 from turnstream.model.times import to_millis
+from turnstream.pricing.names import NameIndex
 from turnstream.pricing.offers import DAY, Listing, Offer, Rate, start_of
 from turnstream.pricing.units import units_from
 
@@ -25,7 +24,8 @@ _NOT_BY_RATE = {("groq", "whisper-large-v3"), ("groq", "whisper-large-v3-turbo")
 class ListPrices:
     """A model's rates are converted when it is first found."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.units = units_from(unit_data)
         self._unit_names = {unit.rate_name: unit.name for unit in self.units.values()}
         self._providers = {provider.id: provider for provider in providers}
@@ -36,6 +36,8 @@ class ListPrices:
     def find(self, provider: str, model: str) -> Listing | None:
         if provider not in self._providers:
             return None
+        if provider == "google":
+            model = model.removeprefix("models/")  # as some of its replies name them
         index = self._index(provider)
         place = index.first_match(model)
         if place is None and "-20" in model and (dashed := _COMPACT_DATE.sub(_with_dashes, model)) != model:
@@ -47,8 +49,8 @@ class ListPrices:
         resold = self._providers[provider].fallback_model_providers or ()
         return [model for one in (provider, *resold) for model in self._providers[one].models]
 
-    def _build_index(self, provider: str) -> "_NameIndex":
-        return _NameIndex([model.match for model in self._models(provider)])
+    def _build_index(self, provider: str) -> NameIndex:
+        return NameIndex([model.match for model in self._models(provider)])
 
     def _build_listing(self, provider: str, place: int) -> Listing:
         model = self._models(provider)[place]
@@ -74,54 +76,6 @@ class ListPrices:
         if isinstance(constraint, types.TimeOfDateConstraint):
             return Offer(rates, context, hours=(_of_day(constraint.start_time), _of_day(constraint.end_time)))
         return Offer(rates, context)
-
-
-class _NameIndex:
-    """The table's rules for names as one dictionary and one pattern, so that a made-up name costs little."""
-
-    def __init__(self, rules: Sequence[types.MatchLogic]) -> None:
-        self._exact: dict[str, int] = {}
-        self._places: dict[str | None, int] = {}
-        patterns = []
-        for place, rule in enumerate(rules):
-            for clause in _alternatives(rule):
-                if isinstance(clause, types.ClauseEquals):
-                    self._exact.setdefault(clause.equals.lower(), place)
-                else:
-                    self._places[mark := f"m{len(patterns)}"] = place
-                    patterns.append(f"{_pattern(clause)}(?P<{mark}>)")
-        self._match = re.compile("|".join(patterns) or "(?!)", re.DOTALL).match
-
-    def first_match(self, name: str) -> int | None:
-        exact = self._exact.get(name)
-        if found := self._match(name):
-            place = self._places[found.lastgroup]
-            return place if exact is None else min(place, exact)
-        return exact
-
-
-def _alternatives(clause: Any) -> list[Any]:
-    if isinstance(clause, types.ClauseOr):
-        return [inner for one in clause.or_ for inner in _alternatives(one)]
-    return [clause]
-
-
-def _pattern(clause: Any) -> str:
-    """To be matched at the start of a name."""
-    match clause:
-        case types.ClauseEquals():
-            return re.escape(clause.equals.lower()) + r"\Z"
-        case types.ClauseStartsWith():
-            return re.escape(clause.starts_with.lower())
-        case types.ClauseEndsWith():
-            return rf".*+(?<={re.escape(clause.ends_with.lower())})"
-        case types.ClauseContains():
-            return ".*" + re.escape(clause.contains.lower())
-        case types.ClauseRegex(regex=regex):
-            return regex[1:] if regex.startswith("^") and "|" not in regex else f".*?(?:{regex})"
-        case types.ClauseOr():
-            return f"(?:{'|'.join(map(_pattern, clause.or_))})"
-    return "".join(f"(?={_pattern(one)})" for one in clause.and_)
 
 
 def _with_dashes(found: re.Match[str]) -> str:

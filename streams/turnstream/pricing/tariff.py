@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from turnstream.model.events import NO_USAGE, Observation
-from turnstream.pricing.card import USAGE_UNKNOWN, Charge, RateCard, Shortcut, no_shortcut
+from turnstream.pricing.card import USAGE_UNKNOWN, Charge, RateCard, Shortcut
 from turnstream.pricing.offers import (
     DAY,
     STANDARD,
@@ -58,7 +58,7 @@ class Tariff:
     def __init__(self, provider: str | None) -> None:
         self.provider = provider
         self.priced_as: str | None = None
-        self.shortcut: Shortcut = no_shortcut
+        self.shortcut: Shortcut | None = None
 
     def charge(self, call: Observation, at: int | None) -> Charge:
         usage = call.usage or NO_USAGE
@@ -100,7 +100,7 @@ class RatedTariff(Tariff):
         terms = self._terms_at(at)
         if terms.card is None:
             return super().charge(call, at)
-        if not call.billed_units:
+        if self.shortcut and not call.billed_units:
             cost = self.shortcut(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, at)
             if cost is not None:
                 return Charge(cost)
@@ -131,9 +131,7 @@ class RatedTariff(Tariff):
         place = bisect_right(changes, at)
         since, until = [None, *changes, None][place : place + 2]
         self._period = since, until, terms
-        self.shortcut = (
-            terms.card.shortcut(since, until) if terms.card and not terms.is_bound else no_shortcut
-        )
+        self.shortcut = terms.card.shortcut(since, until) if terms.card and not terms.is_bound else None
         return terms
 
     def _resolve(self, at: int) -> _Terms:

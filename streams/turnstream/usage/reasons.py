@@ -57,7 +57,7 @@ def why_cost(summary: Summary[Any]) -> list[str]:
     if summary.cost_at_least_nano_usd is not None:
         lines.append(f"What is certain: {dollars(summary.cost_at_least_nano_usd, at_least=True)}.")
     entries = summary.observed_by_model
-    if names := listed(model_name(one) for one in entries if one.provider is None):
+    if names := listed(model_name(one) for one in entries if one.provider is None and one.model):
         lines.append(f"No provider is known for {names}. Name it in the call, or in TURNSTREAM_PRICES_FILE.")
     if names := listed(model_name(one) for one in entries if has_no_price(one)):
         lines.append(f"No price is known for {names}. Add one to TURNSTREAM_PRICES_FILE.")

@@ -12,13 +12,14 @@ from confluent_kafka.admin import NewPartitions
 
 from tests.integration.monitoring.tools import rows
 from tests.support.cluster import Topics
-from tests.support.events import observation, outcome, transform, turn
+from tests.support.events import observation, outcome, priced, transform, turn
 from tests.support.processes import TURNSTREAM, Worker, run_cli
 from tests.support.waiting import wait_for
-from turnstream.cli import turn_records
-from turnstream.cli.explanation import explain
 from turnstream.kafka import clients, offsets
 from turnstream.kafka.topics import find
+from turnstream.pricing.loading import load_prices
+from turnstream.usage import turn_records
+from turnstream.usage.explanation import explain
 
 ESCAPED = 'jöb "\x1b[2J'
 
@@ -47,18 +48,24 @@ def topics(environment, tmp_path_factory):
     topics.send([observation("gap", "a"), observation("gap", "b", None), outcome("gap", 2)])
     topics.send([observation("huge", "a", 2**63 - 1), observation("huge", "b"), outcome("huge", 2)])
     topics.send([observation("open", "a", prompt="private words"), transform("open", "cut")])
+    cut = {"input_includes_cache": False, "input_tokens": 7, "cache_read_input_tokens": 1000}
+    topics.send([priced("paid", "a") | {"trace_id": "trace-7"}, priced("paid", "b", 200), outcome("paid", 2)])
+    topics.send([priced("cut", "a", billed_units={"image_generations": 1}), outcome("cut", 2)])
+    topics.send(
+        [priced("cut", "b", usage=None, usage_at_least=cut, failure_cause="timeout"), outcome("idle", 0)]
+    )
     topics.send(turn("stray"), partition=(owner("stray") + 1) % 4)
     topics.send(turn("ahead"), timestamp=round(time.time() + 3000) * 1000)
     topics.send([*turn(ESCAPED), observation(ESCAPED, ESCAPED)])
     with Worker(tmp_path_factory.mktemp("worker"), environment, grace_seconds=0.5):
-        topics.summaries(10)
+        topics.summaries(13)
         topics.send([observation("short", "b")])
         topics.wait("rejects", 4)
     return topics
 
 
 def explained(topics, job, since=0):
-    return explain(turn_records.TurnRecords(topics.settings, job), job, since)
+    return explain(turn_records.TurnRecords(topics.settings, job), job, since, load_prices())
 
 
 def fates(found):
@@ -69,7 +76,37 @@ def test_a_whole_turn(environment, topics):
     (found,) = rows(run_cli(environment, "explain", "whole"))
     assert (found["state"], found["summary"]["usage"]["input_tokens"]) == ("closed", 200)
     assert [seen["fate"] for seen in found["events"]] == ["accepted"] * 3 + ["duplicate"]
-    assert found["why"] == ["Every one of its 2 calls is accounted for."]
+    assert found["why"] == [
+        "Every one of its 2 calls is accounted for.",
+        "Its cost is unknown (no_provider): a call does not say which provider served it.",
+    ]
+
+
+def test_each_calls_cost_is_shown_and_adds_up_to_the_turns(environment, topics):
+    (found,) = rows(run_cli(environment, "explain", "paid"))
+    assert [call["cost_nano_usd"] for call in found["calls"]] == [450_000, 750_000]
+    assert (found["summary"]["cost_nano_usd"], found["trace_id"]) == (1_200_000, "trace-7")
+
+
+def test_no_calls_cost_is_shown_from_other_prices_than_the_workers(environment, topics, tmp_path):
+    (tmp_path / "prices.toml").write_text("discount_percent.anthropic = 50")
+    other = environment | {"TURNSTREAM_PRICES_FILE": str(tmp_path / "prices.toml")}
+    (found,) = rows(run_cli(other, "explain", "paid"))
+    assert [call.get("cost_at_least_nano_usd") for call in found["calls"]] == [None, None]
+    assert "Give it the workers' TURNSTREAM_PRICES_FILE" in found["why"][-1]
+
+
+def test_a_terminal_shows_each_calls_model_cache_cause_and_cost(environment, topics):
+    shown = [" ".join(line.split()) for line in on_a_terminal(environment, "cut").decode().splitlines()]
+    assert "a anthropic claude-sonnet-4-5 100 0 0 10 ≥ $0.00045" in shown
+    assert "b anthropic claude-sonnet-4-5 ? ≥7 ? ≥1,000 ? ? ≥ $0.000321 timeout" in shown
+    assert "Calls that lack a price: a (image_generations=1)." in shown
+    assert b"Trace: trace-7" in on_a_terminal(environment, "paid")
+
+
+def test_a_turn_without_calls_is_not_called_unknown(topics):
+    (why,) = explained(topics, "idle").why
+    assert why.startswith("It made no model call")
 
 
 def test_an_unknown_turn_shows_what_was_missing_and_where_it_went(topics):
@@ -86,11 +123,16 @@ def test_a_conflict_points_at_the_second_event(topics):
 
 
 def test_a_null_total_names_the_call_that_lacks_the_count(topics):
-    assert explained(topics, "gap").why[1:] == ["input_tokens is null: it is missing from b."]
+    _, verdict, share, culprit, *_ = explained(topics, "gap").why
+    assert verdict.startswith("It is unknown (missing_counts)")
+    assert (share, culprit) == (
+        "Calls with both counts: 1 of 2.",
+        "input_tokens is null: it is missing from b.",
+    )
 
 
 def test_a_total_too_large_to_publish_says_so(topics):
-    assert explained(topics, "huge").why[1:] == [f"input_tokens is null: its sum is over {2**63 - 1:,}."]
+    assert f"input_tokens is null: its sum is over {2**63 - 1:,}." in explained(topics, "huge").why
 
 
 def test_an_open_turn_shows_what_it_waits_for_and_no_content(environment, topics):
@@ -116,7 +158,7 @@ def test_events_that_no_worker_has_read_are_waiting_on_any_partition(topics):
 
 
 def test_a_producer_whose_clock_is_ahead_does_not_hide_the_summary(topics):
-    assert explained(topics, "ahead").summary["call_count"] == 2
+    assert explained(topics, "ahead").summary.call_count == 2
 
 
 def test_hours_leave_older_records_unread(environment, topics):
@@ -141,7 +183,7 @@ def test_a_closed_turn_reads_the_same_after_a_late_event_and_a_replay(environmen
     topics.wait("rejects", 2)
 
     found = explained(topics, "job", since)
-    assert (found.state, found.summary["unknown_reason"]) == ("closed", "conflict")
+    assert (found.state, found.summary.unknown_reason) == ("closed", "conflict")
     assert "were not read" in found.why[-1]
 
     # What a replay writes. A real rewind would first have to wait out the worker's seat.
@@ -179,16 +221,21 @@ def test_a_job_that_left_no_record_exits_1(environment, topics):
     assert (run.returncode, run.stdout, "no record of job whol" in run.stderr) == (1, "", True)
 
 
-def test_a_terminal_gets_tables_that_an_id_cannot_steer(environment, topics):
+def on_a_terminal(environment, job):
     ours, theirs = pty.openpty()
     variables = os.environ | environment | {"COLUMNS": "140"}
-    with subprocess.Popen([*TURNSTREAM, "explain", ESCAPED], stdout=theirs, env=variables) as child:
+    with subprocess.Popen([*TURNSTREAM, "explain", job], stdout=theirs, env=variables) as child:
         os.close(theirs)
         shown = b""
         with suppress(OSError), open(ours, "rb", buffering=0) as terminal:
             while chunk := terminal.read(4096):
                 shown += chunk
     assert child.returncode == 0
+    return shown
+
+
+def test_a_terminal_gets_tables_that_an_id_cannot_steer(environment, topics):
+    shown = on_a_terminal(environment, ESCAPED)
     assert all(word in shown for word in (b"Events", b"Rejects", b"Summary", b"100 in, 10 out", b"\\x1b[2J"))
     assert b"\x1b[2J" not in shown
 
@@ -205,4 +252,4 @@ def test_the_summary_is_found_after_its_events_expire_and_partitions_are_added(t
     topics.admin.create_partitions([NewPartitions(summaries, count)])[summaries].result()
     wait_for(lambda: find(topics.admin, summaries).partitions == count, "the new partitions")
     found = explained(topics, "whole")
-    assert (found.events, found.summary["call_count"]) == ([], 2)
+    assert (found.events, found.summary.call_count) == ([], 2)

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import operator
+from dataclasses import replace
 
 import aiokafka
 import pytest
@@ -114,8 +115,8 @@ def test_a_forwarded_event_keeps_its_time_and_its_place_and_only_its_known_field
 
 
 def test_a_new_changelog_takes_the_partition_count_of_existing_input(environment):
-    settings = Topics(environment).settings.model_copy(
-        update={"partitions": 7, "changelog_topic": environment["TURNSTREAM_APP_ID"]}
+    settings = replace(
+        Topics(environment).settings, partitions=7, changelog_topic=environment["TURNSTREAM_APP_ID"]
     )
     created = topics.ensure(clients.admin(settings), settings, settings.topics.values())
     assert created[settings.changelog_topic].partitions == 4

@@ -8,14 +8,17 @@ from turnstream import accounting
 from turnstream.accounting import state
 from turnstream.model.decoding import decode_event
 from turnstream.model.summary import with_datetimes
+from turnstream.pricing.loading import load_prices
 
 GRACE, IDLE, RETENTION = 60_000, 86_400_000, 30 * 86_400_000
+LIST_PRICES = load_prices()
 
 
 class Books:
-    def __init__(self, projection="off"):
+    def __init__(self, projection="off", prices=LIST_PRICES):
         self.turns = accounting.MemoryTurns()
         self.projection = projection
+        self.prices = prices
         self.now = 1_000
         self.summaries, self.feed, self.refused = [], [], []
         self.duplicates = 0
@@ -26,7 +29,7 @@ class Books:
             (event.runtime_job_id.encode(), event, timestamp, None)
             for event, timestamp in zip(decoded, timestamps or [None] * len(events), strict=True)
         ]
-        rules = accounting.Rules(GRACE, IDLE, RETENTION, self.projection)
+        rules = accounting.Rules(GRACE, IDLE, RETENTION, self.projection, self.prices)
         result = accounting.apply(self.turns, arrivals, rules, self.now, settled_until)
         self.summaries += msgspec.to_builtins(list(map(with_datetimes, result.summaries)))
         self.feed += result.feed

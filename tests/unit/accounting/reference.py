@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime, timedelta
 
+from tests.unit.accounting.harness import LIST_PRICES
+
 COUNTS = ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_write_input_tokens"]
 COUNTS += ["reasoning_output_tokens"]
 USAGE = ["input_includes_cache", *COUNTS]
@@ -18,6 +20,11 @@ def meaning(value):
     return {name: field for name, field in kept.items() if field is not None and field != {}}
 
 
+def digested(payload):
+    """A repeat is told by the fields of the first format."""
+    return {name: field for name, field in payload.items() if name != "usage_at_least"}
+
+
 def replay(timed_events):
     """One job's (event, timestamp) pairs to its summary, its rejects' reasons, and its count of repeats."""
     first = timed_events[0][0]
@@ -32,7 +39,7 @@ def replay(timed_events):
             for _, _, e, _ in accepted
             for name, value in context(event).items()
         )
-        if twins == [payload] and not foreign and (closed or not clashes):
+        if list(map(digested, twins)) == [digested(payload)] and not foreign and (closed or not clashes):
             repeats += 1
         elif closed:
             rejects.append("late")
@@ -65,6 +72,12 @@ def field(call, name):
     return call.get("usage", {}).get(name)
 
 
+def at_least(call, name):
+    """The call's count, else what was certain of it. The input's convention goes with the input."""
+    floor, deciding = call.get("usage_at_least", {}), "input_tokens" if name == USAGE[0] else name
+    return floor.get(name) if field(call, deciding) is None and deciding in floor else field(call, name)
+
+
 def added(values):
     return sum(values) if values and None not in values and sum(values) < 2**63 else None
 
@@ -75,18 +88,21 @@ def nulls_first(*values):
 
 def by_model(calls):
     def group(call):
-        return call.get("model"), call.get("service_tier"), field(call, "input_includes_cache")
+        return call.get("model"), call.get("service_tier"), at_least(call, "input_includes_cache")
 
     entries = []
     for key in sorted({group(call) for call in calls}, key=lambda key: nulls_first(*key)):
         own = [call for call in calls if group(call) == key]
-        sums = {name: added([field(c, name) for c in own if field(c, name) is not None]) for name in COUNTS}
+        sums = {
+            name: added([at_least(c, name) for c in own if at_least(c, name) is not None]) for name in COUNTS
+        }
         hour = added([c["cache_write_1h_input_tokens"] for c in own if "cache_write_1h_input_tokens" in c])
         entry = {
             "model": key[0],
             "service_tier": key[1],
             "call_count": len(own),
             "cache_write_1h_input_tokens": hour,
+            **dict.fromkeys(["provider", "priced_as", "cost_at_least_nano_usd"]),
         }
         entries.append(entry | {"usage": {"input_includes_cache": key[2], **sums}})
     return entries
@@ -119,7 +135,7 @@ def summarize(first, accepted, conflict):
     usage = dict.fromkeys(USAGE)
     if not reason:
         usage |= {name: added([field(call, name) for call in calls]) for name in COUNTS}
-        conventions = {field(call, "input_includes_cache") for call in calls}
+        conventions = {at_least(call, "input_includes_cache") for call in calls}
         usage |= (
             {"input_includes_cache": conventions.pop()} if len(conventions) == 1 else {"input_tokens": None}
         )
@@ -155,4 +171,9 @@ def summarize(first, accepted, conflict):
         "transform_count": sum(kind == "transform" for kind, *_ in accepted),
         "started_at": times[0] if times else None,
         "ended_at": times[-1] if times else None,
+        # These calls name no provider. test_costs.py has those that do.
+        "cost_nano_usd": None,
+        "cost_at_least_nano_usd": None,
+        "cost_unknown_reason": "usage_unknown" if reason or known < len(calls) else "no_provider",
+        "price_table": LIST_PRICES.name if any("scope" not in call for call in calls) else None,
     }

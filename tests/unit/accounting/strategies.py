@@ -21,6 +21,9 @@ calls = st.fixed_dictionaries(
         "scope": mostly("per_call", None, "provider_snapshot"),
         "sequence": st.none() | st.integers(0, 2),
         "model": st.sampled_from(["a", "b", "é", None]),
+        "usage_at_least": mostly(
+            None, {"input_includes_cache": False, "input_tokens": 9, "output_tokens": 1}
+        ),
         "service_tier": mostly(None, "flex"),
         "finish_reason": st.sampled_from(["stop", "length"]),
         "failure_cause": causes,

@@ -67,7 +67,19 @@ def test_long_turns_that_expire_together_are_deleted_a_few_at_a_time():
 def test_long_turns_that_do_not_fit_in_memory_together_still_know_their_repeats():
     jobs = [turn(job, 200)[:-1] for job in "abcd"]
     books = Books().take(*(event for events in jobs for event in events)).reload()
-    with patch.object(chunks, "_LOADED_DIGESTS", 100):
+    with patch.object(chunks, "_KEPT_CHUNKS", 3):
         books.take(*(events[number] for number in (0, 70, 199) for events in jobs))
     assert books.duplicates == 12
     assert sum(getattr(value, "sealed", None) is not None for value in books.turns.changes.values()) == 1
+
+
+def test_thirty_interleaved_turns_of_the_greatest_length_read_each_chunk_once():
+    books = Books().take(*turn("0", 19_990)[:-1])
+    stored = {key: state.encode(value) for key, value in books.turns.changes.items()}
+    jobs = [str(number) for number in range(30)]
+    books.turns.changes = {
+        key[:-1] + job.encode(): state.decode(value) for job in jobs for key, value in stored.items()
+    }
+    with patch.object(books.turns, "load", wraps=books.turns.load) as load:
+        books.take(*(observation(job, f"more-{number}") for number in range(3) for job in jobs))
+    assert load.call_count == 30 * (19_990 // 64)

@@ -158,3 +158,27 @@ def test_any_damage_gives_an_event_or_a_refusal_and_both_paths_agree(data):
             return type(refusal)
 
     assert read(raw(event)) == read(b"\xef\xbb\xbf" + raw(event))  # a BOM takes the lenient path
+
+
+@pytest.mark.parametrize(
+    ("field", "value"),
+    [
+        ("provider", "é" * 129),
+        ("price_context", dict.fromkeys("abcdefghi", "x")),
+        ("price_context", {"speed": 1}),
+        ("billed_units", {f"unit-{number}": 1 for number in range(17)}),
+        ("billed_units", {"web_searches": -1}),
+        ("billed_units", {SECRET * 20: 1}),
+        ("usage_at_least", {"input_tokens": SECRET}),
+    ],
+)
+def test_what_sets_a_price_is_bounded_and_checked(field, value):
+    with pytest.raises(Unreadable, match=rf"^observation\.{field}") as caught:
+        decode_event(raw(observation("j", "a", **{field: value})))
+    assert SECRET not in caught.value.detail
+
+
+@pytest.mark.parametrize("count", [2, "2"])
+def test_a_billed_unit_of_unknown_count_is_kept(count):
+    call = decode_event(raw(observation("j", "a", billed_units={"a": None, "b": count}))).observation
+    assert call.billed_units == {"a": None, "b": 2}

@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Callable
 from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,7 +8,28 @@ import typer
 from turnstream.cli import output, views
 
 if TYPE_CHECKING:
-    from turnstream.cli.explanation import Explanation
+    from turnstream.usage.explanation import Explanation
+
+
+def _count(name: str) -> Callable[[Any], object]:
+    def read(call: Any) -> object:
+        count, at_least = (getattr(usage, name, None) for usage in (call.usage, call.usage_at_least))
+        return f"? ≥{at_least:,}" if count is None and at_least else count
+
+    return read
+
+
+_CALLS: output.Columns = {
+    "call": attrgetter("id"),
+    "provider": attrgetter("provider"),
+    "model": attrgetter("model"),
+    "input": _count("input_tokens"),
+    "cache read": _count("cache_read_input_tokens"),
+    "cache write": _count("cache_write_input_tokens"),
+    "output": _count("output_tokens"),
+    "cost": lambda call: views.cost(call.cost_nano_usd, call.cost_at_least_nano_usd),
+    "cause": lambda call: call.failure_cause or "",
+}
 
 
 def command(
@@ -16,20 +38,22 @@ def command(
         int | None, typer.Option(min=1, help="List only events of the last so many hours: faster.")
     ] = None,
 ) -> None:
-    """Show a turn's events, rejects and summary, and why it is unknown or open. Exits 1 if there is none."""
+    """Show a turn's events, calls and summary, and why it is unknown or open. Exits 1 if there is none."""
     import time
 
-    from turnstream.cli.explanation import explain
-    from turnstream.cli.turn_records import TurnRecords
     from turnstream.kafka import clients
+    from turnstream.pricing.loading import load_prices
     from turnstream.settings import Settings
+    from turnstream.usage.explanation import explain
+    from turnstream.usage.turn_records import TurnRecords
 
     if not job_id or job_id.encode(errors="replace").decode() != job_id:
         raise typer.BadParameter("expected a job id in UTF-8", param_hint="JOB_ID")
     settings = Settings.load()
+    prices = load_prices(settings.prices_file)
     since = max(round(time.time() * 1000) - hours * 3_600_000, 0) if hours else 0
     with clients.explained("read the turn's records"):
-        turn = explain(TurnRecords(settings, job_id), job_id, since)
+        turn = explain(TurnRecords(settings, job_id), job_id, since, prices)
     if turn.state == "not_found":
         within = f" within --hours {hours}" if hours else ""
         output.complain(f"turnstream: app {settings.app_id} has no record of job {job_id}{within}")
@@ -49,11 +73,15 @@ def _print(turn: "Explanation") -> None:
     }
     if turn.events:
         output.print_table(turn.events, events, "Events")
+    if turn.calls:
+        output.print_table(turn.calls, _CALLS, "Calls")
     if turn.rejects:
         output.print_table(turn.rejects, views.REJECT, "Rejects")
     if summary := turn.summary or turn.so_far:
         title = "Summary" if turn.summary else "If it closed now"
         output.print_table([views.as_json(summary)], views.SUMMARY, title)
+    if turn.trace_id:
+        print(output.plain(f"Trace: {turn.trace_id}"))
     for line in turn.why:
         print(output.plain(line))
 

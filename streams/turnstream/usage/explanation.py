@@ -5,28 +5,26 @@ from typing import Any, Literal
 
 import msgspec
 
-from turnstream.accounting import digests, state
+from turnstream.accounting import digests, feed, state
 from turnstream.accounting.summary import summarize
-from turnstream.cli.turn_records import Found, TurnRecords
 from turnstream.model import times
-from turnstream.model.events import NO_USAGE, Event, Observation, ObservationEvent, Outcome, OutcomeEvent
-from turnstream.model.limits import MAX_COUNT, MAX_LABELS, MAX_OBSERVATIONS
-from turnstream.model.summary import with_datetimes
+from turnstream.model.events import (
+    NO_USAGE,
+    Event,
+    ModelUsage,
+    Observation,
+    ObservationEvent,
+    Outcome,
+    OutcomeEvent,
+)
+from turnstream.model.limits import MAX_COUNT
+from turnstream.model.summary import MeasuredObservation, TurnUsage, with_datetimes
+from turnstream.pricing.prices import Prices
+from turnstream.usage.reasons import listed, why_cost, why_totals
+from turnstream.usage.turn_records import LocatedEvent, TurnRecords
 
 # How far a producer's clock may be ahead of a worker's before a search has to start over.
 _SKEW_MILLIS = 600_000
-_LISTED = 5
-
-_REASONS = {
-    "conflict": "its events contradict each other, or there are more observations than its outcome counts",
-    "capacity": f"it has over {MAX_OBSERVATIONS:,} observations or {MAX_LABELS} labels",
-    "no_outcome": "no outcome was accepted, so more calls may have been made",
-    "uncertain_outcome": "its producer reported the outcome as uncertain",
-    "provider_snapshot": "an observation is a provider's snapshot, which may be cumulative",
-    "no_observation_count": "its outcome has no observation_count, the only proof that no call is missing",
-    "missing_observations": "fewer observations were accepted than its outcome counts",
-    "no_observations": "it has no observation, and no call is not the same as no tokens",
-}
 
 
 class Seen(msgspec.Struct):
@@ -40,18 +38,20 @@ class Seen(msgspec.Struct):
 
 
 class Explanation(msgspec.Struct):
-    """`so_far` is the summary that an open turn would get if it closed now."""
+    """`so_far` is the summary that an open turn would get if it closed now. `calls` are the accepted ones."""
 
     runtime_job_id: str
     state: Literal["closed", "open", "waiting", "rejected", "not_found"]
     why: list[str]
     events: list[Seen]
     rejects: list[dict[str, Any]]
-    summary: dict[str, Any] | None
-    so_far: dict[str, Any] | None = None
+    summary: TurnUsage | None
+    so_far: TurnUsage | None = None
+    trace_id: str | None = None
+    calls: list[MeasuredObservation] = []
 
 
-def explain(records: TurnRecords, job_id: str, since: int) -> Explanation:
+def explain(records: TurnRecords, job_id: str, since: int, prices: Prices) -> Explanation:
     """Lists no event or reject from before `since`, in milliseconds."""
     found = records.events(since)
     stamps = [one.place.timestamp or 0 for one in found]
@@ -75,23 +75,25 @@ def explain(records: TurnRecords, job_id: str, since: int) -> Explanation:
     result = Explanation(job_id, "not_found", [], events, rejects, summary)
     if summary:
         result.state = "closed"
-        result.why += _about_totals(summary, events, "It is")
+        _account_for(result, summary, prices, "It is")
     elif isinstance(turn, state.OpenTurn):
         result.state = "open"
-        result.so_far = msgspec.to_builtins(with_datetimes(summarize(job_id, turn, None)))
-        result.why += [_about_deadline(turn), *_about_totals(result.so_far, events, "It would be")]
+        result.so_far = with_datetimes(summarize(job_id, turn, None))
+        result.why.append(_about_deadline(turn))
+        _account_for(result, result.so_far, prices, "It would be")
     elif turn is not None:
         result.state = "closed"
         result.why.append("It has closed, and its summary is no longer in the topic.")
     elif events or rejects:
         result.state = "waiting" if any(one.fate == "waiting" for one in events) else "rejected"
+    result.trace_id = result.trace_id or next(filter(None, (one.event.trace_id for one in events)), None)
     result.why += _about_input(events, rejects)
     if since:
         result.why.append(f"Events and rejects from before {_when(since)} were not read.")
     return result
 
 
-def _with_fates(found: Iterable[Found], rejects: Sequence[Mapping[str, Any]]) -> Iterator[Seen]:
+def _with_fates(found: Iterable[LocatedEvent], rejects: Sequence[Mapping[str, Any]]) -> Iterator[Seen]:
     reasons = {(reject.get("partition"), reject.get("offset")): reject.get("reason") for reject in rejects}
     accepted = set()
     for one in found:
@@ -117,17 +119,53 @@ def _when(millis: int | None) -> str:
     return f"{times.to_datetime(millis):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _about_totals(summary: Mapping[str, Any], events: Sequence[Seen], verb: str) -> Iterator[str]:
-    accepted = [one.event for one in events if one.fate == "accepted"]
-    calls = [event.observation for event in accepted if isinstance(event, ObservationEvent)]
-    if (reason := summary["unknown_reason"]) is None:
-        yield f"Every one of its {summary['call_count']} calls is accounted for."
-        yield from _about_nulls(summary["usage"], calls)
-        return
-    yield f"{verb} unknown ({reason}): {_REASONS.get(reason, 'a newer version gave the reason')}."
-    for event in accepted:
-        if isinstance(event, OutcomeEvent):
-            yield from _about_count(event.outcome, calls)
+def _account_for(result: Explanation, summary: TurnUsage, prices: Prices, verb: str) -> None:
+    accepted = [one for one in result.events if one.fate == "accepted"]
+    result.trace_id = summary.trace_id
+    result.calls = calls = list(_priced_calls(accepted, prices))
+    if summary.unknown_reason is None:
+        result.why.append(f"Every one of its {summary.call_count} calls is accounted for.")
+    result.why += why_totals(summary, verb)
+    if summary.unknown_reason is None:
+        result.why += _about_nulls(summary.usage, calls)
+    for one in accepted:
+        if isinstance(one.event, OutcomeEvent) and summary.unknown_reason:
+            result.why += _about_count(one.event.outcome, calls)
+    # An open turn has no total yet, which says nothing about its prices.
+    result.why += why_cost(summary) if result.summary else []
+    if summary.price_table == prices.name:
+        result.why += _about_costs(calls)
+    elif calls:
+        # A price is kept for the turn, not for each call, and other prices would give other figures.
+        for call in calls:
+            call.priced_as = call.cost_nano_usd = call.cost_at_least_nano_usd = call.cost_unknown_reason = (
+                None
+            )
+        if summary.price_table:
+            result.why.append(
+                f"Its calls' costs are not shown: it was priced by {summary.price_table}, and this command "
+                f"has {prices.name}. Give it the workers' TURNSTREAM_PRICES_FILE."
+            )
+
+
+def _priced_calls(events: Iterable[Seen], prices: Prices) -> Iterator[MeasuredObservation]:
+    for one in events:
+        if isinstance(event := one.event, ObservationEvent):
+            at = times.to_millis(event.occurred_at) if event.occurred_at else one.timestamp
+            yield feed.measured(event.observation, at, prices)
+
+
+def _about_costs(calls: Sequence[MeasuredObservation]) -> Iterator[str]:
+    """Only for calls whose model has a price, since the summary already speaks for the others."""
+    for reason, lack in (("usage_unknown", "a count that its price needs"), ("no_price", "a price")):
+        if lacking := [call for call in calls if call.cost_unknown_reason == reason and call.priced_as]:
+            yield f"Calls that lack {lack}: {listed(map(_with_extras, lacking))}."
+
+
+def _with_extras(call: Observation) -> str:
+    extras = {"service_tier": call.service_tier, **(call.price_context or {}), **(call.billed_units or {})}
+    shown = " ".join(f"{name}={value}" for name, value in extras.items() if value is not None)
+    return f"{call.id} ({shown})" if shown else call.id
 
 
 def _about_count(outcome: Outcome, calls: Sequence[Observation]) -> Iterator[str]:
@@ -135,18 +173,18 @@ def _about_count(outcome: Outcome, calls: Sequence[Observation]) -> Iterator[str
         yield f"Its outcome counts {outcome.observation_count} calls; {len(calls)} shown were accepted."
 
 
-def _about_nulls(usage: Mapping[str, Any], calls: Sequence[Observation]) -> Iterator[str]:
+def _about_nulls(total: ModelUsage, calls: Sequence[Observation]) -> Iterator[str]:
     """A cache or reasoning count that no call has is no surprise."""
     usages = {call.id: call.usage or NO_USAGE for call in calls}
     if len({one.input_includes_cache for one in usages.values() if one.input_tokens is not None}) > 1:
         yield "input_tokens is null: its calls differ in input_includes_cache."
     for name in NO_USAGE.__struct_fields__[1:]:
+        if getattr(total, name) is not None:
+            continue
         lacking = [call_id for call_id, one in usages.items() if getattr(one, name) is None]
-        is_expected = name in ("input_tokens", "output_tokens") or len(lacking) < len(usages)
-        if usage[name] is None and lacking and is_expected:
-            more = f" and {len(lacking) - _LISTED} more" if len(lacking) > _LISTED else ""
-            yield f"{name} is null: it is missing from {', '.join(lacking[:_LISTED])}{more}."
-        elif usage[name] is None and sum(getattr(one, name) or 0 for one in usages.values()) > MAX_COUNT:
+        if lacking and (name in ("input_tokens", "output_tokens") or len(lacking) < len(usages)):
+            yield f"{name} is null: it is missing from {listed(lacking)}."
+        elif sum(getattr(one, name) or 0 for one in usages.values()) > MAX_COUNT:
             yield f"{name} is null: its sum is over {MAX_COUNT:,}."
 
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from confluent_kafka import Message, TopicPartition, murmur2
-from confluent_kafka.admin import OffsetSpec
+from confluent_kafka import Message, murmur2
 
 from turnstream.accounting import state
-from turnstream.kafka import clients, schemas, topics
+from turnstream.kafka import clients, offsets, schemas, topics
 from turnstream.kafka.forwarding import Place, forwarded_from
 from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.scanning import scan
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event
 from turnstream.model.events import Event
+from turnstream.model.summary import TurnUsage
 from turnstream.monitoring import groups
 from turnstream.settings import Settings
 
 
 @dataclass(frozen=True)
-class Found:
+class LocatedEvent:
     """An event, at the place where its producer wrote it."""
 
     event: Event
@@ -43,12 +43,12 @@ class TurnRecords:
         committed = groups.committed(settings, settings.app_id, {inputs: self._partitions(inputs)})
         self._processed = committed.get(inputs, {})
 
-    def events(self, since: int) -> list[Found]:
+    def events(self, since: int) -> list[LocatedEvent]:
         """From the owner's partition, to which the workers forward all others."""
         topic = self._settings.observations_topic
-        return list(self._events(self._offsets_at(topic, [self._owner], since)))
+        return list(self._events(offsets.at_time(self._admin, topic, [self._owner], since)))
 
-    def events_not_yet_forwarded(self) -> list[Found]:
+    def events_not_yet_forwarded(self) -> list[LocatedEvent]:
         others = set(self._partitions(self._settings.observations_topic)) - {self._owner}
         return list(self._events({partition: self._processed.get(partition, 0) for partition in others}))
 
@@ -56,27 +56,30 @@ class TurnRecords:
         """The turn as last committed. Reading stops where it closed."""
         topic = self._settings.changelog_topic
         turn = None
-        for record in self._keyed(topic, self._offsets_at(topic, [self._owner], since)):
+        for record in self._keyed(topic, offsets.at_time(self._admin, topic, [self._owner], since)):
             turn = state.decode(value) if (value := record.value()) else None
             if isinstance(turn, state.ClosedTurn):
                 break
         return turn
 
-    def summary(self, since: int, *, is_certain: bool) -> dict[str, Any] | None:
+    def summary(self, since: int, *, is_certain: bool) -> TurnUsage | None:
         """With `is_certain`, looks on other partitions too: more may have been added since it was written."""
         topic = self._settings.turn_usage_topic
         partitions = self._partitions(topic)
         home = murmur2(self._key, len(partitions))
         for chosen in ([home], set(partitions) - {home} if is_certain else ()):
-            for record in self._keyed(topic, self._offsets_at(topic, list(chosen), since)):
-                return AvroReader(self._settings, schemas.packaged("TurnUsage")).read(record.value())
+            for record in self._keyed(topic, offsets.at_time(self._admin, topic, list(chosen), since)):
+                reader = AvroReader(self._settings, schemas.packaged("TurnUsage"))
+                return msgspec.convert(reader.read(record.value()), TurnUsage)
         return None
 
     def rejects(self, since: int) -> list[dict[str, Any]]:
         """A record's first. A replay rejects it again, and as `late` if its turn has closed since."""
         topic = self._settings.rejects_topic
         found: dict[str, dict[str, Any]] = {}
-        for record in self._mentioning(topic, self._offsets_at(topic, list(self._partitions(topic)), since)):
+        for record in self._mentioning(
+            topic, offsets.at_time(self._admin, topic, list(self._partitions(topic)), since)
+        ):
             try:
                 reject = msgspec.json.decode(record.value() or b"", type=dict[str, Any])
             except msgspec.DecodeError:
@@ -86,7 +89,7 @@ class TurnRecords:
                 found.setdefault(repr(place), reject)
         return list(found.values())
 
-    def _events(self, first: Mapping[int, int]) -> Iterator[Found]:
+    def _events(self, first: Mapping[int, int]) -> Iterator[LocatedEvent]:
         app = self._settings.app_id
         for record in self._mentioning(self._settings.observations_topic, first):
             try:
@@ -96,7 +99,7 @@ class TurnRecords:
             partition, offset = record.partition() or 0, record.offset() or 0
             place = origin or Place(app, partition, offset, clients.timestamp_of(record))
             if event.runtime_job_id == self._job_id and place.app == app:
-                yield Found(event, place, offset < self._processed.get(partition, 0))
+                yield LocatedEvent(event, place, offset < self._processed.get(partition, 0))
 
     def _mentioning(self, topic: str, first: Mapping[int, int]) -> Iterator[Message]:
         """Spares decoding other turns' JSON. With an escape in it, a record may spell the id otherwise."""
@@ -115,13 +118,3 @@ class TurnRecords:
 
     def _partitions(self, topic: str) -> range:
         return range(topics.require(self._admin, topic).partitions)
-
-    def _offsets_at(self, topic: str, partitions: list[int], since: int) -> dict[int, int]:
-        """The first offset from that time on, for each partition that has one."""
-        if since <= 0 or not partitions:
-            return dict.fromkeys(partitions, 0)
-        asked = {TopicPartition(topic, one): OffsetSpec.for_timestamp(since) for one in partitions}
-        answers = self._admin.list_offsets(asked, request_timeout=clients.REQUEST_SECONDS)
-        found = {place.partition: answer.result().offset for place, answer in answers.items()}
-        # -1 says that no record is so new. Any other negative offset is a timeout: read it all.
-        return {partition: max(offset, 0) for partition, offset in found.items() if offset != -1}

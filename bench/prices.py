@@ -1,0 +1,33 @@
+"""What pricing costs a worker, and what a flood of made-up model names does to it.
+
+Prices are off for calls that name no provider: the load is otherwise the same, and the price table is never
+loaded. In the flood, every call has a model name that was never seen before. A ready worker gets the whole
+load at once, and is timed from then to its last commit, so loading the table counts. Every cost is checked.
+"""
+
+from dataclasses import replace
+
+from bench import harness
+from bench.loads import Load
+from bench.meter import MEMORY, SPEED, speed_from_empty, warm_broker
+
+ON, OFF, FLOOD = "prices-on", "prices-off", "made-up-names"
+_MODELS = {ON: "priced", OFF: "no-provider", FLOOD: "made-up"}
+
+
+def measure(bench):
+    options, report = bench.options, bench.report
+    usual = Load(options.events, options.seed)
+    loads = {name: replace(usual, models=_MODELS[name]) for name in _MODELS if name in (ON, *options.only)}
+    warm_broker(bench, usual)
+    for _ in range(options.runs):
+        for name, load in loads.items():
+            report.add(name, speed_from_empty(bench, load))
+    report.target(f"{SPEED}, prices on over off", report.ratio(ON, OFF, SPEED), "at least", 0.9)
+    report.target(f"{SPEED}, the flood over the usual", report.ratio(FLOOD, ON, SPEED), "at least", 1 / 3)
+    for name in (ON, FLOOD):
+        report.target(f"{name}: {MEMORY}", report.median(name, MEMORY), "under", 500)
+
+
+if __name__ == "__main__":
+    harness.main(__doc__, measure, list(_MODELS), events=1_000_000, seed=2, runs=3)

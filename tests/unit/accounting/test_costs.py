@@ -1,0 +1,181 @@
+import random
+
+import msgspec
+import pytest
+
+from tests.support.events import observation, outcome, priced, usage
+from tests.unit.accounting.harness import IDLE, LIST_PRICES, Books, summary_of
+from turnstream.accounting import ledger, state
+from turnstream.pricing.loading import load_prices
+
+CALL = 450_000
+
+
+def cost(summary):
+    return tuple(summary[f"cost_{name}"] for name in ("nano_usd", "at_least_nano_usd", "unknown_reason"))
+
+
+def closed(*calls):
+    return summary_of(*calls, outcome("j", len(calls)))
+
+
+def test_each_call_is_priced_alone_so_a_long_turn_is_no_long_context():
+    assert cost(closed(*(priced("j", id, 150_000, 0) for id in "ab")))[0] == 300_000 * 3000
+    assert cost(closed(priced("j", "a", 300_000, 0)))[0] == 300_000 * 6000
+
+
+def test_each_call_is_priced_at_its_own_time_or_else_its_records():
+    call = {"provider": "anthropic", "model": "claude-opus-4-6"}
+    before = priced("j", "a", 300_000, 0, **call) | {"occurred_at": "2026-03-12T23:59:59.9999Z"}
+    after = priced("j", "b", 300_000, 0, **call)
+    books = Books().take(before, after, outcome("j", 2), timestamps=[1_773_360_000_000] * 3)
+    assert books.summary["cost_nano_usd"] == 300_000 * (10_000 + 5000)
+
+
+@pytest.mark.parametrize(
+    ("others", "reason"),
+    [
+        ([{"model": "next-year"}], "no_price"),
+        ([{"model": "next-year"}, {"provider": None}], "no_provider"),
+        ([{"model": "next-year"}, {"provider": None}, {"usage": None}], "usage_unknown"),
+        ([{"provider": None, "usage": usage(None)}], "usage_unknown"),
+        ([{"scope": "provider_snapshot"}], "usage_unknown"),
+    ],
+)
+def test_the_first_reason_wins_and_what_was_priced_stays_as_a_bound(others, reason):
+    calls = [priced("j", str(number), **fields) for number, fields in enumerate([{}, *others])]
+    assert cost(closed(*calls)) == (None, CALL, reason)
+
+
+def test_a_turn_without_a_total_has_no_cost():
+    assert cost(summary_of(priced("j", "a"), outcome("j", 2))) == (None, CALL, "usage_unknown")
+    assert cost(closed()) == (None, None, "usage_unknown")
+
+
+def test_calls_of_both_cache_conventions_have_a_cost_but_no_input_total():
+    apart = usage(input_includes_cache=False, cache_read_input_tokens=1000, cache_write_input_tokens=0)
+    summary = closed(priced("j", "a"), priced("j", "b", usage=apart))
+    assert (summary["usage"]["input_tokens"], summary["cost_nano_usd"]) == (None, 2 * CALL + 300_000)
+
+
+def test_what_was_certain_of_a_cut_call_enters_the_bounds_and_no_total():
+    certain = usage(
+        50, None, cache_read_input_tokens=0, cache_write_input_tokens=0, input_includes_cache=False
+    )
+    summary = closed(priced("j", "a", usage=None, usage_at_least=certain))
+    (entry,) = summary["observed_by_model"]
+    assert entry["usage"] == certain | {"reasoning_output_tokens": None}
+    assert (summary["usage"]["input_tokens"], summary["usage_known_calls"]) == (None, 0)
+    assert cost(summary) == (None, 150_000, "usage_unknown")
+
+
+def test_each_provider_of_a_model_has_its_own_entry():
+    summary = closed(
+        *(priced("j", id, provider=id, model="claude-sonnet-4-5-x") for id in ("x", "anthropic"))
+    )
+    named = ("provider", "priced_as", "cost_at_least_nano_usd")
+    assert [[entry[name] for name in named] for entry in summary["observed_by_model"]] == [
+        ["anthropic", "claude-sonnet-4-5", CALL],
+        ["x", None, None],
+    ]
+
+
+def test_models_past_the_last_entry_are_still_priced_also_when_repeated():
+    calls = [priced("j", str(number), model=f"claude-sonnet-4-5-{number}") for number in range(100)]
+    summary = summary_of(*calls, *calls, outcome("j", 100))
+    assert (summary["cost_nano_usd"], len(summary["observed_by_model"])) == (100 * CALL, 65)
+
+
+def test_a_cost_too_large_to_publish_is_null_also_in_the_feed_and_after_a_restart():
+    books = Books("whole").take(priced("j", "a", 2**63 - 1)).reload().take(outcome("j", 1))
+    assert cost(books.summary) == (None, None, "usage_unknown")
+    assert books.feed[0].observation.cost_at_least_nano_usd is None
+
+
+def mixed_calls(rng):
+    models = [("openai", "gpt-4o"), ("deepseek", "deepseek-chat"), ("google", "gemini-1.5-flash")]
+    for number in range(90):
+        provider, model = rng.choice([*models, ("anthropic", "claude-sonnet-4-5")])
+        call = priced(
+            "j", str(number), rng.randrange(300_000), rng.randrange(999), provider=provider, model=model
+        )
+        if provider == "anthropic" and rng.random() < 0.5:
+            call["observation"]["billed_units"] = {"web_searches": rng.randrange(1, 4)}
+        yield call | {"occurred_at": f"2025-0{rng.randint(1, 9)}-15T{rng.randrange(24):02}:15:00Z"}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_cost_is_the_sum_of_the_feeds_under_shuffles_repeats_and_restarts(seed):
+    rng = random.Random(seed)
+    calls = list(mixed_calls(rng))
+    plain = Books("whole").take(*calls, outcome("j", len(calls)))
+    each = [record.observation.cost_nano_usd for record in plain.feed if record.observation]
+    assert plain.summary["cost_nano_usd"] == sum(each) > 0
+
+    events = [*calls, *rng.choices(calls, k=60), outcome("j", len(calls))]
+    rng.shuffle(events)
+    books = Books()
+    for event in events:
+        books.take(event)
+        if rng.random() < 0.2:
+            books.reload().prices = load_prices()
+    for name in ("cost_nano_usd", "cost_at_least_nano_usd", "observed_by_model", "price_table"):
+        assert books.summary[name] == plain.summary[name]
+
+
+@pytest.mark.parametrize("chunk_bytes", [8, ledger.CHUNK_BYTES])
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"provider": "google"},
+        {"billed_units": {"web_searches": 1}},
+        {"service_tier": None, "price_context": {"processing": "batch"}},
+    ],
+)
+def test_a_repeat_that_contradicts_the_price_nulls_the_cost_in_either_order(other, chunk_bytes, monkeypatch):
+    monkeypatch.setattr(ledger, "CHUNK_BYTES", chunk_bytes)
+    pair = [priced("j", "a"), priced("j", "a", **other)]
+    for order in (pair, pair[::-1]):
+        summary = summary_of(*order, outcome("j", 1))
+        assert (summary["usage"]["input_tokens"], summary["cost_nano_usd"]) == (100, None)
+
+
+def test_a_repeat_from_a_producer_that_names_no_provider_is_only_a_repeat():
+    books = Books().take(priced("j", "a"), priced("j", "a", provider=None), outcome("j", 1))
+    assert (books.summary["cost_nano_usd"], books.duplicates) == (CALL, 1)
+
+
+def test_a_change_of_prices_leaves_accepted_calls_alone_and_both_tables_are_named(tmp_path):
+    (tmp_path / "prices.toml").write_text("discount_percent.anthropic = 50")
+    books = Books().take(priced("j", "a")).reload()
+    books.prices = load_prices(tmp_path / "prices.toml")
+    summary = books.take(priced("j", "a"), priced("j", "b"), priced("j", "c"), outcome("j", 3)).summary
+    assert summary["cost_nano_usd"] == 2 * CALL
+    assert summary["price_table"] == f"{LIST_PRICES.name}, {books.prices.name}"
+
+
+def through_a_released_worker(books):
+    """It reads the fields of the first format, and writes only those."""
+    fields = msgspec.msgpack.decode(state.encode(books.turns.changes[b"j"]))[:27]
+    fields[6] = [sums[:11] for sums in fields[6]]
+    books.turns.changes[b"j"] = state.decode(msgspec.msgpack.encode(fields))
+    return books
+
+
+def test_a_turn_that_a_released_worker_held_has_right_tokens_and_a_null_cost():
+    books = through_a_released_worker(Books().take(priced("j", "a", billed_units={"web_searches": 1})))
+    summary = books.take(priced("j", "a"), priced("j", "b"), outcome("j", 2)).wait(IDLE).summary
+    assert (summary["usage"]["input_tokens"], cost(summary)) == (200, (None, CALL, "no_provider"))
+
+
+def test_a_snapshot_is_not_priced_in_the_feed():
+    (record,) = Books("whole").take(priced("j", "a", scope="provider_snapshot")).feed
+    assert record.observation.cost_at_least_nano_usd is None
+
+
+def test_an_assumed_provider_prices_calls_that_name_none(tmp_path):
+    (tmp_path / "prices.toml").write_text('assume_provider."GPT-*" = "openai"')
+    books = Books(prices=load_prices(tmp_path / "prices.toml"))
+    call = observation("j", "a", model="gpt-4o", usage=usage(cache_read_input_tokens=0))
+    summary = books.take(call, outcome("j", 1)).summary
+    assert (summary["cost_nano_usd"], summary["observed_by_model"][0]["provider"]) == (350_000, "openai")

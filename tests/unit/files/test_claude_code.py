@@ -118,6 +118,15 @@ def test_sending_a_growing_folder_after_every_line_changes_nothing(tmp_path, old
     assert sorted(account(sent).summaries, key=lambda one: one.started_at) == read(tmp_path).summaries
 
 
+def test_a_side_question_that_replays_the_conversation_takes_none_of_its_calls(tmp_path):
+    parent, aside = Transcript().turn("p1"), Transcript(agent="aside", seconds=100)
+    aside.lines = [line | {"isSidechain": True, "agentId": "aside"} for line in parent.lines[:-1]]
+    aside.prompt("p1").reply("own", "end_turn").save(tmp_path / "a.jsonl")
+    parent.save(tmp_path / "b.jsonl")
+    found = read(tmp_path)
+    assert (found.seen, found.summaries[0].parent_job_id) == ([TURN, (1, 1000, 10)], None)
+
+
 def test_what_follows_a_long_silence_is_another_turn_since_the_first_may_have_been_sent(tmp_path):
     log = Transcript().prompt("p").reply("a", "end_turn")
     sent = read(log.save(tmp_path / "s.jsonl", hours_ago=1), to_send=True).events

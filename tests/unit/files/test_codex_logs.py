@@ -82,6 +82,16 @@ def test_a_forked_subagent_is_a_child_with_only_its_own_calls(tmp_path):
     assert [one.parent_job_id for one in found.summaries] == [None, None, *[alone.parent_job_id] * 2]
 
 
+@pytest.mark.parametrize("keeps_times", [False, True])
+def test_a_subagent_may_replay_part_of_its_parent_without_calling_itself_a_fork(tmp_path, keeps_times):
+    parent = Rollout().turn(2).start(3).call()
+    child = Rollout(4, parent.seconds, parent_thread_id=dated(1))
+    stamp = {} if keeps_times else {"timestamp": child.lines[0]["timestamp"]}
+    child.lines += [line | stamp for line in parent.lines[2:]]
+    child.calls = parent.calls
+    assert totals(read(child.turn(5).save(tmp_path / "r.jsonl"))) == [("completed", 2, 2000)]
+
+
 def test_a_total_that_came_from_elsewhere_is_no_call(tmp_path):
     log = Rollout()
     log.calls = 50

@@ -114,7 +114,8 @@ class Transcript(LogReader[_Line]):
         if not (kind and line.session_id):
             self._recognised |= kind in _SIDE_LINES
             return
-        self._recognised = True
+        if self._log.opened_at is None:
+            self._recognised, self._log.opened_at = True, line.timestamp
         thread = self._main
         if line.is_sidechain:
             thread = self._subagents.get(line.agent_id) or self._subagents.setdefault(

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
@@ -32,6 +32,8 @@ _COUNTS = (
 )
 # Codex's built-in providers that the price table knows by the same id.
 _PROVIDERS = ("openai", "azure")
+# A fork writes its parent's history at once, with the original times or with that of the fork.
+_REPLAY_TIME = timedelta(seconds=1)
 _only_content = re.compile(
     rb'\{(?:"\w++":(?:"[^"\\]*+"|\d++),)*+"payload":\{"type":"\w+_(?:output|end|begin|delta)"'
 ).match
@@ -47,6 +49,7 @@ class _Payload(Struct, gc=False):
     type: Any = None
     id: Any = None
     forked_from_id: Any = None
+    parent_thread_id: Any = None
     source: Any = None
     model_provider: Any = None
     model: Any = None
@@ -107,7 +110,7 @@ class CodexLog(LogReader[_Line]):
             if kind in _EXEC_LINES:
                 self._take_exec(line)
         elif kind == "session_meta":
-            self._take_session(payload)
+            self._take_session(payload, at)
         elif self._thread is None:
             return
         elif kind == "event_msg":
@@ -124,14 +127,15 @@ class CodexLog(LogReader[_Line]):
         elif kind == "compacted":  # its call is never recorded
             self._missed()
 
-    def _take_session(self, meta: _Payload) -> None:
+    def _take_session(self, meta: _Payload, at: datetime | None) -> None:
         if not (id := name(meta.id)):
             return
         self._recognised = True
         if self._thread is None:
             spawn = fields(fields(fields(meta.source).get("subagent")).get("thread_spawn"))
-            self._thread, self._parent = id, name(spawn.get("parent_thread_id"))
-            self._root = name(meta.forked_from_id) or id
+            self._thread, self._parent = id, name(spawn.get("parent_thread_id") or meta.parent_thread_id)
+            self._root = name(meta.forked_from_id) or self._parent or id
+            self._log.opened_at = at
             self._provider = meta.model_provider if meta.model_provider in _PROVIDERS else None
         elif id != self._thread:
             self._root = id
@@ -175,7 +179,7 @@ class CodexLog(LogReader[_Line]):
         )
         if self._is_fork and not is_dated:  # it may be a replay, which only the parent's log would show
             turn.is_whole = False
-        if self._parent and not self._log.turns:
+        if self._parent and not any(one.calls for one in self._log.turns):
             turn.parent_job_id = self._replayed_job
         self._log.turns.append(turn)
 
@@ -184,7 +188,7 @@ class CodexLog(LogReader[_Line]):
         stated = fields(info.get("last_token_usage"))
         total, last = _counts(info.get("total_token_usage")), _counts(stated)
         before, self._total = self._total, total
-        if total == before or self._is_replaying:
+        if total == before or self._is_replaying or self._is_inherited(at, is_first=before is None):
             return
         if self._turn is None:
             self._begin(None, at, is_marked=False)
@@ -192,8 +196,7 @@ class CodexLog(LogReader[_Line]):
         assert turn
         starts_anew = total == last and not turn.calls
         if not (starts_anew or (before and growth(total, before) == last)):
-            # A new turn repeats the latest count before its first call, and that count may be the parent's.
-            if before is None and not self._has_uncounted:
+            if before is None and not self._has_uncounted:  # a new turn first repeats the latest count
                 return
             turn.is_whole = False
             if total in self._totals_seen:
@@ -212,6 +215,20 @@ class CodexLog(LogReader[_Line]):
         scope = turn.turn_id if _is_dated(turn.turn_id) else self._root
         id = TurnKey(str(scope), f"{total[0]}-{total[1]}").job_id
         turn.calls.append(LoggedCall(id, call, at, count(info.get("model_context_window"))))
+
+    def _is_inherited(self, at: datetime | None, is_first: bool) -> bool:
+        """Whether a fork's count is its parent's, where no turn's id shows it."""
+        if not self._is_fork:
+            return False
+        if self._turn and _is_dated(self._turn.turn_id):
+            return is_first and not self._has_uncounted
+        opened = self._log.opened_at
+        return bool(at and opened and at - opened < _REPLAY_TIME)
+
+    def _finish(self) -> None:
+        self._log.turns = [
+            one for one in self._log.turns if one.calls or one.hides_calls or _is_dated(one.turn_id)
+        ]
 
     def _fail(self, info: object) -> None:
         if self._turn:

@@ -35,7 +35,7 @@ class LogReader(ABC, Generic[Record]):
     def __init__(self, file: InputFile, now_millis: int) -> None:
         self._file = file
         self._now_millis = now_millis
-        self._log = Log()
+        self._log = Log(modified_millis=file.modified_millis)
         # Some line has shown that the file is such a log.
         self._recognised = False
 

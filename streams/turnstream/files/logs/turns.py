@@ -56,6 +56,9 @@ class Log(Struct, gc=False):
     problems: list[tuple[int, str]] = []
     # When each subagent that has no more to do returned, by its id.
     returned_agents: dict[str, datetime] = {}
+    # The first time in the file.
+    opened_at: datetime | None = None
+    modified_millis: int | None = None
 
 
 def merged(logs: Iterable[Log]) -> list[LoggedTurn]:
@@ -91,9 +94,9 @@ def _start(turn: LoggedTurn) -> datetime:
     return turn.started_at or _LONG_AGO
 
 
-def _originals_first(log: Log) -> tuple[datetime, datetime]:
+def _originals_first(log: Log) -> tuple[datetime, datetime, int]:
     """A copy starts no earlier than its original, and goes on where that one stopped."""
-    return _start(log.turns[0]), _start(log.turns[-1])
+    return log.opened_at or _LONG_AGO, _start(log.turns[-1]), log.modified_millis or 0
 
 
 def _extent(turn: LoggedTurn) -> tuple[int, bool, bool]:
@@ -116,10 +119,10 @@ def _link_subagents(turns: list[LoggedTurn]) -> None:
 
 
 def _without_repeated_calls(turns: list[LoggedTurn]) -> list[LoggedTurn]:
-    """A copy may begin in the middle of a turn, or give the turn another id."""
+    """A copy may begin in the middle of a turn, or give the turn another id. So may a subagent's."""
     seen: set[str] = set()
     kept = []
-    for turn in turns:
+    for turn in sorted(turns, key=lambda one: one.parent_session_id is not None):
         own = [one for one in turn.calls if one.id not in seen]
         if len(own) < len(turn.calls):
             if not own:
@@ -127,4 +130,4 @@ def _without_repeated_calls(turns: list[LoggedTurn]) -> list[LoggedTurn]:
             turn.calls, turn.is_whole, turn.summary = own, False, None
         seen.update([one.id for one in own])
         kept.append(turn)
-    return kept
+    return sorted(kept, key=_start)

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-import msgspec
 from confluent_kafka import KafkaError, Message
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
+from turnstream.kafka.inputs import record_of
 from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
 from turnstream.settings import Settings
@@ -31,15 +31,12 @@ def send(settings: Settings, items: Iterable[Event | ToolCall]) -> int:
     }
     producer = clients.producer(settings, properties, fixed={"queue.buffering.max.messages": 0})
     clients.hasten(producer, inputs[0])
-    encode = msgspec.json.Encoder().encode
     sent = 0
     with clients.explained("send"):
         try:
             for item in items:
-                if isinstance(item, ToolCall):
-                    producer.produce(inputs[1], encode(item), item.trace_id)
-                else:
-                    producer.produce(inputs[0], encode(item), item.runtime_job_id)
+                topic, key, value = record_of(settings, item)
+                producer.produce(topic, value, key)
                 sent += 1
                 if sent % 1000 == 0:
                     producer.poll(0)

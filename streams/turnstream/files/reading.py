@@ -31,8 +31,6 @@ _ENDINGS = {
 _LOGS = ("claude-code", "codex")
 # What `codex exec` prints on standard error may stand before its first record.
 _FIRST_LINES = 5
-# As long as the `assemble` agent waits for a trace's root.
-_ROOTLESS_MILLIS = 600_000
 
 
 def read_paths(
@@ -126,7 +124,9 @@ def _codex(
 def _traces(
     files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
 ) -> Records:
-    from turnstream.traces.recordings import Recordings  # protobuf is slow to import
+    # Protobuf is slow to import.
+    from turnstream.traces.assembly import ROOTLESS_MILLIS
+    from turnstream.traces.recordings import Recordings
 
     recordings = Recordings(options.trace_labels)
     for file in files:
@@ -134,7 +134,7 @@ def _traces(
             for number, problem in recordings.add(opened):
                 listener.report((file.name, number), problem.reason, problem.detail)
         advance(1)
-    records = recordings.records(options.now_millis - _ROOTLESS_MILLIS if options.to_send else None)
+    records = recordings.records(options.now_millis - ROOTLESS_MILLIS if options.to_send else None)
     wanted = (one for one in records if options.to_send or not isinstance(one, ToolCall))
     return ((("traces", number), record) for number, record in enumerate(wanted, 1))
 

@@ -95,7 +95,8 @@ def test_a_subagent_may_replay_part_of_its_parent_without_calling_itself_a_fork(
 def test_a_total_that_came_from_elsewhere_is_no_call(tmp_path):
     log = Rollout()
     log.calls = 50
-    assert totals(read(log.turn(2).save(tmp_path / "r.jsonl"))) == [("completed", 2, 2000)]
+    found = read(log.turn(2).turn(3).save(tmp_path / "r.jsonl"))
+    assert (found.seen, [one.call_count for one in found.summaries]) == ([TURN, TURN], [None, 2])
 
 
 def test_an_old_version_marks_no_turns_so_they_have_lower_bounds_and_a_fork_still_counts_once(tmp_path):

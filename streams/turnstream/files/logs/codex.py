@@ -188,7 +188,7 @@ class CodexLog(LogReader[_Line]):
         stated = fields(info.get("last_token_usage"))
         total, last = _counts(info.get("total_token_usage")), _counts(stated)
         before, self._total = self._total, total
-        if total == before or self._is_replaying or self._is_inherited(at, is_first=before is None):
+        if total == before or self._is_replaying or self._is_inherited(at):
             return
         if self._turn is None:
             self._begin(None, at, is_marked=False)
@@ -196,10 +196,9 @@ class CodexLog(LogReader[_Line]):
         assert turn
         starts_anew = total == last and not turn.calls
         if not (starts_anew or (before and growth(total, before) == last)):
-            if before is None and not self._has_uncounted:  # a new turn first repeats the latest count
-                return
             turn.is_whole = False
-            if total in self._totals_seen:
+            # A new turn first repeats the latest count, which may have come from another log.
+            if total in self._totals_seen or (before is None and not self._has_uncounted):
                 return
         self._totals_seen.add(total)
         if not last[0]:
@@ -216,12 +215,10 @@ class CodexLog(LogReader[_Line]):
         id = TurnKey(str(scope), f"{total[0]}-{total[1]}").job_id
         turn.calls.append(LoggedCall(id, call, at, count(info.get("model_context_window"))))
 
-    def _is_inherited(self, at: datetime | None, is_first: bool) -> bool:
+    def _is_inherited(self, at: datetime | None) -> bool:
         """Whether a fork's count is its parent's, where no turn's id shows it."""
-        if not self._is_fork:
+        if not self._is_fork or (self._turn and _is_dated(self._turn.turn_id)):
             return False
-        if self._turn and _is_dated(self._turn.turn_id):
-            return is_first and not self._has_uncounted
         opened = self._log.opened_at
         return bool(at and opened and at - opened < _REPLAY_TIME)
 

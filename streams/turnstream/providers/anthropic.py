@@ -30,7 +30,7 @@ class Anthropic(CallReader):
     # The counts that fell, or that two parts of the reply disagree on.
     _in_doubt: frozenset[str] = frozenset()
     _server_tools: frozenset[str] = frozenset()
-    _several_passes = _has_blocks = False
+    _several_passes = False
 
     @staticmethod
     def recognises(record: Fields) -> bool:
@@ -103,7 +103,6 @@ class Anthropic(CallReader):
 
     def _note_blocks(self, blocks: Iterable[object]) -> None:
         for block in map(fields, blocks):
-            self._has_blocks = True
             if block.get("text") or block.get("thinking"):
                 self._has_text = True
             elif (kind := block.get("type")) in ("server_tool_use", "mcp_tool_use"):
@@ -144,7 +143,8 @@ class Anthropic(CallReader):
 
     def _settle(self, usage: Fields) -> None:
         # A program's tool call truly uses nothing, but no other reply has input and then no output.
-        call = read_usage(self._call, usage, self._has_text or (self._has_blocks and self._reads(usage)))
+        calls_a_tool = self._call.finish_reason == "tool_use" and _input_of(usage) > 0
+        call = read_usage(self._call, usage, self._has_text or calls_a_tool)
         if self._several_passes and not usage.get("iterations"):
             call.multi_pass = True
         tools = self._server_tools
@@ -154,9 +154,6 @@ class Anthropic(CallReader):
         if "code_execution" in tools and tools.isdisjoint(("web_search", "web_fetch")):
             add_units(call, "code_executions", 1)
         self.finished = self.closed = True
-
-    def _reads(self, usage: Fields) -> bool:
-        return self._call.finish_reason == "tool_use" and _input_of(usage) > 0
 
     def _so_far(self) -> ModelUsage | None:
         usage = read_counts(Call(), self._trusted(), has_text=True).usage

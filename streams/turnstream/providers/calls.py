@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from turnstream.model.events import FailureCause, ModelUsage, Observation
+from turnstream.model.events import FailureCause, ModelUsage
 from turnstream.providers.batches import BatchResult, batch_result
 from turnstream.providers.failures import cause_of_error, is_refusal
-from turnstream.providers.fields import NOTHING, Fields
+from turnstream.providers.fields import Fields
 
 
 class Call(Struct):
@@ -35,38 +35,6 @@ class Call(Struct):
     unseen: int = 0
     # The provider served nothing, so this is no call. `failure_cause` says why.
     refused: bool = False
-
-    def observations(self, id: str, sequence: int, given: Fields = NOTHING) -> list[Observation]:
-        """The call's own, which takes the `given` fields, and then one for each pass."""
-        own = Observation(  # by position, which is quicker on the Emitter's hot path
-            id,
-            "per_call",
-            sequence,
-            self.model,
-            self.service_tier,
-            self.finish_reason,
-            self.usage,
-            self.failure_cause,
-            self.cache_write_1h_input_tokens,
-            None,
-            self.multi_pass,
-        )
-        for field in given:
-            setattr(own, field, given[field])
-        found = [own]
-        for side in self.passes:
-            shared = {
-                "auxiliary": True,
-                "model": side.model or own.model,
-                "service_tier": own.service_tier,
-            }
-            found += side.observations(f"{made_up_id(sequence)}.{len(found)}", sequence, shared)
-        return found
-
-
-def made_up_id(sequence: int) -> str:
-    """For a call whose provider gave no id, or gave one that another call has."""
-    return f"call#{sequence}"
 
 
 class CallReader(ABC):

@@ -1,9 +1,11 @@
 """Gemini's `generateContent` and Live API, on Google AI and on Vertex."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from itertools import takewhile
 
 from turnstream.model.events import ModelUsage
+from turnstream.model.times import to_millis
 from turnstream.providers.billing import add_context, add_units
 from turnstream.providers.calls import CallReader
 from turnstream.providers.consistency import after_running, highest
@@ -28,7 +30,8 @@ class Gemini(CallReader):
 
     @staticmethod
     def recognises(record: Fields) -> bool:
-        if "input_tokens" in _metadata(record):  # LangChain's messages have a member of the same name
+        # LangChain's messages have a `usage_metadata` too.
+        if "response_metadata" in record or "input_tokens" in _metadata(record):
             return False
         members = ("usageMetadata", "usage_metadata", "candidates", "promptFeedback", "prompt_feedback")
         return any(key in record for key in members + _LIVE_MEMBERS)
@@ -53,6 +56,8 @@ class Gemini(CallReader):
             return not self.finished
         if self._streaming and not self.finished:
             return True
+        if self.finished and record.get("candidates") and self._has_other_origin(record):
+            return False
         if self.id_of(record) or self._call.id:
             return self.id_of(record) == self._call.id or self.adopts(record)
         # Without ids: a stream keeps its prompt, its output only grows, and it never reopens.
@@ -83,11 +88,18 @@ class Gemini(CallReader):
         prompt = count(camel(_metadata(record), "promptTokenCount"))
         return bool(prompt and self._prompt and prompt != self._prompt)
 
+    def _has_other_origin(self, record: Fields) -> bool:
+        call, model, created = self._call, name(camel(record, "modelVersion")), _created(record)
+        return any(
+            now and before and now != before for now, before in ((model, call.model), (created, call.created))
+        )
+
     def _read(self, record: Fields) -> None:
         call, candidates, metadata = self._call, _candidates(record), _metadata(record)
         self._joined |= self._has_other_id(record) and self._has_other_prompt(record)
         call.id = call.id or self.id_of(record)
         call.model = name(camel(record, "modelVersion")) or call.model
+        call.created = call.created or _created(record)
         for candidate in candidates:
             self._follow(candidate)
         if not candidates and (
@@ -149,6 +161,17 @@ class Gemini(CallReader):
 
 def _metadata(record: Fields) -> Fields:
     return fields(camel(record, "usageMetadata"))
+
+
+def _created(record: Fields) -> int | None:
+    """In seconds since 1970. Only Vertex says it."""
+    if not (stated := camel(record, "createTime")):
+        return None
+    try:
+        moment = datetime.fromisoformat(str(stated))
+    except ValueError:
+        return None
+    return to_millis(moment) // 1000 if moment.tzinfo else None
 
 
 def _candidates(record: Fields) -> list[Fields]:

@@ -59,6 +59,12 @@ def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     """Puts a usage object's counts into `call`, in place of any earlier ones."""
     call.usage = call.billed_units = None
     input, output = count(usage.get(keys.input)), count(usage.get(keys.output))
+    whole = count(usage.get("total_tokens"))
+    if whole and not (input and output):  # the total may confirm counts under the other API's names
+        other = RESPONSES if keys is CHAT else CHAT
+        renamed = input or count(usage.get(other.input)), output or count(usage.get(other.output))
+        if total(*renamed) == whole:
+            input, output = renamed
     if input is None and output is None:
         return
     inputs, outputs = fields(usage.get(keys.input_details)), fields(usage.get(keys.output_details))
@@ -66,7 +72,7 @@ def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     places = (inputs,) if is_usual else (inputs, usage)
     read = agreed(*[place.get(key) for place in places for key in _READS])
     write = agreed(*[place.get(key) for place in places for key in _WRITES])
-    reasoning, whole = count(outputs.get("reasoning_tokens")), count(usage.get("total_tokens"))
+    reasoning = count(outputs.get("reasoning_tokens"))
     if not is_usual:
         reasoning = agreed(reasoning, usage.get("reasoning_tokens"))
         if (missed := count(usage.get("prompt_cache_miss_tokens"))) and total(read, missed) != input:

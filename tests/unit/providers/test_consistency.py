@@ -170,6 +170,18 @@ def test_two_spellings_of_the_cache_read(other, read):
         assert one_call(format, record).usage.cache_read_input_tokens == read
 
 
+def test_a_count_under_the_other_apis_name_is_read_if_the_total_confirms_it():
+    renamed = {"completion_tokens": 0, "output_tokens": 10}
+    assert Read("openai-chat", [chat(**renamed, total_tokens=110)]).tokens == [(100, 10)]
+    assert Read("openai-chat", [chat(**renamed, total_tokens=120)]).tokens == [(100, None)]
+
+
+def test_geminis_replies_with_one_id_and_equal_counts_differ_by_their_time():
+    replies = [gemini() | {"createTime": f"2026-06-01T10:0{minute}:00.123456Z"} for minute in (1, 1, 2)]
+    read = Read("gemini", replies)
+    assert (read.summary.call_count, read.events[0].occurred_at.minute) == (2, 1)
+
+
 def test_bedrocks_metrics_that_contradict_the_message_leave_that_count_null():
     *start, stop = message_stream()
     metrics = {"amazon-bedrock-invocationMetrics": {"inputTokenCount": 100, "outputTokenCount": 12}}

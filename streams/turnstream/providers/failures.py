@@ -22,7 +22,8 @@ _WORDS: dict[FailureCause, str] = {
     "unauthorized unauthenticated accessdenied unrecognizedclient expiredtoken nocredentials credentials",
     "timeout": "timeout apitimeout modeltimeout deadlineexceeded readtimeout connecttimeout",
     "connection": "connection apiconnection clientconnection transport protocol httpconnectionfailed "
-    "responsestreamdisconnected responsestreamconnectionfailed responsetoomanyfailedattempts",
+    "responsestreamdisconnected responsestreamconnectionfailed responsetoomanyfailedattempts "
+    "connectionclosed responsestreaming incompleteread chunkedencoding clientpayload",
     "invalid_response": "apiresponsevalidation unknownapiresponse decoding",
     "invalid_request": "invalidrequest badrequest invalidargument invalidprompt validation notfound "
     "resourcenotfound requesttoolarge failedprecondition",

@@ -5,11 +5,9 @@ from functools import partial
 from operator import attrgetter
 from typing import Any
 
-import msgspec
-
 from turnstream.cli.output import Columns
+from turnstream.model.events import KINDS
 from turnstream.model.money import dollars
-from turnstream.model.summary import TurnUsage
 from turnstream.model.totals import standing
 
 
@@ -68,23 +66,18 @@ def _amount(read: Callable[[Any], object]) -> Callable[[Any], object]:
 
 
 def _of_summary(read: Callable[[Any], object]) -> Callable[[Any], object]:
-    def of_row(row: dict[str, Any]) -> object:
-        summary = row["usage"]
-        return read(msgspec.convert(summary, TurnUsage) if isinstance(summary, dict) else summary)
-
-    return of_row
+    return lambda row: read(row["usage"])
 
 
 def _diagnostic(row: Any) -> object:
-    payload = next(
-        filter(None, (_at(name)(row) for name in ("observation", "transform", "outcome", "usage"))), None
-    )
-    return " ".join(filter(None, (_at(name)(payload) for name in ("id", "model", "source", "status"))))
+    payload = row.observation or row.transform or row.outcome or row.usage
+    about = (getattr(payload, name, None) for name in ("id", "model", "source", "status"))
+    return " ".join(filter(None, about))
 
 
 def _feed_cost(row: Any) -> str | None:
-    priced = _at("observation")(row) or _at("usage")(row)
-    return cost(_at("cost_nano_usd")(priced), _at("cost_at_least_nano_usd")(priced)) if priced else ""
+    priced = row.observation or row.usage
+    return cost(priced.cost_nano_usd, priced.cost_at_least_nano_usd) if priced else ""
 
 
 _SUMMARY: Columns = {
@@ -105,9 +98,13 @@ JOB_EVENT: Columns = {
     "kind": _at("kind"),
     "about": _diagnostic,
     "cost": _feed_cost,
-    "occurred_at": lambda row: (at := _at("occurred_at")(row)) and at.isoformat(timespec="seconds"),
+    "occurred_at": lambda row: row.occurred_at and row.occurred_at.isoformat(timespec="seconds"),
 }
 REJECT: Columns = {name: _at(name) for name in ("runtime_job_id", "partition", "offset", "reason", "detail")}
 SCHEMA: Columns = {"fingerprint": _at("fingerprint"), "name": _at("schema", "name")}
-EVENT: Columns = {name: _at(name) for name in ("runtime_job_id", "kind", "session_id", "turn_id")}
+EVENT: Columns = {
+    "runtime_job_id": _at("runtime_job_id"),
+    "kind": lambda event: KINDS[type(event)],
+    **{name: _at(name) for name in ("session_id", "turn_id")},
+}
 TOOL_CALL: Columns = {name: _at(name) for name in ("trace_id", "server", "tool", "outcome", "elapsed_millis")}

@@ -100,9 +100,16 @@ async def _count_pollers(settings: Settings) -> int:
         return len((await client.workflow_service.describe_task_queue(request, timeout=timeout)).pollers)
 
 
+def _prices(settings: Settings) -> Iterator[Finding]:
+    from turnstream.usage.price_check import check_prices
+
+    return findings("prices", check_prices(settings))
+
+
 CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "kafka": _kafka,
     "registry": lambda settings: findings("registry", _registry(settings)),
     "redis": lambda settings: findings("redis", _redis(settings)),
     "temporal": lambda settings: findings("temporal", _temporal(settings)),
+    "prices": _prices,
 }

@@ -10,7 +10,8 @@ _COLUMNS: output.Columns = {name: attrgetter(name) for name in ("status", "check
 
 def command(
     only: Annotated[
-        Literal["kafka", "registry", "redis", "temporal"] | None, typer.Option(help="Check just this.")
+        Literal["kafka", "registry", "redis", "temporal", "prices"] | None,
+        typer.Option(help="Check just this."),
     ] = None,
 ) -> None:
     """Check what a worker with these settings needs, and say what to fix. Exits 1 if a check fails."""

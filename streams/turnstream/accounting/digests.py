@@ -16,7 +16,8 @@ _OBSERVATION_FIELDS = 18
 _TRANSFORM_FIELDS = 6
 _OUTCOME_FIELDS = 5
 _TRANSFORM_SEED = 1
-_EXTRAS_SEED = 2
+# No id starts so. A seed would not do: with one, a short id gets the digest that its neighbour has without.
+_EXTRAS_PREFIX = b"\xff"
 _THE_OUTCOME = b"outcome."
 
 
@@ -44,7 +45,7 @@ def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
 
 def of_extras(call: Observation) -> tuple[bytes, bytes | None]:
     """An identity and a meaning of their own for what else sets a price, if anything does."""
-    identity = xxh3_64_digest(call.id.encode(), _EXTRAS_SEED)
+    identity = xxh3_64_digest(_EXTRAS_PREFIX + call.id.encode())
     if not (call.price_context or call.billed_units):
         return identity, None
     extras = [sorted((one or {}).items()) for one in (call.price_context, call.billed_units)]

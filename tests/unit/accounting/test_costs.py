@@ -140,6 +140,12 @@ def test_a_repeat_that_contradicts_the_price_nulls_the_cost_in_either_order(othe
         assert (summary["usage"]["input_tokens"], summary["cost_nano_usd"]) == (100, None)
 
 
+def test_calls_with_short_ids_and_units_are_not_taken_for_each_other():
+    calls = [priced("j", str(number), billed_units={"web_searches": 1}) for number in range(300)]
+    books = Books().take(*calls, *calls, outcome("j", 300))
+    assert (books.refused, books.summary["cost_nano_usd"]) == ([], 300 * (CALL + 10_000_000))
+
+
 def test_a_repeat_from_a_producer_that_names_no_provider_is_only_a_repeat():
     books = Books().take(priced("j", "a"), priced("j", "a", provider=None), outcome("j", 1))
     assert (books.summary["cost_nano_usd"], books.duplicates) == (CALL, 1)

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint chaos frameworks packages bench bench-all
+.PHONY: demo test lint chaos frameworks exporters packages bench bench-all
 
 demo: .venv/run-ready
 	$(BIN)/turnstream demo
@@ -22,6 +22,9 @@ chaos: .venv/dev-ready
 frameworks: .venv/frameworks/ready
 	.venv/frameworks/bin/pytest --confcutdir tests/frameworks tests/frameworks
 
+exporters: .venv/dev-ready
+	$(BIN)/pytest -m exporters
+
 packages: .venv/dev-ready
 	$(BIN)/pytest -m packages
 
@@ -30,6 +33,7 @@ bench: .venv/dev-ready
 
 bench-all: bench
 	for name in shapes prices commands readers emitter capture relay recovery limits; do $(BIN)/python -m bench.$$name || exit; done
+	for name in shapes commands readers emitter capture relay traces recovery limits; do $(BIN)/python -m bench.$$name || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -11,7 +11,7 @@ x-turnstream: &turnstream
   tmpfs: [/tmp]
   cap_drop: [ALL]
   stop_grace_period: 30s
-  environment:
+  environment: &settings
     TURNSTREAM_BROKERS: kafka:19092
     TURNSTREAM_SCHEMA_REGISTRY_URL: http://schema-registry:8081
     TURNSTREAM_REDIS_URL: redis://redis:6379/0
@@ -37,6 +37,20 @@ services:
     healthcheck:
       <<: *checked
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6066/readyz')"]
+
+  gateway:
+    <<: *turnstream
+    command: [gateway]
+    environment:
+      <<: *settings
+      TURNSTREAM_GATEWAY_PORT: "4318"
+      TURNSTREAM_GATEWAY_TOKEN: ${TURNSTREAM_GATEWAY_TOKEN:-local}
+    ports: ["127.0.0.1:4318:4318"]
+    depends_on:
+      kafka: {condition: service_healthy}
+    healthcheck:
+      <<: *checked
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4318/readyz')"]
 
   trajectory-worker:
     <<: *turnstream

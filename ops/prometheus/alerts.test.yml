@@ -236,3 +236,57 @@ tests:
               runbook: docs/runbook.md#turnstreamemitterdrops
       - {alertname: TurnstreamEmitterDrops, eval_time: 30m, exp_alerts: []}
       - {alertname: TurnstreamTurnsLost, eval_time: 75m, exp_alerts: []}
+
+  # Half the turns have no count. That is expected of traces, but a turn that lost a call is not.
+  - interval: 1m
+    input_series:
+      - series: 'turnstream_summaries_total{job="traces",accounting="unknown",unknown_reason="no_observation_count"}'
+        values: 0+4x60
+      - series: 'turnstream_summaries_total{job="lossy",accounting="unknown",unknown_reason="missing_observations"}'
+        values: 0+4x60
+      - series: 'turnstream_summaries_total{job="events",accounting="unknown",unknown_reason="no_observation_count"}'
+        values: 0+4x60
+      - {series: 'turnstream_summaries_total{job="traces",accounting="per_call_sum"}', values: 0+4x60}
+      - {series: 'turnstream_summaries_total{job="lossy",accounting="per_call_sum"}', values: 0+4x60}
+      - {series: 'turnstream_summaries_total{job="events",accounting="per_call_sum"}', values: 0+4x60}
+      - {series: 'turnstream_traces_total{job="traces",result="reported"}', values: 0+4x60}
+      - {series: 'turnstream_traces_total{job="lossy",result="reported"}', values: 0+4x60}
+      - {series: 'turnstream_traces_total{job="events",result="reported"}', values: 0x60}
+    alert_rule_test:
+      - alertname: TurnstreamUnknownShare
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lossy}
+            exp_annotations: &half
+              summary: 50% of turns close without known totals.
+              runbook: docs/runbook.md#turnstreamunknownshare
+          - exp_labels: {severity: warning, job: events}
+            exp_annotations: *half
+
+  # An outage that lasts, one 503 that was retried, an export that is too large, and a bad event.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_gateway_requests_total{job="down",route="traces",status="503"}', values: 0+5x20}
+      - {series: 'turnstream_gateway_requests_total{job="up",route="traces",status="503"}', values: 0x5 1x15}
+      - {series: 'turnstream_gateway_requests_total{job="up",route="traces",status="200"}', values: 0+9x20}
+      - {series: 'turnstream_gateway_requests_total{job="big",route="traces",status="413"}', values: 0x5 1x15}
+      - {series: 'turnstream_gateway_rejected_total{job="bad",route="events"}', values: 0x5 1x15}
+    alert_rule_test:
+      - alertname: TurnstreamGatewayUnavailable
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: down}
+            exp_annotations:
+              summary: The gateway turns requests away, and exporters soon drop what they cannot send.
+              runbook: docs/runbook.md#turnstreamgatewayunavailable
+      - alertname: TurnstreamGatewayRefusals
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: big, route: traces}
+            exp_annotations:
+              summary: The gateway refused traces that will not be sent again.
+              runbook: docs/runbook.md#turnstreamgatewayrefusals
+          - exp_labels: {severity: warning, job: bad, route: events}
+            exp_annotations:
+              summary: The gateway refused events that will not be sent again.
+              runbook: docs/runbook.md#turnstreamgatewayrefusals

@@ -72,9 +72,15 @@ groups:
           summary: Records were rejected as {{ $labels.reason }}.
           runbook: docs/runbook.md#turnstreamrejects
 
+      # A trace has no count unless its root states one, so those two reasons are no fault where traces arrive.
       - alert: TurnstreamUnknownShare
         expr: |
-          sum by (job) (increase(turnstream_summaries_total{accounting="unknown"}[30m]))
+          sum by (job) (
+            increase(turnstream_summaries_total{accounting="unknown"}[30m]) unless (
+              increase(turnstream_summaries_total{unknown_reason=~"no_observation_count|uncertain_outcome"}[30m])
+                and on (job) increase(turnstream_traces_total{result="reported"}[1h]) > 0
+            )
+          )
             / (sum by (job) (increase(turnstream_summaries_total{accounting!="empty"}[30m])) >= 20) > 0.05
         for: 15m
         labels: {severity: warning}
@@ -117,6 +123,23 @@ groups:
         annotations:
           summary: Records left {{ $labels.topic }} before they were read.
           runbook: docs/runbook.md#turnstreaminputlost
+
+      - alert: TurnstreamGatewayUnavailable
+        expr: sum by (job) (increase(turnstream_gateway_requests_total{status=~"429|5.."}[2m])) > 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: The gateway turns requests away, and exporters soon drop what they cannot send.
+          runbook: docs/runbook.md#turnstreamgatewayunavailable
+
+      - alert: TurnstreamGatewayRefusals
+        expr: |
+          sum by (job, route) (increase(turnstream_gateway_requests_total{status=~"40.|41."}[15m])) > 0
+            or sum by (job, route) (increase(turnstream_gateway_rejected_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The gateway refused {{ $labels.route }} that will not be sent again.
+          runbook: docs/runbook.md#turnstreamgatewayrefusals
 
       # These two come from your agents' processes, so Prometheus must scrape those too.
       - alert: TurnstreamTurnsLost

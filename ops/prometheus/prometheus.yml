@@ -1,4 +1,4 @@
-# For docker-compose.yml. Elsewhere, keep alerts.yml and find the two kinds of target your own way.
+# For docker-compose.yml. Elsewhere, keep alerts.yml and find the targets your own way.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s
@@ -12,3 +12,6 @@ scrape_configs:
   - job_name: turnstream-lag
     static_configs:
       - targets: ["lag-exporter:6067"]
+  - job_name: turnstream-gateway
+    static_configs:
+      - targets: ["gateway:4318"]

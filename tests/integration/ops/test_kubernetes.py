@@ -17,7 +17,7 @@ def objects():
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])
 def test_every_object_fits_the_strict_schema(objects, version):
-    assert len(objects) == 7
+    assert len(objects) == 9
     for one in objects.values():
         kubernetes_validate.validate(one, version, strict=True)
     budget = objects["PodDisruptionBudget", "turnstream-worker"]

@@ -3,7 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -78,7 +78,9 @@ def find_files(paths: Iterable[Path], endings: tuple[str, ...], *, private: bool
             files.append(InputFile(path, "-"))
         elif path.is_dir():
             inside = (one for one in path.rglob("*") if one.name.endswith(endings) and one.name[0] != ".")
-            files += [_described(one, private, in_folder=True) for one in sorted(inside) if one.is_file()]
+            for one in filter(Path.is_file, sorted(inside)):
+                with suppress(FileNotFoundError):  # an agent deletes its old logs, perhaps just now
+                    files.append(_described(one, private, in_folder=True))
         elif path.exists():
             files.append(_described(path, private, in_folder=False))
         else:

@@ -1,14 +1,14 @@
 """Files and folders in any format, as events."""
 
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 
 from turnstream.errors import TurnstreamError
 from turnstream.files.events import read_events
 from turnstream.files.inputs import InputFile, Line, Listener, find_files
 from turnstream.files.logs.claude_code import Transcript
-from turnstream.files.logs.codex import CodexLog, is_log_line, is_notification, with_shares
+from turnstream.files.logs.codex import CodexLog, first_lines, with_shares
 from turnstream.files.logs.reading import Kind, events_of, read_logs
 from turnstream.files.logs.turns import Log, merged
 from turnstream.files.options import Options
@@ -29,8 +29,6 @@ _ENDINGS = {
     "otlp": (*_JSON_ENDINGS, ".pb", ".binpb"),
 }
 _LOGS = ("claude-code", "codex")
-# What `codex exec` prints on standard error may stand before its first record.
-_FIRST_LINES = 5
 
 
 def read_paths(
@@ -97,22 +95,20 @@ def _logged(logs: list[Log], options: Options) -> Records:
 def _codex(
     files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
 ) -> Records:
-    """Its first lines tell a log from the app-server's notifications. A pipe can be read only once."""
     saved_logs, logs, notifications = [], [], []
     for file in files:
-        is_saved = file.path.is_file()
-        lines = file.lines()
-        head = list(islice(lines, _FIRST_LINES if is_saved else 1))
-        notifies = any(is_notification(line) for _, line in head)
-        if not is_saved and not notifies:
-            head += islice(lines, _FIRST_LINES)
-        is_log = not notifies and any(is_log_line(line) for _, line in head)
-        if is_saved and (is_log or (file.in_folder and not notifies)):
+        is_saved, lines = file.path.is_file(), file.lines()
+        try:
+            head, kind = first_lines(lines)
+        except TurnstreamError:
+            if not file.in_folder:
+                raise
+            head, kind = [], None  # reading it as a log says what is wrong
+        if is_saved and (kind == "log" or (kind is None and file.in_folder)):
             saved_logs.append(file)
-        elif is_log:
-            logs.append(
-                _reported(CodexLog(file, options.now_millis).read(chain(head, lines)), file, listener)
-            )
+        elif kind == "log":  # a pipe, which can be read only once
+            whole_lines = ((number, line + b"\n") for number, line in chain(head, lines))
+            logs.append(_reported(CodexLog(file, options.now_millis).read(whole_lines), file, listener))
         else:
             notifications.append(
                 _replies("codex", file, file.lines() if is_saved else chain(head, lines), listener)

@@ -148,6 +148,15 @@ def test_a_folder_may_mix_every_kind_of_codex_file_with_others(tmp_path):
     )
 
 
+def test_a_damaged_archive_is_reported_and_the_rest_is_read(tmp_path):
+    (tmp_path / "a.jsonl.zst").write_text(SECRET)
+    found = read(Rollout().turn(2).save(tmp_path / "b.jsonl").parent)
+    assert (found.seen, found.problems) == (
+        [TURN],
+        [("a.jsonl.zst", 1, "cannot read a.jsonl.zst: it is damaged")],
+    )
+
+
 def test_exec_can_be_piped():
     run = run_cli({}, "summarize", "--from", "codex", "-", input=exec_run(700))
     assert (run.returncode, json.loads(run.stdout)["usage"]["reported_usage"]["input_tokens"]) == (0, 700)

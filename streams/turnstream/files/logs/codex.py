@@ -2,8 +2,10 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from itertools import islice
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -37,8 +39,10 @@ _REPLAY_TIME = timedelta(seconds=1)
 _only_content = re.compile(
     rb'\{(?:"\w++":(?:"[^"\\]*+"|\d++),)*+"payload":\{"type":"\w+_(?:output|end|begin|delta)"'
 ).match
-is_notification = re.compile(rb'"method"\s*:\s*"(?:thread|turn|item)/').search
-is_log_line = re.compile(rb'"type"\s*:\s*"(%b)"' % "|".join(_ROLLOUT_LINES + _EXEC_LINES).encode()).search
+_is_notification = re.compile(rb'"method"\s*:\s*"(?:thread|turn|item)/').search
+_is_log_line = re.compile(rb'"type"\s*:\s*"(%b)"' % "|".join(_ROLLOUT_LINES + _EXEC_LINES).encode()).search
+# What `codex exec` prints on standard error may stand before its first record.
+_FIRST_LINES = 20
 
 
 class _Action(Struct, gc=False):
@@ -253,6 +257,20 @@ class CodexLog(LogReader[_Line]):
             self._log.turns.append(
                 LoggedTurn(key.job_id, *key, None, status=status, session_usage=usage, hides_calls=True)
             )
+
+
+def first_lines(
+    lines: Iterator[tuple[int, bytes]],
+) -> tuple[list[tuple[int, bytes]], Literal["log", "app-server"] | None]:
+    """As many as it takes to tell a log from the app-server's notifications, and which of them it is."""
+    head = []
+    for number, line in islice(lines, _FIRST_LINES):
+        head.append((number, line))
+        if _is_notification(line):
+            return head, "app-server"
+        if _is_log_line(line):
+            return head, "log"
+    return head, None
 
 
 def with_shares(turns: list[LoggedTurn]) -> list[LoggedTurn]:

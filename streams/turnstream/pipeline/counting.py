@@ -23,7 +23,7 @@ _EVENT_SERIES = [metrics.EVENTS.labels(kind) for kind in KINDS.values()]
 _TOKEN_SERIES = [
     metrics.TOKENS.labels(name.removesuffix("_tokens")) for name in ModelUsage.__struct_fields__[1:]
 ]
-_SUMMARY_SERIES = {
+_SUMMARY_SERIES: dict[tuple[str, str | None], Any] = {
     ("known", None): metrics.SUMMARIES.labels("per_call_sum", ""),
     ("empty", "no_observations"): metrics.SUMMARIES.labels("empty", "no_observations"),
     **{("unknown", reason): metrics.SUMMARIES.labels("unknown", reason) for reason in WHY_UNKNOWN},

@@ -22,6 +22,10 @@ from turnstream.pricing.units import (
     Units,
 )
 
+_CACHE = CACHE_READ, CACHE_WRITE, CACHE_WRITE_1H
+# Every call has a field for these, so a null there does not say that they were used.
+_ALWAYS_ASKED = frozenset({INPUT, OUTPUT, REASONING, *_CACHE})
+
 
 class Charge(NamedTuple):
     """Without a reason, `at_least` is the call's cost. In nano-dollars."""
@@ -179,10 +183,6 @@ class RateCard:
             return scaled if scale == 1 else _rounded(scaled, scale)
 
         return None if self._starts and not most else cost
-
-
-_CACHE = CACHE_READ, CACHE_WRITE, CACHE_WRITE_1H
-_ALWAYS_ASKED = frozenset({INPUT, OUTPUT, REASONING, *_CACHE})
 
 
 def _may_be(whole: Unit, part: Unit, unknown: set[str], cache_apart: bool) -> bool:

@@ -112,7 +112,7 @@ class _Reader:
             rates[name] = Rate(self._number((*at, "each", name)))
         if not rates:
             raise self._file.error((*at, "input_mtok"), "missing; a price needs at least one rate")
-        offer = Offer(rates, context_of(None, stated.when), stated.since and start_of(stated.since))
+        offer = Offer(rates, context_of(None, stated.when), start_of(stated.since) if stated.since else None)
         self._places[offer] = at
         return stated.provider.lower(), OwnPrice(ModelPattern(stated.model), offer)
 

@@ -57,7 +57,6 @@ class Binding:
 
     def leave(self) -> None:
         """A generator may be closed late, or by another task."""
-        self._is_over = True
         if frame := self._frame:
             self._frame = None
             if self.outer and self.outer._frame is frame:
@@ -69,6 +68,16 @@ class Binding:
             head = head.outer
         if head is self:
             variable.set(self.outer)
+        self.finish()
+
+    def finish(self) -> None:
+        """Lets go of what it hides, or work that always starts the next would make the chain endless."""
+        self._is_over = True
+        while (outer := self.outer) and (outer.turn is None or self._hides(outer.turn)) and not self.yields:
+            self.outer = outer.outer
+
+    def _hides(self, other: "Turn") -> bool:
+        return self.turn is not None and other.ended and other._writer.shared is self.turn._writer.shared
 
     def done(self) -> bool:
         """As a task has it."""
@@ -159,7 +168,7 @@ def as_job(function: Callable[..., T]) -> Callable[..., T]:
         try:
             return function(*args, **kwargs)
         finally:
-            binding._is_over = True
+            binding.finish()
             _thread.job, _thread.submitted_under = before
             variable.reset(token)
 

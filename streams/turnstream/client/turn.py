@@ -112,7 +112,7 @@ class Turn:
             if turn is self:
                 return None, declared
             if turn._writer.shared is self._writer.shared:
-                return turn._writer.recorder, None
+                return None if turn.ended else turn._writer.recorder, None
         return None, None
 
     def _read(self, response: Any, format: Any, slot: Slot, capturing: LiveRecorder | None) -> Any:

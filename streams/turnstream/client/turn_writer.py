@@ -12,10 +12,12 @@ import msgspec
 
 from turnstream.client import forks
 from turnstream.client.forks import LOCK, Fork
+from turnstream.client.signals import raise_if_from_handler
 from turnstream.errors import TurnstreamError
 from turnstream.model.events import Event, ObservationEvent, Outcome, OutcomeEvent
 from turnstream.providers.agents import Recent
-from turnstream.recording.live import LiveRecorder, RecentRequests
+from turnstream.recording.live import LiveRecorder
+from turnstream.recording.requests import RecentRequests
 from turnstream.recording.recorder import Problem
 
 if TYPE_CHECKING:
@@ -68,10 +70,15 @@ class Shared:
 
     def release(self, everything: bool) -> None:
         """Sends the captured calls that have been held long enough."""
+        now = None if everything else datetime.now(UTC)
         with LOCK:
-            writers = list(self.holding.values())
-        for writer in writers:
-            writer.run_quietly(writer.release, everything)
+            due = [
+                writer
+                for recorder, writer in list(self.holding.items())
+                if now is None or recorder.has_held_long(now)
+            ]
+        for writer in due:
+            writer.run_quietly(writer.recorder.release, now)
 
 
 class TurnWriter:
@@ -100,7 +107,13 @@ class TurnWriter:
 
     def run_quietly(self, step: Callable[..., None], *args: Any, uses_turn: bool = True) -> None:
         """A strict turn raises only at its end. Raised within an SDK, an error would cause a retry."""
-        if problem := self._run(step, args, uses_turn):
+        try:
+            problem = self._run(step, args, uses_turn)
+        except Exception as fault:
+            raise_if_from_handler(fault)
+            problem = f"recording it raised {type(fault).__name__}"
+            self.warn(f"{_WARNINGS['doubt']}: {problem}")
+        if problem:
             self.fail_at_end(problem)
 
     def warn(self, message: str) -> None:
@@ -126,12 +139,6 @@ class TurnWriter:
         if self._workers is None:
             self._workers = WeakSet()
         self._workers.update(workers)
-
-    def release(self, everything: bool) -> None:
-        """A step."""
-        self.recorder.release(None if everything else datetime.now(UTC))
-        if not self.recorder.held:
-            self.shared.holding.pop(self.recorder, None)
 
     def end(self, outcome: Outcome | None, is_abrupt: bool, is_watched: bool, own: list[object]) -> None:
         """A step. `is_watched` if capture would have seen a call. The workers `own` are ending it."""

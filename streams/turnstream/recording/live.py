@@ -1,7 +1,7 @@
 """The recorder of a running turn, which may learn of one call twice: from the wire and from its caller."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,11 +11,9 @@ from turnstream.providers.agents import Recent
 from turnstream.providers.calls import Call, CallReader
 from turnstream.recording import matching
 from turnstream.recording.matching import Captured, Declared
-from turnstream.recording.recorder import Recorder
+from turnstream.recording.requests import RecentRequests, RequestRecorder
 from turnstream.recording.repeats import SeenCalls, are_distinct
 from turnstream.recording.slots import Slot
-
-HOLD = timedelta(seconds=5)
 
 _MOST_CHILDREN = 1000
 # What a caller says of several calls at once holds for each of them. The rest describes the last.
@@ -23,32 +21,19 @@ _SHARED_FIELDS = ("context_limit_tokens", "context_window_source", "auxiliary", 
 _UNMATCHED = "an observed call matches no captured one, so it may have been counted already"
 
 
-class RecentRequests(Recent[str, Captured]):
-    """The latest captured requests of all of an Emitter's turns, by their replies' ids."""
-
-    LIMIT = 2000
-
-
-class LiveRecorder(Recorder):
-    """Holds each captured call for a while, so that the caller's report of it can add to it."""
+class LiveRecorder(RequestRecorder):
+    """Counts a call once, whether it was captured, declared, observed, or all three."""
 
     def __init__(
         self, envelope: Mapping[str, Any], windows: Mapping[str, int], recent: RecentRequests
     ) -> None:
-        super().__init__(envelope, windows)
+        super().__init__(envelope, windows, recent)
         # Whether a call became known only through its caller, who might not get to report the next.
         self.has_uncaptured_call = False
-        self.has_seen_request = self.has_declared_call = False
-        # Dicts serve as sets that keep their order.
-        self.held: dict[Captured, None] = {}
-        self._under_way: dict[Captured, None] = {}
-        self._unmatched: dict[Captured, None] = {}
+        self.has_declared_call = False
         self._children: dict[LiveRecorder, None] = {}
-        self._by_id: dict[str | None, list[Captured]] = {}
         self._captured_elsewhere: dict[Slot, LiveRecorder] = {}
-        self._recent = recent
         self._reported = SeenCalls()
-        self._latest_was_refused = False
 
     def add_child(self, child: "LiveRecorder") -> None:
         """A framework's total for a run may take in the calls of a subagent's turn."""
@@ -66,46 +51,6 @@ class LiveRecorder(Recorder):
     def begin_declared(self, declared: Declared) -> None:
         self.has_declared_call = True
         self.begin(declared)
-
-    def begin_request(self, request: Captured) -> None:
-        if self.ended:
-            return
-        self.begin(request)
-        request.recorder, self.has_seen_request = self, True
-        self._under_way[request] = None
-        if len(self._unmatched) < MAX_OBSERVATIONS:
-            self._unmatched[request] = None
-        if request.within:
-            request.within.requests.append(request)
-
-    def refuse_request(self, request: Captured) -> None:
-        if request in self._under_way:
-            request.refused = self._latest_was_refused = True
-            self._give_up(request)
-
-    def finish_request(self, request: Captured, call: Call, now: datetime | None, is_reply: bool) -> None:
-        if request not in self._under_way:
-            return
-        del self._under_way[request]
-        self._latest_was_refused = False
-        if request.within and request.within.first_served() is request:
-            request.given = request.within.given | request.given
-        request.result, request.finished_at, request.is_reply, request.reader = call, now, is_reply, None
-        self._hold(request)
-        if request.matched:
-            self._send(request)
-
-    def finish_poll(self, call: Call, now: datetime) -> None:
-        """For the result of a background call, which a later request fetched."""
-        for request in self._namesakes(call.id):
-            self.finish_request(request, call, now, is_reply=True)
-
-    def release(self, now: datetime | None = None) -> None:
-        """Sends the calls that have been held long enough, or with no time all of them."""
-        for request in list(self.held):
-            assert request.finished_at
-            if now is None or (abs(now - request.finished_at) >= HOLD and not self._is_being_read(request)):
-                self._send(request)
 
     def observe(
         self,
@@ -142,13 +87,6 @@ class LiveRecorder(Recorder):
             self.withdraw(declared)
         elif error:
             self.finish(declared, error, is_reply=False)
-
-    def split_off(self, id_suffix: str) -> None:
-        super().split_off(id_suffix)
-        for request in (*self.held, *self._under_way):
-            request.recorder = None
-        self.held.clear()
-        self._under_way.clear()
 
     def settle(self, now: datetime) -> None:
         """Before the end: takes each request, stream and declared call as it stands."""
@@ -224,12 +162,12 @@ class LiveRecorder(Recorder):
             return []
         for recorder in (self, current) if current else (self,):
             if request := matching.by_id(call, recorder._namesakes(id)):
-                unmatched = recorder._unmatched_requests()
                 if call.usage and not matching.have_same_counts(call, request.as_it_stands()):
                     # An SDK may join several replies under the id of one.
+                    unmatched = recorder._unmatched_requests()
                     return unmatched if matching.is_sum_of(call, unmatched) else [request]
                 if call.unseen:
-                    earlier = [one for one in unmatched if one.sequence < request.sequence]
+                    earlier = [one for one in recorder._unmatched_requests() if one.sequence < request.sequence]
                     return [*earlier[-call.unseen :], request]
                 return [request]
         request = self._recent.get(id)
@@ -239,14 +177,6 @@ class LiveRecorder(Recorder):
             return []
         is_below = any(request in child._by_id.get(id, ()) for child in self._descendants())
         return [request] if is_below or not (request.matched or are_distinct(request.result, call)) else []
-
-    def _namesakes(self, id: str | None) -> list[Captured]:
-        under_way = [one for one in self._under_way if one.as_it_stands().id == id]
-        return self._by_id.get(id, []) + under_way if id else []
-
-    def _unmatched_requests(self) -> list[Captured]:
-        """A report on another turn may have matched some."""
-        return [request for request in self._unmatched if not request.matched]
 
     def _descendants(self) -> Iterator["LiveRecorder"]:
         found = list(self._children)
@@ -276,9 +206,10 @@ class LiveRecorder(Recorder):
                 self._complete(request, call if request is requests[-1] and is_one else None, is_reply)
 
     def _complete(self, request: Captured, report: Call | None, is_reply: bool) -> None:
-        """The wire's counts stand. A report adds its own only where capture could read none."""
+        """The wire's counts stand. Where it had none, a framework's may well be an estimate."""
         call = request.as_it_stands()
-        if report and report.usage and call.usage is None:
+        is_vouched_for = request.result is None or (request.within and call.failure_cause is None)
+        if report and report.usage and call.usage is None and is_vouched_for:
             call = replace(report, unseen=0, id=call.id or report.id)
         elif (
             report and report.failure_cause and call.failure_cause in (None, "incomplete") and not call.usage
@@ -289,51 +220,6 @@ class LiveRecorder(Recorder):
             self._send(request)
         elif report:
             self.finish_request(request, call, None, is_reply)
-
-    def _take_from(self, owner: "LiveRecorder", request: Captured) -> None:
-        owner._give_up(request)
-        self.begin(request)
-        request.recorder, self.has_seen_request = self, True
-        if request.result:
-            self._hold(request)
-        else:
-            self._under_way[request] = None
-
-    def _give_up(self, request: Captured) -> None:
-        self.withdraw(request)
-        request.recorder = None
-        for requests in (self._under_way, self.held, self._unmatched):
-            requests.pop(request, None)
-
-    def _hold(self, request: Captured) -> None:
-        assert request.result
-        self.held[request] = None
-        if (id := request.result.id) and self._count <= MAX_OBSERVATIONS:
-            self._by_id.setdefault(id, []).append(request)
-            self._recent[id] = request
-
-    def _is_being_read(self, request: Captured) -> bool:
-        """An HTTP client reads ahead, so a slow reader of an observed stream gets to its end later."""
-        assert request.result
-        return not request.matched and any(
-            slot.reader
-            and not isinstance(slot, Captured)
-            and slot.reader.call().id in (None, request.result.id)
-            for slot in self._open.values()
-        )
-
-    def _send(self, request: Captured) -> None:
-        call = request.result
-        assert call
-        del self.held[request]
-        request.recorder = None
-        # Each request was served by itself, so one whose id is taken is no repeat.
-        id = request.id or call.id
-        if id is None or id in self._seen.first:
-            id = self._made_up_id(request)
-        self._remember(request, call, id)
-        self._note_last(request, call, request.is_reply)
-        self._fill(request, call, id, request.finished_at)
 
 
 def _find_by_counts(call: Call, groups: Sequence[list[Captured]]) -> list[Captured]:

@@ -9,7 +9,7 @@ from turnstream.providers.calls import Call
 from turnstream.recording.slots import Slot
 
 if TYPE_CHECKING:
-    from turnstream.recording.live import LiveRecorder
+    from turnstream.recording.requests import RequestRecorder
 
 
 class Declared(Slot):
@@ -35,7 +35,7 @@ class Captured(Slot):
     """A request that capture saw. It is under way, then held with its `result`, then sent."""
 
     # Whose count it is in, until it has been sent.
-    recorder: "LiveRecorder | None" = None
+    recorder: "RequestRecorder | None" = None
     within: Declared | None = None
     result: Call | None = None
     finished_at: datetime | None = None
@@ -50,6 +50,9 @@ class Captured(Slot):
 
 def by_id(call: Call, namesakes: Sequence[Captured]) -> Captured | None:
     """Among the requests whose replies have the call's id, of which some servers have only one."""
+    latest = namesakes[-1] if namesakes else None
+    if latest and not latest.matched and have_same_counts(call, latest.as_it_stands()):
+        return latest  # the usual case, without a search
     alike = [one for one in namesakes if have_same_counts(call, one.as_it_stands())]
     # A background call is reported at each poll, and stays under way until the last.
     unmatched = [one for one in alike or namesakes if not (one.matched and one.result)]

@@ -1,6 +1,7 @@
 """The real OpenAI and Anthropic SDKs, against a loopback server, through to a summary."""
 
 import asyncio
+from datetime import timedelta
 
 import anthropic
 import openai
@@ -8,7 +9,9 @@ import pydantic
 import pytest
 
 from tests.integration.client.app import totals
+from tests.support.waiting import wait_for
 from tests.unit.providers.records import SECRET
+from turnstream.recording import requests
 
 ASK = {"model": "ok", "messages": [{"role": "user", "content": SECRET}]}
 CHAT_STREAM = {**ASK, "stream_options": {"include_usage": True}}
@@ -83,10 +86,14 @@ def test_a_failed_call_fails_the_turn_with_its_cause_and_no_total(app, emitter, 
             with turn.observe(helper, format="anthropic") as stream:
                 stream.until_done()
     summary = app.summary(turn)
-    assert (totals(summary), summary.status, summary.failure_cause) == ((1, None, None), "failed", cause)
+    assert (summary.status, summary.failure_cause) == ("failed", cause)
+    if model == "refuse":
+        assert summary.unknown_reason == "no_observations"
+    else:
+        assert totals(summary) == (1, None, None)
 
 
-def test_a_reply_that_the_sdk_cannot_parse_was_still_a_call(app, emitter, options):
+def test_a_reply_that_the_sdk_cannot_parse_is_still_counted(app, emitter, options):
     class Answer(pydantic.BaseModel):
         value: int
 
@@ -95,6 +102,15 @@ def test_a_reply_that_the_sdk_cannot_parse_was_still_a_call(app, emitter, option
         turn.observe(chat.create(**ASK), format="openai-chat")
         turn.observe(chat.parse(**ASK, response_format=Answer), format="openai-chat")
     assert (totals(app.summary(turn)), app.summary(turn).failure_cause) == (
-        (2, None, None),
+        (2, 200, 20),
         "invalid_response",
     )
+
+
+def test_a_captured_call_is_sent_while_its_turn_is_still_open(app, emitter, options, monkeypatch):
+    monkeypatch.setattr(requests, "HOLD", timedelta(seconds=0.2))
+    with anthropic.Anthropic(**options) as client, emitter.turn(session_id="s") as turn:
+        reply = client.messages.create(**CLAUDE)
+        wait_for(lambda: app.events(turn), "the held call")
+        turn.observe(reply, format="anthropic")
+    assert (totals(app.summary(turn)), len(app.events(turn))) == ((1, 100, 10), 2)

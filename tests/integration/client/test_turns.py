@@ -146,30 +146,30 @@ def test_a_streams_error_passes_through_and_counts_once(app, emitter):
         list(turn.observe(cut(), format="openai-chat"))
     assert raised.value is error
     summary = app.summary(turn)
-    assert (totals(summary), summary.status, summary.failure_cause) == (
-        (1, None, None),
-        "failed",
-        "connection",
-    )
+    assert (summary.status, summary.failure_cause) == ("failed", "connection")
+    assert [one.call_count for one in summary.observed_by_model] == [1]
 
 
-def test_an_agents_own_error_keeps_the_total(app, emitter):
+def test_an_agents_own_error_keeps_the_total_of_declared_calls(app, emitter):
     with pytest.raises(KeyError), emitter.turn(session_id="s") as turn:
-        turn.observe(USAGE)
+        with turn.call() as call:
+            call.observe(USAGE)
         raise KeyError(SECRET)
     summary = app.summary(turn)
     assert (totals(summary), summary.status, summary.terminal_code) == ((1, 100, 10), "failed", "agent_error")
 
 
 @pytest.mark.parametrize("observed", [False, True])
-def test_a_providers_error_is_one_call_with_null_usage(app, emitter, observed):
+def test_a_providers_error_leaves_no_count_and_is_a_call_only_if_observed(app, emitter, observed):
     error = TimeoutError(SECRET)
     with pytest.raises(RuntimeError), emitter.turn(session_id="s") as turn:
         turn.observe(USAGE)
         if observed:
             turn.observe(error)
         raise RuntimeError from error
-    assert (totals(app.summary(turn)), app.summary(turn).failure_cause) == ((2, None, None), "timeout")
+    summary = app.summary(turn)
+    assert (summary.unknown_reason, summary.failure_cause) == ("no_observation_count", "timeout")
+    assert sum(one.call_count for one in summary.observed_by_model) == 1 + observed
 
 
 def test_a_cancelled_task_may_have_had_a_call_under_way(app, emitter):
@@ -186,7 +186,8 @@ def test_a_cancelled_task_may_have_had_a_call_under_way(app, emitter):
     with pytest.raises(asyncio.CancelledError):
         asyncio.run(agent())
     summary = app.summary("cancelled")
-    assert (totals(summary), summary.status, summary.usage_known_calls) == ((2, None, None), "cancelled", 1)
+    assert (summary.unknown_reason, summary.status) == ("no_observation_count", "cancelled")
+    assert summary.usage_known_calls == 1
 
 
 def test_a_turn_ended_as_uncertain_is_not_ended_again(app, counted):

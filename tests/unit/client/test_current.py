@@ -2,8 +2,11 @@
 
 import asyncio
 import contextvars
+import gc
 import queue
 import threading
+import weakref
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from multiprocessing.pool import ThreadPool
@@ -297,3 +300,23 @@ def test_each_emitter_has_its_own_innermost_turn(emitter):
                 ask()
         assert emitter.totals(one) == second.totals(two) == (2, 200, 20)
         assert (blind.observations(three), second.summary(two).parent_job_id) == ([], None)
+
+
+def test_turns_that_each_start_the_next_do_not_keep_one_another(emitter):
+    turns, tasks = weakref.WeakSet(), deque(maxlen=1)
+
+    async def run(left, done):
+        with emitter.turn(session_id=str(left)) as turn:
+            turns.add(turn)
+            ask()
+            if left:
+                tasks.append(asyncio.create_task(run(left - 1, done)))
+            else:
+                gc.collect()
+                done.set_result(len(turns))
+
+    async def main():
+        await run(100, done := asyncio.Future())
+        return await done
+
+    assert asyncio.run(main()) < 10

@@ -10,7 +10,7 @@ from tests.unit.client.wire import ask, begin, serve
 from tests.unit.providers import records
 from tests.unit.providers.records import CALLS, message, message_stream
 from turnstream import ModelUsage, RecordingError, measure_context
-from turnstream.recording import live
+from turnstream.recording import requests
 
 UNKNOWN = (None, None, None)
 
@@ -21,7 +21,7 @@ def usage(input, output, **more):
 
 @pytest.fixture
 def no_hold(monkeypatch):
-    monkeypatch.setattr(live, "HOLD", timedelta())
+    monkeypatch.setattr(requests, "HOLD", timedelta())
 
 
 @pytest.mark.parametrize("format", CALLS)
@@ -232,3 +232,27 @@ def test_a_strict_turn_raises_for_a_captured_call_only_at_its_end():
             begin().unreadable("odd shape")
             ask()
         assert (emitter.totals(turn), emitter.outcome(turn).fault_code) == ((2, None, None), "model_boundary")
+
+
+def test_an_estimate_replaces_missing_usage_only_in_a_declared_call(emitter):
+    without_usage = records.chat_stream()[:-1]
+    with emitter.turn(session_id="s") as estimated:
+        serve(without_usage, "openai-chat")
+        estimated.observe(records.chat(), format="openai-chat")
+    with emitter.turn(session_id="s") as declared, declared.call() as call:
+        serve(without_usage, "openai-chat")
+        call.observe(usage(7, 3))
+    with emitter.turn(session_id="s") as timed_out, timed_out.call() as call:
+        begin().failed(TimeoutError())
+        call.observe(usage(7, 3))
+    assert list(map(emitter.totals, (estimated, declared, timed_out))) == [(1, None, None), (1, 7, 3), (1, None, None)]
+    assert "include_usage" in emitter.warnings[0]
+
+
+def test_a_worker_left_over_from_an_ended_turn_reports_to_another_as_before(emitter):
+    with emitter.turn(session_id="s") as first:
+        ask()
+    with emitter.turn(session_id="s") as second, first.attach():
+        second.observe(ask(), format="anthropic")
+        second.observe(ask(5, 5), format="anthropic")
+    assert (emitter.totals(first), emitter.totals(second)) == ((1, 100, 10), (2, 105, 15))

@@ -20,7 +20,7 @@ from turnstream.providers.failures import failure_cause
 from turnstream.providers.fields import name
 from turnstream.recording.matching import Captured
 
-__all__ = ["CapturedCall", "Request", "begin", "begin_poll", "is_refusal", "wanted"]
+__all__ = ["CapturedCall", "Request", "begin", "begin_poll", "doubt", "is_refusal", "wanted"]
 
 NO_USAGE_IN_STREAM = 'saw a reply without usage; a chat stream needs stream_options={"include_usage": True}'
 _OUTSIDE = (
@@ -140,7 +140,7 @@ def stop(shared: Shared) -> None:
         _capturing = tuple(one for one in _capturing if one is not shared)
 
 
-def begin(request: Request, reader: CallReader | None, counts_outside: bool = True) -> CapturedCall | None:
+def begin(request: Request, reader: CallReader | None) -> CapturedCall | None:
     """Before the request is sent, in its sender's context. None if it is no open turn's."""
     head = current.innermost()
     writers, requests = [], []
@@ -154,8 +154,7 @@ def begin(request: Request, reader: CallReader | None, counts_outside: bool = Tr
         requests.append(captured)
     if writers:
         return CapturedCall(reader, writers, requests)
-    if counts_outside:
-        _count_outside(head)
+    _count_outside(head)
     return None
 
 
@@ -163,6 +162,14 @@ def begin_poll(reader: CallReader) -> CapturedCall | None:
     """For a request that fetches the result of a background call, and is no call itself."""
     writers = [turn._writer for turn, _ in current.turns_of(current.innermost()) if not turn.ended]
     return CapturedCall(reader, writers, []) if writers else None
+
+
+def doubt(problem: str) -> None:
+    """For a request that may or may not be a call. The current turns send no count."""
+    for turn, _ in current.turns_of(current.innermost()):
+        if (writer := turn._writer).shared.captures and not turn.ended:
+            writer.run_quietly(writer.recorder.doubt, problem)
+            writer.fail_at_end(problem)
 
 
 def _begin(writer: TurnWriter, request: Captured, workers: list[Any]) -> None:

@@ -17,8 +17,8 @@ from turnstream.errors import TurnstreamError
 from turnstream.model.events import Event, ObservationEvent, Outcome, OutcomeEvent
 from turnstream.providers.agents import Recent
 from turnstream.recording.live import LiveRecorder
-from turnstream.recording.requests import RecentRequests
 from turnstream.recording.recorder import Problem
+from turnstream.recording.requests import RecentRequests
 
 if TYPE_CHECKING:
     from turnstream.client.sender import Sender

@@ -6,13 +6,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnstream.model.limits import MAX_OBSERVATIONS
-from turnstream.providers.agents import Recent
 from turnstream.providers.calls import Call, CallReader
 from turnstream.recording import matching
 from turnstream.recording.matching import Captured, Declared
-from turnstream.recording.requests import RecentRequests, RequestRecorder
 from turnstream.recording.repeats import SeenCalls, are_distinct
+from turnstream.recording.requests import RecentRequests, RequestRecorder
 from turnstream.recording.slots import Slot
 
 _MOST_CHILDREN = 1000
@@ -167,7 +165,9 @@ class LiveRecorder(RequestRecorder):
                     unmatched = recorder._unmatched_requests()
                     return unmatched if matching.is_sum_of(call, unmatched) else [request]
                 if call.unseen:
-                    earlier = [one for one in recorder._unmatched_requests() if one.sequence < request.sequence]
+                    earlier = [
+                        one for one in recorder._unmatched_requests() if one.sequence < request.sequence
+                    ]
                     return [*earlier[-call.unseen :], request]
                 return [request]
         request = self._recent.get(id)

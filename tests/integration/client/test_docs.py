@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import anthropic
 import duckdb
@@ -21,21 +22,29 @@ def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
-def test_the_librarys_examples(app, emitter, options, monkeypatch):
+def test_the_librarys_examples(app, options, monkeypatch):
     for name, value in app.environment.items():
         monkeypatch.setenv(name, value)
-    given = {"client": anthropic.Anthropic(**options), "model": "ok", "emitter": emitter, "show": len}
-    given |= {
-        "messages": [{"role": "user", "content": SECRET}] * 30,
-        "system": SECRET,
-        "output": SECRET * 999,
-    }
+    client, messages = anthropic.Anthropic(**options), [{"role": "user", "content": SECRET}] * 30
+    names = {"client": client, "model": "claude-sonnet-4-5", "messages": messages, "show": len}
+    names |= {"system": SECRET, "output": SECRET * 999, "question": SECRET, "read_file": str}
+    names["run_local_model"] = lambda _: (40, 5)
+    names["agent"] = SimpleNamespace(
+        run=lambda _: client.messages.create(model=names["model"], max_tokens=9, messages=messages)
+    )
     summaries = []
-    for code in examples("producing.md", "python"):
-        exec(code, names := dict(given))
-        summaries.append(app.summary(names["turn"]))
-    assert [totals(one) for one in summaries] == [(1, 100, 10), (2, 140, 15), (1, 100, 10)]
-    assert summaries[2].transform_count == 2
+    try:
+        for code in examples("producing.md", "python"):
+            exec(code, names)
+            summaries += [app.summary(names.pop(turn)) for turn in ("turn", "child") if turn in names]
+    finally:
+        names["emitter"].close()
+    first, parent, child, queued, declared, observed, tools, measured = summaries
+    assert {totals(one) for one in (first, parent, child, queued, measured)} == {(1, 100, 10)}
+    assert (totals(declared), totals(observed)) == ((1, 40, 5), (2, 200, 20))
+    assert (first.context_limit_tokens, tools.unknown_reason) == (200_000, "no_observations")
+    assert (child.parent_job_id, child.labels["customer"]) == (parent.runtime_job_id, "acme")
+    assert measured.transform_count == 2
 
     printed, saved = [], []
     names = {"print": lambda *words: printed.append(words), "save": saved.extend}

@@ -6,14 +6,12 @@ from functools import cache
 from typing import Any
 from weakref import WeakSet
 
-import prometheus_client
 from msgspec import Struct
 
 from turnstream.client import current
 from turnstream.client.forks import LOCK
 from turnstream.client.refusals import is_refusal
 from turnstream.client.turn_writer import Shared, TurnWriter
-from turnstream.metrics import EMITTER_CALLS_OUTSIDE_TURNS
 from turnstream.model.events import FailureCause
 from turnstream.providers.calls import Call, CallReader
 from turnstream.providers.failures import failure_cause
@@ -126,7 +124,11 @@ def start(shared: Shared) -> None:
 
 @cache
 def _install() -> None:
-    from turnstream.client import capture, propagation  # they take a while to import
+    # These take a while to import, and only an Emitter that captures needs them.
+    import prometheus_client
+
+    from turnstream.client import capture, propagation
+    from turnstream.metrics import EMITTER_CALLS_OUTSIDE_TURNS
 
     with suppress(ValueError):  # two threads may get here at once
         prometheus_client.REGISTRY.register(EMITTER_CALLS_OUTSIDE_TURNS)
@@ -169,7 +171,6 @@ def doubt(problem: str) -> None:
     for turn, _ in current.turns_of(current.innermost()):
         if (writer := turn._writer).shared.captures and not turn.ended:
             writer.run_quietly(writer.recorder.doubt, problem)
-            writer.fail_at_end(problem)
 
 
 def _begin(writer: TurnWriter, request: Captured, workers: list[Any]) -> None:
@@ -193,6 +194,8 @@ def _requested(request: Request, shared: Shared) -> dict[str, Any]:
 
 
 def _count_outside(head: current.Binding | None) -> None:
+    from turnstream.metrics import EMITTER_CALLS_OUTSIDE_TURNS
+
     if any(not turn.ended for turn, _ in current.turns_of(head)):
         return  # the turn of an Emitter that leaves it to `observe`
     EMITTER_CALLS_OUTSIDE_TURNS.inc()

@@ -146,6 +146,8 @@ def workers_for(turn: "Turn", head: Binding | None) -> list["Binding | Task[Any]
         path.append(binding)
         if binding.turn is turn and not binding.declared:
             break
+    else:
+        return []
     found: list[Binding | Task[Any]] = list(path)
     if running := task():
         if not any(binding.runner() is running for binding in path):

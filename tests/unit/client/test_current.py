@@ -320,3 +320,19 @@ def test_turns_that_each_start_the_next_do_not_keep_one_another(emitter):
         return await done
 
     assert asyncio.run(main()) < 10
+
+
+def test_a_queues_task_can_declare_a_call_without_attaching(emitter):
+    async def serve(turn, done):
+        with turn.call():
+            ask()
+        done.set()
+        await asyncio.Event().wait()
+
+    async def main():
+        with emitter.turn(session_id="s") as turn:
+            _server = asyncio.create_task(serve(turn, done := asyncio.Event()), context=contextvars.Context())
+            await done.wait()
+        return turn
+
+    assert emitter.totals(asyncio.run(main())) == (1, 100, 10)

@@ -245,7 +245,11 @@ def test_an_estimate_replaces_missing_usage_only_in_a_declared_call(emitter):
     with emitter.turn(session_id="s") as timed_out, timed_out.call() as call:
         begin().failed(TimeoutError())
         call.observe(usage(7, 3))
-    assert list(map(emitter.totals, (estimated, declared, timed_out))) == [(1, None, None), (1, 7, 3), (1, None, None)]
+    assert list(map(emitter.totals, (estimated, declared, timed_out))) == [
+        (1, None, None),
+        (1, 7, 3),
+        (1, None, None),
+    ]
     assert "include_usage" in emitter.warnings[0]
 
 

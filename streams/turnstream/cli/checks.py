@@ -11,30 +11,33 @@ from turnstream.settings import Settings
 
 
 def _kafka(settings: Settings) -> Iterator[Finding]:
-    failed = set()
+    checked, failed = set(), set()
     try:
         for finding in cluster.check(settings):
+            checked.add(finding.check)
             if finding.status == "fail":
                 failed.add(finding.check)
             yield finding
     except TurnstreamError as error:
         yield Finding("fail", "brokers", str(error))
         return
-    if not failed & {settings.changelog_topic, settings.observations_topic, f"group {settings.app_id}"}:
-        yield from findings("ownership", _ownership(settings))
+    for what, group, topic, changelog in (
+        ("turns", settings.app_id, settings.observations_topic, settings.changelog_topic),
+        ("traces", settings.assemble_group, settings.spans_topic, settings.traces_changelog_topic),
+    ):
+        if checked >= {topic, changelog} and not failed & {topic, changelog, f"group {group}"}:
+            yield from findings("ownership", _ownership(settings, what, topic, changelog))
 
 
-def _ownership(settings: Settings) -> Iterator[Verdict]:
+def _ownership(settings: Settings, what: str, topic: str, changelog: str) -> Iterator[Verdict]:
     from turnstream.runtime.changelog import Changelog
 
     admin = clients.admin(settings)
     with clients.explained("describe the topics"):
-        if not (
-            topics.find(admin, settings.changelog_topic) and topics.find(admin, settings.observations_topic)
-        ):
+        if not (topics.find(admin, changelog) and topics.find(admin, topic)):
             return
-    changelog = Changelog.check(settings, admin, settings.observations_topic, record=False)
-    yield "ok", f"turns are spread over {changelog.partitions} partitions"
+    partitions = Changelog.check(settings, admin, topic, changelog, record=False).partitions
+    yield "ok", f"{what} are spread over {partitions} partitions"
 
 
 def _registry(settings: Settings) -> Iterator[Verdict]:
@@ -106,10 +109,20 @@ def _prices(settings: Settings) -> Iterator[Finding]:
     return findings("prices", check_prices(settings))
 
 
+def _budgets(settings: Settings) -> Iterator[Verdict]:
+    if settings.budgets_file is None:
+        yield "ok", "not used"
+        return
+    from turnstream.usage.budgets import read_budgets
+
+    yield "ok", f"budgets in the file: {len(read_budgets(settings.budgets_file))}"
+
+
 CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "kafka": _kafka,
     "registry": lambda settings: findings("registry", _registry(settings)),
     "redis": lambda settings: findings("redis", _redis(settings)),
     "temporal": lambda settings: findings("temporal", _temporal(settings)),
     "prices": _prices,
+    "budgets": lambda settings: findings("budgets", _budgets(settings)),
 }

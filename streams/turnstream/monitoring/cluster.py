@@ -23,6 +23,11 @@ _TOPIC_OPERATIONS = {
     "schemas": ("Write",),
     "turns-changelog": ("Read", "Write", "DescribeConfigs"),
 }
+_TOPIC_OPERATIONS_WITH_TRACES = _TOPIC_OPERATIONS | {
+    "tool-calls": ("Read", "Write"),
+    "spans": ("Read", "Write"),
+    "traces-changelog": ("Read", "Write", "DescribeConfigs"),
+}
 
 
 def check(settings: Settings) -> Iterator[Finding]:
@@ -30,11 +35,15 @@ def check(settings: Settings) -> Iterator[Finding]:
     admin = clients.admin(settings)
     with clients.explained("describe the cluster"):
         brokers = len(admin.list_topics(settings.observations_topic, timeout=REQUEST_SECONDS).brokers)
+        has_traces = groups.visible_topic(admin, settings.spans_topic) is not None
     yield Finding("ok", "brokers", f"{brokers} in the cluster")
-    for suffix, name in settings.topics.items():
-        yield from findings(name, _topic(admin, settings, name, _TOPIC_OPERATIONS[suffix], brokers))
+    for suffix, needed in (_TOPIC_OPERATIONS_WITH_TRACES if has_traces else _TOPIC_OPERATIONS).items():
+        name = (settings.topics | settings.trace_topics)[suffix]
+        yield from findings(name, _topic(admin, settings, name, needed, brokers))
+    if not has_traces:
+        yield Finding("ok", "traces", f"not used; a worker sees no topic {settings.spans_topic}")
     yield from findings("transactions", _transactions(settings))
-    for group in groups.of_workers(settings):
+    for group in groups.of_workers(settings, has_traces=has_traces):
         yield from findings(f"group {group}", _group(admin, group))
 
 

@@ -11,7 +11,6 @@ from prometheus_client import CollectorRegistry, start_http_server
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.logs import ThrottledLog, log
-from turnstream.monitoring import groups
 from turnstream.monitoring.lag import Lag, LagMeter
 from turnstream.settings import Settings
 
@@ -54,8 +53,8 @@ def serve(settings: Settings, port: int, named: Sequence[str], seconds: float, s
     registry = CollectorRegistry()  # the worker's own metrics would all read as zero here
     for gauge in (*_GAUGES.values(), metrics.LAG_MEASURED, metrics.WORKER_GROUP):
         registry.register(gauge)
-    for group in groups.of_workers(settings):
-        metrics.WORKER_GROUP.labels(group).set(1)
+    meter = LagMeter(settings)
+    _show_worker_groups(meter)
     try:
         server, _ = start_http_server(port, settings.web_host, registry)
     except OSError as error:
@@ -64,19 +63,23 @@ def serve(settings: Settings, port: int, named: Sequence[str], seconds: float, s
             "Check --serve and TURNSTREAM_WEB_HOST"
         ) from None
     log.info("exporting lag", host=settings.web_host, port=port)
-    meter = LagMeter(settings)
-    watched = (lambda: dict.fromkeys(named)) if named else _Discovery(meter, groups.of_workers(settings))
+    watched = (lambda: dict.fromkeys(named)) if named else _Discovery(meter)
     with server:
         _export(meter, watched, seconds, stop)
         server.shutdown()
 
 
+def _show_worker_groups(meter: LagMeter) -> None:
+    for group in meter.worker_groups:
+        metrics.WORKER_GROUP.labels(group).set(1)
+
+
 class _Discovery:
     """Finding the readers takes a connection for every idle group of the cluster, so it is done seldom."""
 
-    def __init__(self, meter: LagMeter, known: Iterable[str]) -> None:
+    def __init__(self, meter: LagMeter) -> None:
         self._meter = meter
-        self._found: Watched = dict.fromkeys(known)
+        self._found: Watched = dict.fromkeys(meter.worker_groups)
         self._again_at = 0.0
 
     def __call__(self) -> Watched:
@@ -85,6 +88,7 @@ class _Discovery:
                 self._found = dict.fromkeys(self._meter.groups())
             except TurnstreamError as error:  # one broker that is down fails it; those known still count
                 log.warning("cannot look for readers' groups", error=str(error))
+            _show_worker_groups(self._meter)
             self._again_at = began + max(_DISCOVERY_SECONDS, 20 * (time.monotonic() - began))
         return self._found
 

@@ -8,7 +8,7 @@ from typing import Any
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from turnstream.kafka import clients
+from turnstream.kafka import clients, topics
 from turnstream.settings import Settings
 
 Partitions = Mapping[str, Collection[int]]
@@ -59,10 +59,21 @@ class GroupOffsets:
             consumer.close()
 
 
-def of_workers(settings: Settings) -> dict[str, str]:
-    """The groups that these settings need a worker in, each with its topic."""
+def of_workers(settings: Settings, *, has_traces: bool) -> dict[str, str]:
+    """The groups that need a worker, each with its topic."""
     relay = {settings.relay_group: settings.tool_calls_topic} if settings.mirrors else {}
-    return {settings.app_id: settings.observations_topic} | relay
+    assemble = {settings.assemble_group: settings.spans_topic} if has_traces else {}
+    return {settings.app_id: settings.observations_topic} | relay | assemble
+
+
+def visible_topic(admin: AdminClient, name: str) -> topics.Topic | None:
+    """None if it does not exist, or this principal may not see it."""
+    try:
+        return topics.find(admin, name)
+    except KafkaException as failure:
+        if failure.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
+            raise
+        return None
 
 
 def committed(settings: Settings, group: str, wanted: Partitions) -> dict[str, dict[int, int]]:
@@ -96,7 +107,7 @@ def reading(admin: AdminClient, settings: Settings, wanted: Partitions) -> list[
         return [group for group, found in zip(candidates, offsets, strict=True) if found]
 
 
-def _candidates(admin: AdminClient, topics: Collection[str]) -> Iterator[str]:
+def _candidates(admin: AdminClient, names_of_topics: Collection[str]) -> Iterator[str]:
     """Asking for a group's offsets takes a connection, so leave out those at work on other topics."""
     listed = admin.list_consumer_groups(request_timeout=_SECONDS).result()
     for error in listed.errors:
@@ -112,5 +123,5 @@ def _candidates(admin: AdminClient, topics: Collection[str]) -> Iterator[str]:
                     continue
                 members = []
             held = {one.topic for member in members for one in member.assignment.topic_partitions}
-            if not held or not held.isdisjoint(topics):
+            if not held or not held.isdisjoint(names_of_topics):
                 yield name

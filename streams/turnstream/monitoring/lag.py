@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient
 from msgspec import Struct
 
@@ -32,7 +31,8 @@ class LagMeter:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._worker_groups = groups.of_workers(settings)
+        self.worker_groups = groups.of_workers(settings, has_traces=False)
+        self._topic_of = groups.of_workers(settings, has_traces=True)
         self._oldest = OldestRecords(settings)
         self._offsets: dict[str, groups.GroupOffsets] = {}
 
@@ -43,15 +43,18 @@ class LagMeter:
     def groups(self) -> list[str]:
         """The workers' groups, then every other that has committed an offset on one of the app's topics."""
         with clients.explained("list the consumer groups"):
-            readers = groups.reading(self._admin, self._settings, self._every_partition())
-        for gone in self._offsets.keys() - {*self._worker_groups, *readers}:
+            partitions = self._every_partition()
+            has_traces = self._settings.spans_topic in partitions
+            self.worker_groups = groups.of_workers(self._settings, has_traces=has_traces)
+            readers = groups.reading(self._admin, self._settings, partitions)
+        for gone in self._offsets.keys() - {*self.worker_groups, *readers}:
             self._offsets.pop(gone).close()
-        return list(dict.fromkeys([*self._worker_groups, *readers]))
+        return list(dict.fromkeys([*self.worker_groups, *readers]))
 
     def measure(self, group: str, partitions: Collection[int] | None = None) -> list[Lag]:
         """On each of the app's topics that the group reads. `partitions` narrows a worker's group."""
         with clients.explained(f"measure the lag of group {group}"):
-            if own := self._worker_groups.get(group):
+            if own := self._topic_of.get(group):
                 wanted: groups.Partitions = {
                     own: partitions or range(topics.require(self._admin, own).partitions)
                 }
@@ -76,15 +79,9 @@ class LagMeter:
 
     def _every_partition(self) -> dict[str, range]:
         """Of those of the app's topics that exist, and that this principal may see."""
-        found = {}
-        for name in self._settings.topics.values():
-            try:
-                if topic := topics.find(self._admin, name):
-                    found[name] = range(topic.partitions)
-            except KafkaException as failure:
-                if failure.args[0].code() != KafkaError.TOPIC_AUTHORIZATION_FAILED:
-                    raise
-        return found
+        names = *self._settings.topics.values(), self._settings.spans_topic
+        found = (groups.visible_topic(self._admin, name) for name in names)
+        return {topic.name: range(topic.partitions) for topic in found if topic}
 
     def _on_topic(
         self, group: str, topic: str, partitions: Collection[int], committed: dict[int, int]

@@ -15,7 +15,7 @@ def judge(settings: Settings, topic: str, config: Mapping[str, str], replicas: i
     if config.get("cleanup.policy") == "delete" and "retention.ms" in config:
         yield from _retention(settings, topic, int(config["retention.ms"]))
     is_limited = config.get("cleanup.policy") == "delete" and int(config.get("retention.bytes", -1)) >= 0
-    if is_limited and topic in (settings.observations_topic, settings.turn_usage_topic):
+    if is_limited and topic in (*_inputs(settings), settings.turn_usage_topic):
         yield "warn", "a burst may delete records before they are read; set retention.bytes=-1"
     if int(config.get("min.insync.replicas", 1)) > replicas:
         yield "warn", f"min.insync.replicas is above its {replicas} replicas; lower it, or add replicas"
@@ -30,10 +30,14 @@ def judge(settings: Settings, topic: str, config: Mapping[str, str], replicas: i
         )
 
 
+def _inputs(settings: Settings) -> tuple[str, str]:
+    return settings.observations_topic, settings.spans_topic
+
+
 def _cleanup(settings: Settings, topic: str, policy: str | None) -> Iterator[Verdict]:
     if policy is None:
         return
-    if topic in (settings.changelog_topic, settings.schemas_topic):
+    if topic in (settings.changelog_topic, settings.traces_changelog_topic, settings.schemas_topic):
         if policy != "compact":
             yield "fail", "retention would delete what is still needed; set cleanup.policy=compact"
     elif "compact" in policy and topic != settings.turn_usage_topic:  # a summary's key is its own
@@ -41,7 +45,7 @@ def _cleanup(settings: Settings, topic: str, policy: str | None) -> Iterator[Ver
 
 
 def _retention(settings: Settings, topic: str, millis: int) -> Iterator[Verdict]:
-    if topic != settings.observations_topic:
+    if topic not in _inputs(settings):
         return
     kept = "for ever" if millis < 0 else f"for {_days(millis / 1000)}"
     if millis < 0 or millis / 1000 > settings.closed_retention_seconds:

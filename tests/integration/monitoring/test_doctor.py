@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, NewPartitions
 
@@ -8,7 +10,7 @@ from tests.support.processes import TURNSTREAM, run_cli
 from tests.support.registry import schema_registry
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients, offsets
-from turnstream.kafka.topics import config, find
+from turnstream.kafka.topics import config, ensure, find
 from turnstream.local import free_port
 from turnstream.runtime.changelog import Changelog
 
@@ -87,5 +89,33 @@ def test_every_service_that_is_down_is_reported_without_its_secret(environment):
 @pytest.mark.chaos
 def test_without_a_broker_the_other_checks_still_run():
     run = run_cli({"TURNSTREAM_BROKERS": f"127.0.0.1:{free_port()}"}, "doctor")
-    assert (run.returncode, run.stdout.count('"ok"')) == (1, 4)
+    assert (run.returncode, run.stdout.count('"ok"')) == (1, 5)
     assert "Check TURNSTREAM_BROKERS" in run.stdout
+
+
+def test_it_and_lag_cover_traces_once_their_topic_exists(environment, workers):
+    topics = Topics(environment)
+    settings = topics.settings
+
+    def lagging_groups():
+        return {json.loads(line)["group"] for line in run_cli(environment, "lag").stdout.splitlines()}
+
+    assert lagging_groups() == {settings.app_id}
+    ensure(topics.admin, settings, [settings.spans_topic])
+    assert lagging_groups() == {settings.app_id, settings.assemble_group}
+    problems = doctor(environment, "--only", "kafka")
+    assert "no worker" in problems[f"group {settings.assemble_group}"]
+    assert "does not exist yet" in problems[settings.traces_changelog_topic]
+
+    workers(environment)
+    wait_for(lambda: doctor(environment, "--only", "kafka") == {}, "a worker for the traces")
+    alter(topics, settings.traces_changelog_topic, "cleanup.policy", "delete")
+    assert "cleanup.policy=compact" in doctor(environment, code=1)[settings.traces_changelog_topic]
+
+
+def test_it_names_a_mistake_in_the_budgets(tmp_path):
+    (file := tmp_path / "budgets.toml").write_text("[[budget]]\namout = 3\n")
+    assert (
+        "budgets.toml:2"
+        in doctor({"TURNSTREAM_BUDGETS_FILE": str(file)}, "--only", "budgets", code=1)["budgets"]
+    )

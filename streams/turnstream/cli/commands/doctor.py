@@ -10,7 +10,7 @@ _COLUMNS: output.Columns = {name: attrgetter(name) for name in ("status", "check
 
 def command(
     only: Annotated[
-        Literal["kafka", "registry", "redis", "temporal", "prices"] | None,
+        Literal["kafka", "registry", "redis", "temporal", "prices", "budgets"] | None,
         typer.Option(help="Check just this."),
     ] = None,
 ) -> None:

@@ -116,6 +116,6 @@ def test_it_and_lag_cover_traces_once_their_topic_exists(environment, workers):
 def test_it_names_a_mistake_in_the_budgets(tmp_path):
     (file := tmp_path / "budgets.toml").write_text("[[budget]]\namout = 3\n")
     assert (
-        "budgets.toml:2"
+        "line 2: budget.amout"
         in doctor({"TURNSTREAM_BUDGETS_FILE": str(file)}, "--only", "budgets", code=1)["budgets"]
     )

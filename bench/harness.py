@@ -29,9 +29,9 @@ _PATIENCE_SECONDS = 60
 _PROFILE_FORMATS = {".svg": "flamegraph", ".json": "speedscope"}
 
 
-def local_kafka(folder):
+def local_kafka(folder, **options):
     # Compaction would take a core from whichever run came next.
-    return Kafka(folder / "kafka", properties={"log.cleaner.min.compaction.lag.ms": "3600000"})
+    return Kafka(folder / "kafka", properties={"log.cleaner.min.compaction.lag.ms": "3600000"}, **options)
 
 
 def main(method, measure, cases, **sizes):

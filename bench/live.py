@@ -8,6 +8,7 @@ from confluent_kafka import OFFSET_BEGINNING, TopicPartition
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients
+from turnstream.kafka.gate import GatedProducer
 
 
 class Live:
@@ -16,7 +17,7 @@ class Live:
     def __init__(self, app):
         settings = app.settings
         self._topic = settings.observations_topic
-        self._producer = clients.producer(settings, {"linger.ms": 1})
+        self._producer = GatedProducer(settings, {"linger.ms": 1})
         self._consumer = clients.consumer(settings, f"{app.id}.reader")
         self._consumer.assign(
             [

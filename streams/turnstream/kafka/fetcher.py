@@ -14,7 +14,7 @@ from turnstream.settings import KafkaSettings
 # of 1 MiB to 260 bytes, so this many bytes may become 256 MiB.
 INPUT_FETCH_BYTES = 64 << 10
 
-_FIRST_RECORDS = 16
+_STEP_RECORDS = 50
 _RETURNED_BYTES = 8 << 20
 _HUGE_RECORD_BYTES = 32 << 10
 
@@ -51,7 +51,6 @@ class Fetcher:
             "enable.partition.eof": True,
             "auto.offset.reset": "earliest" if may_skip else "error",
         }
-        self._most_records = _FIRST_RECORDS
         self._watched = Watched(f"reader of {topic}", topic, self._connect)
         self.reopen(fetch_bytes)
 
@@ -93,18 +92,11 @@ class Fetcher:
 
     def fetch(self, limit: int, wait_seconds: float) -> dict[int, list[Message]]:
         """Up to `limit` records by partition, fewer if large, once there are any. Raises `KafkaException`."""
-        limit = min(limit, self._most_records)
         consumer = self._watched.client
-        messages = consumer.consume(limit, 0)
+        messages = self._take(consumer, [], limit)
         # `consume` with a timeout would wait it out for a full batch.
         if not messages and wait_seconds and (first := consumer.poll(wait_seconds)) is not None:
-            messages = [first, *consumer.consume(limit - 1, 0)]
-        self.may_have_more = len(messages) == limit
-        if messages:
-            average_bytes = sum(map(len, messages)) // len(messages) + 1
-            self._most_records = max(min(_RETURNED_BYTES // average_bytes, 8 * self._most_records), 2)
-            if average_bytes > _HUGE_RECORD_BYTES:
-                self.saw_huge_at = time.monotonic()
+            messages = self._take(consumer, [first], limit)
         fetched: dict[int, list[Message]] = {}
         for partition, group in groupby(messages, Message.partition):
             run = list(group)
@@ -117,9 +109,24 @@ class Fetcher:
                     fetched.setdefault(partition, []).extend(run)
         return fetched
 
+    def _take(self, consumer: Consumer, messages: list[Message], limit: int) -> list[Message]:
+        """Adds what the client has ready, in steps, since it can count records but not their bytes."""
+        size, self.may_have_more = 0, True
+        while self.may_have_more and len(messages) < limit and size < _RETURNED_BYTES:
+            wanted = min(limit - len(messages), _STEP_RECORDS)
+            step = consumer.consume(wanted, 0)
+            messages += step
+            size += sum(map(len, step))
+            self.may_have_more = len(step) == wanted
+        if size > _HUGE_RECORD_BYTES * len(messages):
+            self.saw_huge_at = time.monotonic()
+        return messages
+
     def backlog(self, partition: int) -> int:
         """Offsets still to come, by the end that the broker last told of. Does not block."""
-        _, end = self._watched.client.get_watermark_offsets(TopicPartition(self.topic, partition), cached=True)
+        _, end = self._watched.client.get_watermark_offsets(
+            TopicPartition(self.topic, partition), cached=True
+        )
         return max(0, end - self.positions[partition])
 
     def close(self) -> None:

@@ -202,13 +202,14 @@ class Assignment(Generic[V]):
         states = {partition: self.states[partition] for partition in ending.touched & self.states.keys()}
         with self._timed(ending):
             changes = {partition: state.encode_changes() for partition, state in states.items()}
-            # 1. Offsets for every partition touched, even by a deadline alone: they are what is fenced.
-            writer.begin(self._input, positions, self.grant)
-            # 2. The outputs, and one changelog record for each changed key.
+            # 1. The outputs, and one changelog record for each changed key.
+            writer.begin()
             writer.send(ending.outbox.take_records())
             for partition, records in changes.items():
                 if records:
                     writer.send_changes(self._changelog.name, partition, records)
+            # 2. Offsets for every partition touched, even by a deadline alone: they are what is fenced.
+            writer.send_offsets(self._input, positions, self.grant)
             # 3. All of it becomes visible at once.
             changelog_ends = writer.commit()
         # 4. Count what was committed.

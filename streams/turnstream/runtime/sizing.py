@@ -3,7 +3,7 @@
 _FIRST_PARTITIONS = 16
 _MOST_RECORDS = 1_000_000
 _SLOW_SECONDS = 1.0
-_SLOW_LINK_ROUNDS = 3
+_SLOW_LINK_PARTS = 4
 
 
 class TransactionSize:
@@ -23,13 +23,22 @@ class TransactionSize:
             divisor = 4 if failed else 2
             self.partitions = max(partitions // divisor, 1)
             self.records = max(records // divisor, 1)
-        if seconds > self._risky_seconds or failed:
-            return
-        if seconds < self._risky_seconds / 2:
-            factor = 4 if seconds < self._risky_seconds / 8 else 2
-            self.records = min(factor * self.records, _MOST_RECORDS)
-            if partitions >= self.partitions:
-                self.partitions *= 2
-        if seconds > _SLOW_SECONDS:
-            # Records wait for a round of all partitions either way, and then for a shorter commit.
-            self.partitions = min(self.partitions, max(-(-held // _SLOW_LINK_ROUNDS), _FIRST_PARTITIONS))
+        elif not failed:
+            if seconds < self._risky_seconds / 2:
+                self._grow(seconds, partitions)
+            if seconds > _SLOW_SECONDS / 2:
+                self._keep_latency_low(seconds, partitions, held)
+
+    def _grow(self, seconds: float, partitions: int) -> None:
+        factor = 4 if seconds < self._risky_seconds / 8 else 2
+        self.records = min(factor * self.records, _MOST_RECORDS)
+        if partitions >= self.partitions:
+            self.partitions *= 2
+
+    def _keep_latency_low(self, seconds: float, partitions: int, held: int) -> None:
+        """In parts, a record waits for one round of the partitions as before, and then for a shorter commit.
+
+        But only in a few: where each partition's outputs scatter, a smaller part is no quicker.
+        """
+        smallest = max(-(-held // _SLOW_LINK_PARTS), _FIRST_PARTITIONS)
+        self.partitions = min(self.partitions, max(int(partitions * _SLOW_SECONDS / seconds), smallest))

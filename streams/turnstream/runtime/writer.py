@@ -55,12 +55,9 @@ class Writer:
         """A request to end a transaction may still be on its way, and would end the next one too early."""
         return self._watch.saw_trouble
 
-    def begin(self, topic: Topic, positions: Mapping[int, int], grant: Grant) -> None:
-        """Opens a transaction with the input's offsets, which is where the group fences a former owner."""
+    def begin(self) -> None:
         self._changelog_ends = {}
         self._producer.client.begin_transaction()
-        offsets = to_commit(topic, positions)
-        _in_time(self._producer.client.send_offsets_to_transaction, offsets, grant.group_metadata)
 
     def send(self, records: Iterable[Outgoing]) -> None:
         produce = self._producer.produce
@@ -74,10 +71,17 @@ class Writer:
             produce(topic, value, key, partition)
         produce(topic, last[1], last[0], partition, on_delivery=self._note_end)
 
+    def send_offsets(self, topic: Topic, positions: Mapping[int, int], grant: Grant) -> None:
+        """This is where the group fences a former owner. It waits, while the records sent so far travel."""
+        offsets = to_commit(topic, positions)
+        _in_time(self._producer.client.send_offsets_to_transaction, offsets, grant.group_metadata)
+
     def commit(self) -> dict[int, int]:
         """Returns the offset after the last change that each changelog partition was sent."""
         if missing := self._producer.flush(clients.REQUEST_SECONDS):
-            raise KafkaException(KafkaError(KafkaError._TIMED_OUT, f"{missing} records were not taken in time"))
+            raise KafkaException(
+                KafkaError(KafkaError._TIMED_OUT, f"{missing} records were not taken in time")
+            )
         _in_time(self._producer.client.commit_transaction)
         self._producer.poll(0)  # also reads the log, for `is_suspect`
         return self._changelog_ends

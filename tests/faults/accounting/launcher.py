@@ -80,12 +80,12 @@ if __name__ == "__main__":
     if "--at-least-once" in sys.argv:
         send_outside_the_transaction()
     wrap(Assignment, "commit", before=trap.enter_commit)
-    wrap(Writer, "begin", after=lambda *_: trap.reach("offsets-sent"))
     wrap(Writer, "send", after=lambda writer, _: trap.reach("outputs-sent", writer))
+    wrap(Writer, "send_offsets", before=lambda writer, *_: trap.reach("changes-sent", writer))
     wrap(
         Writer,
         "commit",
-        before=lambda writer: trap.reach("changes-sent", writer),
+        before=lambda writer: trap.reach("offsets-sent", writer),
         after=lambda _: trap.reach("committed"),
     )
     wrap(PartitionState, "committed", after=lambda *_: trap.reach("partly-stored"))

@@ -18,7 +18,7 @@ from tests.support.waiting import wait_for
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.stalls import Watched
 
-STEPS = ("processed", "offsets-sent", "outputs-sent", "changes-sent", "committed", "partly-stored")
+STEPS = ("processed", "outputs-sent", "changes-sent", "offsets-sent", "committed", "partly-stored")
 # A limit for a loaded machine, never a pause.
 PATIENCE = 120
 

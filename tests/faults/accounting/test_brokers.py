@@ -13,9 +13,7 @@ from tests.faults.accounting.scene import PATIENCE, arm, lose_folder, thaw
 from tests.faults.accounting.wire import ends_transaction, produces
 from tests.support.events import observation, outcome
 from tests.support.processes import frozen
-from turnstream.kafka import clients, topics
 from turnstream.runtime.codec import RESERVED
-from turnstream.runtime.membership import Grant
 from turnstream.runtime.writer import Writer
 
 chaos = pytest.mark.chaos
@@ -69,8 +67,7 @@ def test_a_broker_down_for_longer_than_every_deadline_and_timeout(stage, own_kaf
 def test_a_broker_restart_in_the_middle_of_a_transaction(stage, own_kafka, ending):
     scene = stage(own_kafka)
     scene.flow()
-    # It must not time out meanwhile: Kafka drops the markers for a partition that has no leader at all.
-    worker = scene.worker(kafka_transaction_timeout_ms=300_000)
+    worker = scene.worker()
     scene.catch_up()
     scene.spring(worker, "changes-sent", SIGSTOP)
     getattr(own_kafka, ending)()
@@ -127,13 +124,13 @@ def test_every_reply_to_a_commit_comes_after_the_worker_gave_up(stage, own_kafka
     ],
 )
 def test_a_delayed_commit_cannot_end_the_next_transaction(stage, own_kafka, quiet):
-    """If it could, the next one's offsets would commit without its outputs."""
+    """If it could, the next one's outputs would commit without its offsets."""
     scene = stage(own_kafka)
     scene.flow()
     worker = scene.worker(kafka_session_timeout_ms=10_000, kafka_transaction_timeout_ms=30_000, **quiet)
-    scene.spring(worker, "changes-sent", SIGSTOP)
+    scene.spring(worker, "offsets-sent", SIGSTOP)
     fault = own_kafka.proxy.strand(ends_transaction)
-    arm(worker, "offsets-sent", SIGSTOP)
+    arm(worker, "outputs-sent", SIGSTOP)
     thaw(worker)
     scene.sprung(worker, SIGSTOP)
     assert fault.fired.is_set()
@@ -155,9 +152,8 @@ def test_a_transaction_keeps_a_first_batch_that_the_broker_refuses(stage, own_ka
         assert refusal.fired.wait(PATIENCE)
         yield topic, b"second", None, 0, None
 
-    reader = clients.consumer(scene.settings, "reader")
-    with closing(Writer(scene.settings, "member")) as writer, closing(reader):
-        writer.begin(topics.find(scene.admin, topic), {0: 0}, Grant((0,), reader.consumer_group_metadata()))
+    with closing(Writer(scene.settings, "member")) as writer:
+        writer.begin()
         proxy.delay = 0.2  # the second leaves before the refusal comes back
         try:
             writer.send(two_batches())

@@ -6,6 +6,7 @@ import pytest
 
 from tests.faults.accounting.scene import PATIENCE
 from tests.support.events import turn
+from turnstream.kafka.gate import GatedProducer
 from turnstream.kafka.scanning import scan
 
 chaos = pytest.mark.chaos
@@ -18,16 +19,14 @@ USUAL_PERIODS = {
 
 
 def test_a_distant_broker_with_many_partitions_aborts_nothing(stage, own_kafka):
-    scene = stage(own_kafka, partitions=64, grace_seconds=60)
-    scene.topics.send([event for number in range(500) for event in turn(f"early-{number}")])
+    scene = stage(own_kafka, partitions=64, grace_seconds=3)
+    # About 100 turns a second, and at first enough to touch every partition.
+    scene.flow(rate=500, kind=GatedProducer).burst(2000)
     with own_kafka.proxy.slow(0.07):
         worker = scene.worker(**USUAL_PERIODS)
-        scene.until(lambda: worker.metric("summaries_total") or worker.metric("aborts_total"), "a commit")
-        for second in range(5):
-            scene.topics.send([event for number in range(100) for event in turn(f"{second}-{number}")])
-        scene.until(lambda: worker.metric("summaries_total") == 1000 or worker.metric("aborts_total"), "all")
+        scene.until(lambda: worker.metric("summaries_total") > 1000 or worker.metric("aborts_total"), "turns")
         assert worker.metric("aborts_total") == 0
-    assert scene.check()["known"] == 1000
+    scene.check(early_deadlines=True)
 
 
 @chaos
@@ -45,6 +44,7 @@ def test_a_transaction_that_is_too_slow_gets_smaller(stage, own_kafka):
     assert scene.check()["known"] == 200
 
 
+@chaos
 def test_connections_that_are_cut_while_a_worker_starts(stage, own_kafka):
     scene = stage(own_kafka)
     scene.topics.send(turn("job"))

@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import contextmanager
 from signal import SIGKILL
 
 import pytest
@@ -15,7 +16,8 @@ from tests.support.events import observation, outcome, turn
 from tests.support.processes import frozen, run_cli
 from tests.support.proxy import Proxy
 from tests.support.registry import schema_registry
-from turnstream.kafka import clients
+from turnstream.errors import TurnstreamError
+from turnstream.kafka import clients, topics
 
 chaos = pytest.mark.chaos
 
@@ -225,3 +227,34 @@ def test_a_flood_of_bad_records_does_not_flood_the_log(scene):
     assert 1 <= sum("rejected as invalid" in line for line in lines) <= 1 + seconds / 10
     assert len(lines) <= 6 * (1 + seconds / 10)
     assert scene.check(sent_apart=20_000)["rejects"] >= 20_000
+
+
+@pytest.mark.parametrize(
+    "refused", [["segment.bytes"], ["segment.bytes", "max.compaction.lag.ms"]], ids=["one", "both"]
+)
+def test_a_cluster_that_refuses_the_changelogs_tuning(stage, own_kafka, refused, caplog):
+    """The proxy misspells these settings, so the broker refuses a topic that has them."""
+    with misspelling(own_kafka.proxy, refused):
+        scene = stage(own_kafka)
+    config = topics.config(scene.admin, scene.settings.changelog_topic)
+    wanted = {
+        "cleanup.policy": "compact",
+        "segment.bytes": str(128 << 20),
+        "max.compaction.lag.ms": "86400000",
+    }
+    assert [name for name in wanted if config[name] != wanted[name]] == refused
+    assert f"without {', '.join(sorted(refused))}, which the cluster refuses" in caplog.text
+
+
+def test_a_cluster_that_refuses_a_retention_gets_no_topic_with_a_shorter_one(stage, own_kafka):
+    with misspelling(own_kafka.proxy, ["retention.ms"]), pytest.raises(TurnstreamError, match="Create them"):
+        stage(own_kafka)
+
+
+@contextmanager
+def misspelling(proxy, names):
+    faults = [proxy.replace(name.encode(), name.upper().encode(), times=None) for name in names]
+    yield
+    for fault in faults:
+        assert fault.fired.is_set()
+        fault.release()

@@ -20,7 +20,7 @@ def test_a_kill_in_the_commit(scene, steps):
     for step in steps:
         scene.catch_up()
         scene.spring(worker, step, SIGKILL)
-        if step in ("outputs-sent", "changes-sent"):
+        if step in STEPS[1:4]:
             assert scene.open_transactions()
         worker.start()
     counts = scene.check()

@@ -61,11 +61,12 @@ def any_key(rng, job):
 class Traffic:
     """Sends `rate` events a second on a thread of its own. `route` gives each one's `produce` options."""
 
-    def __init__(self, settings, seed=1, rate=300, route=by_job):
+    def __init__(self, settings, seed=1, rate=300, route=by_job, kind=clients.producer):
         self.delivered = 0
         self.resent = 0
         """By a new producer, after a stall. Kafka may have each of these twice."""
         self._settings = settings
+        self._kind = kind
         self._topic = settings.observations_topic
         self._unacknowledged = {}
         self._watched = Watched("traffic", self._topic, self._connect)
@@ -101,7 +102,7 @@ class Traffic:
             "message.timeout.ms": 0,
             "topic.metadata.refresh.interval.ms": 1000,
         }
-        producer = clients.producer(self._settings, properties)
+        producer = self._kind(self._settings, properties)
         self.resent += len(self._unacknowledged)
         for number in self._unacknowledged:
             self._produce(producer, number)

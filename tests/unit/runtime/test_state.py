@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -80,3 +81,21 @@ def test_a_failed_read_is_noted_and_does_not_reach_the_agent(store):
     store.close()
     assert state.load(b"a") is None
     assert isinstance(state.failure, StoreError)
+
+
+@pytest.mark.parametrize(
+    ("text", "most_due", "largest_part"), [("x" * 100_000, 2000, 42), ("x", 7, 7)], ids=["bytes", "keys"]
+)
+def test_values_that_are_due_come_in_bounded_parts_and_none_is_forgotten(store, text, most_due, largest_part):
+    state = state_over(store, cached_notes=0)
+    state.most_due = most_due
+    state.update({b"%d" % number: Note(text, 5000) for number in range(100)})
+    commit(state)
+    parts = []
+    while due := state.due(5000):
+        parts.append(len(due))
+        for key in due:
+            del state[key]
+        commit(state)
+    assert sum(parts) == 100
+    assert max(parts) <= largest_part + 1  # the newest value stays in the cache

@@ -17,12 +17,11 @@ def test_a_call_that_ignores_its_timeout_fails_like_any_other(monkeypatch):
     producer = SimpleNamespace(
         list_topics=None,
         init_transactions=lambda _: None,
-        begin_transaction=lambda: None,
         send_offsets_to_transaction=lambda *_: over.wait(60),
     )
     monkeypatch.setattr(clients, "producer", lambda *_, **__: producer)
     writer = Writer(Settings.load(), "member")
     monkeypatch.setattr(clients, "REQUEST_SECONDS", 0)
     with pytest.raises(KafkaException, match="did not return"):
-        writer.begin(Topic("topic", "id", 1), {0: 1}, Grant((0,), None))
+        writer.send_offsets(Topic("topic", "id", 1), {0: 1}, Grant((0,), None))
     over.set()

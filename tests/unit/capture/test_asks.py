@@ -95,6 +95,19 @@ def test_a_form_is_a_call_only_to_an_endpoint_that_takes_files():
     assert ask("/v3/domain/messages", form, "multipart/form-data; boundary=b") is None
 
 
+@pytest.mark.parametrize(
+    ("path", "content_type"),
+    [
+        ("/videos", "multipart/form-data; boundary=b"),
+        ("/ocr", "multipart/form-data; boundary=b"),
+        ("https://www.googleapis.com/upload/youtube/v3/videos", "multipart/related; boundary=b"),
+        ("https://gmail.googleapis.com/upload/gmail/v1/users/me/messages", "message/rfc822"),
+    ],
+)
+def test_an_upload_to_another_kind_of_api_is_no_call(path, content_type):
+    assert ask(path, None, content_type) is None
+
+
 @pytest.mark.parametrize("spelling", [{}, {"indent": 2}, {"separators": (",", ":")}])
 @pytest.mark.parametrize("ensure_ascii", [True, False])
 @pytest.mark.parametrize("system", [None, "", "Be brief", [{"type": "text", "text": "Be brief"}]])

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -15,7 +16,7 @@ cuts = st.lists(st.integers(0, 400))
 
 def read(kind, body, at=(), needs=bool):
     frames, edges = kind(needs), [0, *sorted(at), len(body)]
-    pieces = [body[start:end] for start, end in zip(edges, edges[1:], strict=False) if body[start:end]]
+    pieces = [body[start:end] for start, end in pairwise(edges) if body[start:end]]
     return [record for piece in pieces for record in frames.feed(piece)] + frames.end()
 
 

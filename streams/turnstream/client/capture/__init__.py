@@ -30,6 +30,7 @@ def install() -> None:
 @cache  # `httpx` may be another name for `httpx2`
 def _hook(hooks: str, client: ModuleType) -> None:
     try:
+        import_module(client.__name__)  # waits, if another thread is still importing it
         import_module(f"{__name__}.{hooks}").hook(client)
     except Exception as error:  # this runs inside the application's own import
         logging.getLogger("turnstream").warning(

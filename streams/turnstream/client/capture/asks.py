@@ -93,11 +93,13 @@ def read_ask(endpoint: Endpoint, content_type: str, body: bytes | None) -> Ask |
 
 
 def _names_a_model(found: _Body, endpoint: Endpoint) -> bool:
-    """A provider has a default model, and an assistant, its run or a stored prompt stands for one."""
-    if isinstance(found.model, str) or endpoint.model or endpoint.provider:
+    """Or has something that stands for one: an assistant, a stored prompt, or a provider's default."""
+    if isinstance(found.model, str) or endpoint.model or found.assistant_id or found.tool_outputs:
         return True
-    is_stored_prompt = endpoint.format == "openai-responses" and bytes(found.prompt).startswith(b"{")
-    return bool(found.assistant_id or found.tool_outputs or is_stored_prompt)
+    if endpoint.format == "openai-responses":
+        return bytes(found.prompt).startswith(b"{")
+    # Other providers' hosts also serve their other products, or their customers' own programs.
+    return endpoint.provider == "openai" or bool(endpoint.provider and endpoint.inputs == ("messages",))
 
 
 def _has_input(found: _Body, endpoint: Endpoint) -> bool:
@@ -112,10 +114,11 @@ def _unseen_ask(endpoint: Endpoint, content_type: str, body: bytes | None) -> As
     if endpoint.format is None and content_type.startswith("multipart/"):
         named = _FORM_MODEL.search(body or b"")
         model = endpoint.model or (name(named[1].decode(errors="replace")) if named else None)
-        return Ask(None, model, True, {}) if model or endpoint.provider or body is None else None
-    if body == b"" or content_type.startswith(("multipart/", "application/x-www-form")):
-        return None
-    if endpoint.format or endpoint.provider:
+        # A path that needs no input to confirm it is one that only models' APIs have.
+        is_call = model or endpoint.provider == "openai" or (body is None and not endpoint.inputs)
+        return Ask(None, model, True, {}) if is_call else None
+    may_be_json = body != b"" and ("json" in content_type or (body is None and not content_type))
+    if endpoint.model or (endpoint.format and may_be_json):
         return Ask(endpoint.format, endpoint.model, bool(endpoint.provider and endpoint.model), {})
     return None
 

@@ -11,13 +11,13 @@ from turnstream.client.capture.compression import Inflate, inflater
 from turnstream.client.capture.endpoints import endpoint_at, polls_a_response
 from turnstream.client.capture.framing import WholeJson
 from turnstream.client.capture.replies import Reply, new_reader
+from turnstream.client.signals import raise_if_from_handler
 from turnstream.providers.failures import cause_of_error
 
 # A request's URL, its content type, and its body unless that is sent as a stream.
 Described = tuple[str, str, object]
 
 _SENDING: ContextVar["Exchange | None"] = ContextVar("turnstream_sending", default=None)
-_UNKNOWN = Ask(None, None, False, {})
 
 
 class Exchange:
@@ -144,11 +144,14 @@ class Exchange:
         """Names only the fault's type: its message could quote the reply."""
         if call := self._call:
             self._settle(call.unreadable, f"capture could not read a reply ({type(fault).__name__})")
+        raise_if_from_handler(fault)
 
     def _settle(self, how: Callable[..., None], *details: object) -> None:
         self._call = self._reply = self._error_body = self._inflate = self._sent = None
-        with suppress(Exception):  # a call left open has null usage
+        try:
             how(*details)
+        except Exception as fault:  # the call stays open, and so gets null usage
+            raise_if_from_handler(fault)
 
 
 def begin(method: str | None, describe: Callable[[Any], Described], request: object) -> Exchange | None:
@@ -160,11 +163,10 @@ def begin(method: str | None, describe: Callable[[Any], Described], request: obj
             return _begin_call(*describe(request))
         if method == "GET" and polls_a_response(describe(request)[0].partition("?")[0]):
             return _begin_poll()
-    except Exception as fault:  # it may have been a call, so the turn must not claim a total
-        if method == "POST" and (
-            call := captured.begin(captured.Request(host=""), None, counts_outside=False)
-        ):
-            Exchange(call, _UNKNOWN, False).give_up(fault)
+    except Exception as fault:
+        raise_if_from_handler(fault)
+        if method == "POST":
+            captured.doubt(f"capture could not read a request ({type(fault).__name__})")
     return None
 
 

@@ -9,7 +9,14 @@ from wrapt import wrap_function_wrapper
 
 from turnstream.client.capture.exchange import Described, Exchange, begin
 
-_NOT_CONNECTED = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError", "UnsupportedProtocol"}
+_NOT_SENT = {
+    "ConnectError",
+    "ConnectTimeout",
+    "PoolTimeout",
+    "ProxyError",
+    "UnsupportedProtocol",
+    "LocalProtocolError",
+}
 _CONNECTING = ("_connect", "wait_for_connection")
 
 
@@ -63,7 +70,7 @@ def _describe(request: Any) -> Described:
 
 def _fail(exchange: Exchange, error: BaseException) -> None:
     # A cancellation says nothing of how far the request had got, but its traceback does.
-    if type(error).__name__ in _NOT_CONNECTED or any(
+    if type(error).__name__ in _NOT_SENT or any(
         frame.f_code.co_name in _CONNECTING and frame.f_globals.get("__name__", "").startswith("httpcore")
         for frame, _ in walk_tb(error.__traceback__)
     ):

@@ -1,0 +1,3 @@
+from tests.support.capturing import emitter, provider
+
+__all__ = ["emitter", "provider"]

@@ -1,0 +1,148 @@
+"""What capture adds to a call of OpenAI's SDK, beside what OpenTelemetry's OpenAI instrumentation adds.
+
+The reply comes from memory, below httpx2's stock transport, so that no network's noise hides the difference.
+Each round times a few calls with neither, with capture and with OpenTelemetry, in a new order, in the same
+process. A figure is the median of the rounds' differences, in the process's CPU time, so it includes the
+threads that send the records. Capture's includes opening and ending a turn around each round's calls.
+Records go to a local broker; spans go to the batch processor and an exporter that discards them.
+"""
+
+import gc
+import json
+import random
+import statistics
+import time
+from contextlib import contextmanager, nullcontext
+
+import httpcore2
+import httpx2
+import openai
+from openai.resources.chat import Completions
+from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+from bench import harness
+from tests.support.stand_in import Reply, model, wire
+from turnstream import Emitter
+from turnstream.errors import TurnstreamError
+
+SHORT = [{"role": "user", "content": "What is the weather in Paris?"}]
+LONG = [{"role": "user", "content": "A line of a long document.\n" * 185}] * 200
+STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
+# The request, the reply's chunks, and the calls in a round.
+CASES = {
+    "plain": ({"messages": SHORT}, 20, 10),
+    "stream": ({"messages": SHORT, **STREAMED}, 1000, 1),
+    "large": ({"messages": LONG}, 20, 1),
+}
+# Capture wraps the first two, and OpenTelemetry the last.
+PATCHED = [
+    (httpx2.HTTPTransport, "handle_request"),
+    (httpx2.Client, "_send_single_request"),
+    (Completions, "create"),
+]
+BARE, CAPTURE, OTEL = "call alone, µs", "capture adds, µs", "OpenTelemetry adds, µs"
+
+
+class Counting(SpanExporter):
+    spans = 0
+
+    def export(self, spans):
+        self.spans += len(spans)
+        return SpanExportResult.SUCCESS
+
+
+class MemoryPool:
+    """Stands where httpx2's pool of connections would be."""
+
+    def __init__(self, asked, chunks):
+        request = wire.read_request("/chat/completions", {}, json.dumps({"model": "gpt-5", **asked}).encode())
+        self._headers, self._parts = wire.encode(model.answer(request, Reply(chunks=chunks), 1))
+
+    def handle_request(self, _):
+        return httpcore2.Response(200, headers=self._headers, content=iter(self._parts))
+
+
+def caller(asked, chunks):
+    transport = httpx2.HTTPTransport()
+    transport._pool = MemoryPool(asked, chunks)
+    client = openai.OpenAI(
+        base_url="http://127.0.0.1", api_key="none", http_client=httpx2.Client(transport=transport)
+    )
+
+    def call():
+        reply = client.chat.completions.create(model="gpt-5", **asked)
+        for _ in reply if "stream" in asked else ():
+            pass
+
+    return call
+
+
+def methods():
+    return [(owner, name, vars(owner)[name]) for owner, name in PATCHED]
+
+
+def seconds(call, count, installed, around):
+    for owner, name, method in installed:
+        setattr(owner, name, method)
+    started = time.process_time()
+    with around():
+        for _ in range(count):
+            call()
+    return (time.process_time() - started) / count
+
+
+@contextmanager
+def without_collections():
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def measure(bench):
+    exporter, tracing, bare = Counting(), TracerProvider(), methods()
+    tracing.add_span_processor(BatchSpanProcessor(exporter))
+    OpenAIInstrumentor().instrument(tracer_provider=tracing)
+    traced, calls = methods(), 0
+    with bench.app() as app, Emitter(brokers=bench.brokers, app_id=app.id) as emitter:
+        ways = {
+            BARE: (bare, nullcontext),
+            OTEL: (traced, nullcontext),
+            CAPTURE: (methods()[:-1] + bare[-1:], lambda: emitter.turn(session_id="s")),
+        }
+        for case in bench.options.only:
+            asked, chunks, count = CASES[case]
+            call, order, times = caller(asked, chunks), random.Random(1), {way: [] for way in ways}
+            for _ in range(bench.options.rounds):
+                with without_collections():
+                    for way in order.sample(list(ways), len(ways)):
+                        times[way].append(1e6 * seconds(call, count, *ways[way]))
+            calls += count * bench.options.rounds
+            report(bench.report, case, times)
+        tracing.force_flush()
+        emitter.flush(60)
+        if (exporter.spans, emitter.delivered) != (
+            calls,
+            calls + len(bench.options.only) * bench.options.rounds,
+        ):
+            raise TurnstreamError(
+                f"{calls} calls gave {exporter.spans} spans and {emitter.delivered} records"
+            )
+
+
+def report(into, case, times):
+    added = {
+        way: statistics.median(one - bare for one, bare in zip(times[way], times[BARE], strict=True))
+        for way in (CAPTURE, OTEL)
+    }
+    into.add(case, {BARE: statistics.median(times[BARE]), **added})
+    if case != "large":  # OpenTelemetry does not look at a request's messages, so it has no such cost
+        share = added[CAPTURE] / added[OTEL] if added[OTEL] > 0 else float("inf")
+        into.target(f"{case}: capture's cost as a share of OpenTelemetry's", share, "at most", 0.5)
+
+
+if __name__ == "__main__":
+    harness.main(__doc__, measure, CASES, rounds=200)

@@ -1,0 +1,54 @@
+import asyncio
+
+import pytest
+from pydantic_ai import Agent
+from pydantic_ai.models.anthropic import AnthropicModel
+from pydantic_ai.models.google import GoogleModel
+from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+from pydantic_ai.providers.anthropic import AnthropicProvider
+from pydantic_ai.providers.google import GoogleProvider
+from pydantic_ai.providers.openai import OpenAIProvider
+
+from tests.support.capturing import run_turn
+from tests.support.recorded import totals
+
+MODELS = [
+    (OpenAIChatModel, OpenAIProvider),
+    (OpenAIResponsesModel, OpenAIProvider),
+    (AnthropicModel, AnthropicProvider),
+    (GoogleModel, GoogleProvider),
+]
+
+
+@pytest.mark.parametrize("how", ["sync", "async", "streamed", "streamed sync"])
+@pytest.mark.parametrize(("model", "vendor"), MODELS)
+def test_subagents_and_parallel_tools(emitter, provider, model, vendor, how):
+    def new_agent():
+        return Agent(model("m", provider=vendor(base_url=provider.url, api_key="none")))
+
+    agent, subagent = new_agent(), new_agent()
+
+    @agent.tool_plain
+    async def research(topic: str) -> str:
+        return (await subagent.run(topic)).output
+
+    @agent.tool_plain
+    def review(topic: str) -> str:
+        """Runs in a thread, with an event loop of its own."""
+        return asyncio.run(new_agent().run(topic)).output
+
+    async def awaited():
+        await agent.run("hi")
+
+    async def streamed():
+        async with agent.run_stream("hi") as result:
+            await result.get_output()
+
+    work = {
+        "sync": lambda: agent.run_sync("hi"),
+        "async": awaited,
+        "streamed": streamed,
+        "streamed sync": lambda: agent.run_stream_sync("hi").get_output(),
+    }[how]
+    assert totals(run_turn(emitter, work)) == provider.truth()
+    assert len(provider.served) == 4

@@ -15,15 +15,16 @@ def test_the_demo_shows_its_turns_and_a_trajectory_whatever_the_users_settings()
     assert run.returncode == 0, run.stderr
     shown = " ".join(run.stdout.split())
     for row in (
-        "plain-sum completed 2 2,700 200",
-        "resent completed 1 900 40",
-        "no-count completed 2 4,400 ? ≥150",
-        "large 48,000 in, small 300 in",
-        "overflow failed 2 ? ≥191,000 ? ≥900 ? context_window_exceeded",
-        "snapshot completed ? ? ? 5.5 provider_snapshot",
-        "files search ok 41 files read ok 12 shell run_tests tool_error 3,180",
+        "plain-sum completed 2 2,700 200 $0.007 0.8",
+        "resent completed 1 900 40 $0.00212",
+        "two-models completed 3 48,300 720 $0.102",
+        "o3 48,000 in, o4-mini 300 in",
+        "no-count completed 2 4,400 ? ≥150 ≥ $0.01",
+        "cut-stream completed 1 ? ? ?",
+        "overflow failed 2 ? ≥191,000 ? ≥900 ≥ $0.389 ? missing_counts context_window_exceeded",
     ):
         assert row in shown
+    assert re.search(r"files search ok [\d,]+ files read ok [\d,]+", shown)
 
 
 def test_dev_prints_settings_that_reach_it_and_leaves_nothing_after_ctrl_c(tmp_path):

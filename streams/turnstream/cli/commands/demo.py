@@ -10,40 +10,40 @@ _PATIENCE_SECONDS = 60
 
 
 def command() -> None:
-    """Start a local Kafka, Temporal and Redis, run sample turns through them, show the results, and stop."""
+    """Start a local Kafka, Temporal and Redis, run a small agent against them, show its turns, and stop."""
     import asyncio
 
     from turnstream.cli import samples
     from turnstream.cli.commands.trajectory import COLUMNS
     from turnstream.cli.decoded import Decoded
     from turnstream.cli.local_run import running
-    from turnstream.cli.sending import send
     from turnstream.relay.history import read_trajectory
     from turnstream.settings import PREFIX
 
     with running(ignored=(PREFIX,)) as run:
-        complain("Sending sample turns...")
-        send(run.settings, [*samples.events(), *samples.TOOL_CALLS])
+        complain("Running an agent on OpenAI's SDK, against a stand-in provider...")
+        samples.play()
         output = Decoded(run.settings, "turn-usage")
         rows = _all(
-            len(samples.LESSONS), "summaries", lambda: [row for some in output.batches() for row in some]
+            len(samples.SCENES), "summaries", lambda: [row for some in output.batches() for row in some]
         )
         calls = _all(
-            len(samples.TOOL_CALLS),
+            samples.TRACED_TOOL_CALLS,
             "tool calls",
             lambda: asyncio.run(read_trajectory(run.settings, samples.TRACE_ID)),
         )
 
-    by_job = {row["usage"]["runtime_job_id"]: row for row in rows}
+    by_job = {row["usage"].runtime_job_id: row for row in rows}
     print()
     title = "One turn_usage a turn, from Kafka (? is null; ≥ is a lower bound)"
-    print_table([by_job[job] for job in samples.LESSONS], views.SUMMARY, title)
+    columns = {name: read for name, read in views.SUMMARY.items() if not name.startswith(("time", "model"))}
+    print_table([by_job[job] for job in samples.SCENES], columns, title)
     print()
-    for job, lesson in samples.LESSONS.items():
-        print(f"{job:<11}{lesson}{_shares(by_job[job]['usage']['observed_by_model'])}")
+    for job, scene in samples.SCENES.items():
+        print(f"{job:<12}{scene.lesson}{_shares(by_job[job]['usage'].observed_by_model)}")
     print()
     print_table(calls, COLUMNS, "A trace's tool calls, from Temporal")
-    print("\nNext: `turnstream dev` keeps the stack up for your own events.")
+    print("\nNext: `turnstream dev` keeps the stack up for your own agent. See docs/tutorial.md.")
 
 
 def _all(count: int, what: str, read: Callable[[], Sequence[Any]]) -> Sequence[Any]:
@@ -57,7 +57,7 @@ def _all(count: int, what: str, read: Callable[[], Sequence[Any]]) -> Sequence[A
     return found
 
 
-def _shares(by_model: list[dict[str, Any]]) -> str:
-    if len(by_model) < 2:
+def _shares(by_model: Sequence[Any]) -> str:
+    if len({entry.model for entry in by_model}) < 2:
         return ""
-    return ",".join(f" {entry['model']} {entry['usage']['input_tokens']:,} in" for entry in by_model) + "."
+    return ",".join(f" {entry.model} {entry.usage.input_tokens:,} in" for entry in by_model) + "."

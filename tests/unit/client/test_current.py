@@ -331,8 +331,10 @@ def test_a_queues_task_can_declare_a_call_without_attaching(emitter):
 
     async def main():
         with emitter.turn(session_id="s") as turn:
-            _server = asyncio.create_task(serve(turn, done := asyncio.Event()), context=contextvars.Context())
+            done = asyncio.Event()
+            server = asyncio.create_task(serve(turn, done), context=contextvars.Context())
             await done.wait()
+        server.cancel()
         return turn
 
     assert emitter.totals(asyncio.run(main())) == (1, 100, 10)

@@ -42,9 +42,14 @@ def given(options: Mapping[str, Any], complain: Complain) -> dict[str, Any]:
     """The options other than the id, as fields of an observation."""
     found: dict[str, Any] = {}
     for option, value in options.items():
-        if value is None or option == "id":
+        if option == "context_limit_tokens":
+            is_plain = type(value) is int and 0 < value <= MAX_COUNT  # the usual option, without a call
+            if window := value if is_plain else optional(option, value, whole_number, complain):
+                found[option] = window
+                found.setdefault("context_window_source", "configured_model_endpoint")
+        elif value is None or option == "id":
             continue
-        if option == "auxiliary":
+        elif option == "auxiliary":
             if value:
                 found[option] = True
         elif (read := _OPTIONS.get(option)) is None:
@@ -54,10 +59,6 @@ def given(options: Mapping[str, Any], complain: Complain) -> dict[str, Any]:
                 found["provider"] = None
         elif option == "context":
             found |= value
-        elif option == "context_limit_tokens":
-            if value:
-                found[option] = value
-                found.setdefault("context_window_source", "configured_model_endpoint")
         elif option == "provider":
             found.setdefault(option, value)
         else:
@@ -179,7 +180,6 @@ def current_trace_id() -> str | None:
 
 _OPTIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("model", "service_tier", "finish_reason", "provider"), text),
-    "context_limit_tokens": whole_number,
     "context_window_source": window_source,
     "context": sizes,
     "price_context": price_context,

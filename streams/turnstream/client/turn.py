@@ -78,8 +78,8 @@ class Turn:
         try:
             if options:
                 slot.given = arguments.given(options, writer.complain)
-                if (id := options.get("id")) is not None:
-                    slot.id = arguments.identifier("id", id, writer.complain)
+                if "id" in options:
+                    slot.id = arguments.identifier("id", options["id"], writer.complain)
             capturing = None
             head = current.variable.get()
             # The usual case, within the turn's own block, needs no search.

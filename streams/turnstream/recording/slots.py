@@ -81,5 +81,5 @@ def _of_reply(call: Call, id: str, sequence: int | None) -> Observation:
     found.usage_at_least = call.usage_at_least
     found.provider = call.provider
     found.price_context = call.price_context
-    found.billed_units = call.billed_units
+    found.billed_units = call.billed_units  # type: ignore[assignment]
     return found

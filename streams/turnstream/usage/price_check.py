@@ -14,7 +14,7 @@ from turnstream.model.summary import TurnUsage
 from turnstream.monitoring.findings import Verdict
 from turnstream.pricing.loading import SETTING, load_prices
 from turnstream.settings import Settings
-from turnstream.usage.reasons import has_no_price, listed, model_name
+from turnstream.usage.reasons import listed, model_name, without_price
 
 _RECENT_SECONDS = 86_400
 _MOST_OFFSETS = 20_000
@@ -36,7 +36,7 @@ def verdicts_on(summaries: Iterable[TurnUsage]) -> Iterator[Verdict]:
         turns += 1
         entries = summary.observed_by_model
         no_provider.update({model_name(one) for one in entries if one.provider is None and one.model})
-        unpriced = list(filter(has_no_price, entries))
+        unpriced = without_price(summary)
         if not unpriced and summary.cost_unknown_reason == "no_price":
             unpriced = entries  # one of them used something that has no price
         no_price.update(set(map(model_name, unpriced)))

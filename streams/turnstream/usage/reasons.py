@@ -59,15 +59,20 @@ def why_cost(summary: Summary[Any]) -> list[str]:
     entries = summary.observed_by_model
     if names := listed(model_name(one) for one in entries if one.provider is None and one.model):
         lines.append(f"No provider is known for {names}. Name it in the call, or in TURNSTREAM_PRICES_FILE.")
-    if names := listed(model_name(one) for one in entries if has_no_price(one)):
+    if names := listed(map(model_name, without_price(summary))):
         lines.append(f"No price is known for {names}. Add one to TURNSTREAM_PRICES_FILE.")
     return lines
 
 
-def has_no_price(entry: ModelTotals) -> bool:
-    """Whether nothing of the entry could be priced, although its provider and some tokens are known."""
-    has_tokens = bool(entry.usage.input_tokens or entry.usage.output_tokens)
-    return entry.provider is not None and entry.cost_at_least_nano_usd is None and has_tokens
+def without_price(summary: Summary[Any]) -> list[ModelTotals]:
+    """The entries that have a provider and some tokens, but no price for any of them."""
+    lacks_price = summary.cost_unknown_reason == "no_price"
+    return [
+        entry
+        for entry in summary.observed_by_model
+        if entry.provider is not None and (entry.usage.input_tokens or entry.usage.output_tokens)
+        if entry.priced_as is None or (lacks_price and entry.cost_at_least_nano_usd is None)
+    ]
 
 
 def model_name(entry: ModelTotals) -> str:

@@ -50,13 +50,13 @@ def test_the_metrics_and_the_doctor_show_what_is_unknown(environment, workers):
     assert [worker.metric("summaries_total", accounting=kind) for kind in ("unknown", "empty")] == [1, 1]
     reasons = "usage_unknown", "no_provider", "no_price"
     wait_for(
-        lambda: [worker.metric("turn_costs_total", unknown_reason=one) for one in reasons] == [3, 1, 1],
+        lambda: [worker.metric("turn_costs_total", unknown_reason=one) for one in reasons] == [2, 1, 1],
         "the reasons",
     )
     _, no_provider, no_price = rows(run_cli(environment, "doctor", "--only", "prices"))
     assert (no_provider["status"], no_price["status"]) == ("warn", "warn")
     assert "in-house in 1 of 6 turns" in no_provider["detail"]
-    assert "next-year (anthropic) in 1" in no_price["detail"]
+    assert "for next-year (anthropic) in 1 of 6 turns" in no_price["detail"]
 
 
 def test_a_mistake_in_the_prices_file_stops_the_start(environment, tmp_path):

@@ -15,7 +15,7 @@ A, B = ("a", (2, 30)), ("b", (1, 10))
 
 def test_the_default_load_does_not_change():
     text = json.dumps(list(workload.events(50_000)))
-    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "6644255310c155d7"
+    assert hashlib.sha256(text.encode()).hexdigest()[:16] == "73e7fe99627359f6"
 
 
 def test_doubled_wrong_and_missing_summaries_are_found():

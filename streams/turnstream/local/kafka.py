@@ -23,6 +23,8 @@ _JVM_OPTIONS = (
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
     "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
 )
+# Java's optimising compiler costs a broker that is seldom busy more time than it saves.
+_QUICK_COMPILER_ONLY = "-XX:TieredStopAtLevel=1"
 _DEFAULTS = {
     "auto.create.topics.enable": "false",
     "offsets.topic.num.partitions": "2",
@@ -49,6 +51,7 @@ class Broker(Process):
         self.node_id = node_id
         self.address = f"{HOST}:{free_port()}"
         self.properties: dict[str, str] = {}
+        self.is_under_load = False
         self._format_arguments = format_arguments
 
     def launch(self) -> None:
@@ -60,10 +63,10 @@ class Broker(Process):
         config.write_text("".join(f"{key}={_escaped(value)}\n" for key, value in properties.items()))
         jvm = [str(java()), *_JVM_OPTIONS, "-cp", str(jars(*_JARS) / "*")]
         if not (data / "meta.properties").exists():
-            tool = [*jvm, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"]
+            tool = [*jvm, _QUICK_COMPILER_ONLY, "kafka.tools.StorageTool", "format"]
             arguments = [f"--config={config}", f"--cluster-id={self._cluster_id()}", *self._format_arguments]
             Process(f"Formatting {self.name}", [*tool, *arguments], log=self.log_path).run()
-        self.command = [*jvm, "kafka.Kafka", config]
+        self.command = [*jvm, *([] if self.is_under_load else [_QUICK_COMPILER_ONLY]), "kafka.Kafka", config]
         super().launch()
 
     def wait_ready(self) -> None:
@@ -87,6 +90,8 @@ class Kafka(Group):
 
     With `advertised_port`, clients are sent to that port, where a proxy to `address` should listen.
     The broker's traffic to itself does not pass through it.
+
+    With `is_under_load`, the brokers start more slowly and then run at full speed.
     """
 
     def __init__(
@@ -97,6 +102,7 @@ class Kafka(Group):
         properties: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
         advertised_port: int | None = None,
+        is_under_load: bool = False,
     ) -> None:
         if brokers < 1:
             raise TurnstreamError(f"A Kafka cluster needs at least one broker, not {brokers}.")
@@ -107,6 +113,7 @@ class Kafka(Group):
         # Two voters would survive no more failures than one.
         voters = {node.node_id: f"{HOST}:{free_port()}" for node in self.nodes[: 3 if brokers >= 3 else 1]}
         for node in self.nodes:
+            node.is_under_load = is_under_load
             advertised = f"{HOST}:{advertised_port}" if advertised_port else node.address
             node.properties = _DEFAULTS | _replication(brokers) | _network(node, advertised, voters)
             for key, value in (properties or {}).items():

@@ -111,19 +111,25 @@ def write_now(
 ) -> None:
     """Delivers through a producer of its own. Raises `TurnstreamError`."""
 
-    def write() -> None:
-        writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
-        with suppress(KafkaException):  # without a request of its own, it waits 0.5 s to ask for its id
-            writer.list_topics(topic, timeout=0.2)
-        deliver(writer, topic, records.items(), partition)
-
     with explained(f"write to {topic}"):
-        try:
-            write()
-        except KafkaException as failure:
-            if not note_refusal(settings, failure.args[0]):
-                raise
-            write()
+        for attempts_left in reversed(range(3)):
+            writer = producer(settings, {"message.timeout.ms": int(3000 * REQUEST_SECONDS)})
+            with suppress(KafkaException):  # without a request of its own, it waits 0.5 s to ask for its id
+                writer.list_topics(topic, timeout=0.2)
+            try:
+                deliver(writer, topic, records.items(), partition)
+                return
+            except KafkaException as failure:
+                if not (attempts_left and may_pass(settings, failure.args[0])):
+                    raise
+
+
+def may_pass(settings: KafkaSettings, error: KafkaError) -> bool:
+    """Whether a new producer may deliver a record that failed so. It waits a moment if that would help."""
+    if error.code() == KafkaError.UNKNOWN_TOPIC_OR_PART:  # a topic that is only just being created
+        time.sleep(1)
+        return True
+    return note_refusal(settings, error)
 
 
 def deliver(

@@ -51,18 +51,24 @@ class GatedProducer:
         properties: Properties | None = None,
         *,
         fixed: Properties | None = None,
+        on_failure: Callable[[KafkaError, Message], None] | None = None,
     ) -> None:
-        """As `clients.producer`. The queue has no bound of its own: the caller keeps one."""
+        """As `clients.producer`. The queue has no bound of its own: the caller keeps one.
+
+        With `on_failure`, only failures are reported, and all to it. That is much cheaper than `on_delivery`.
+        """
         fixed = {
             "queue.buffering.max.messages": 0,
             "queue.buffering.max.kbytes": 2**31 - 1,
             **(fixed or {}),
+            **({"on_delivery": on_failure, "delivery.report.only.error": True} if on_failure else {}),
             "max.in.flight.requests.per.connection": _IN_FLIGHT,
         }
+        self._on_failure: Any = on_failure
         self.client = clients.producer(settings, properties, fixed=fixed)
         self.list_topics = self.client.list_topics
         self._topics: dict[str, _Gates] = {}
-        self._answered: list[tuple[_Gates, int, KafkaError | None, Message]] = []
+        self._answered: list[tuple[_Gates, int, KafkaError | None]] = []
 
     def __len__(self) -> int:
         """About how many records have had no report yet."""
@@ -97,7 +103,7 @@ class GatedProducer:
     ) -> None:
         """Raises `KafkaException`. Blocks only to count a topic's partitions, for a record `BY_KEY`.
 
-        Records that wait behind one that fails get its error and its message, as if in one batch with it.
+        Records that wait behind one that fails get its error, as if in one batch with it.
         """
         gates = self._gates(topic)
         if partition == BY_KEY:
@@ -111,7 +117,7 @@ class GatedProducer:
         elif (waiting := gates.waiting.get(partition)) is not None:
             waiting.append((topic, value, key, partition, on_delivery, None, timestamp, headers))
         else:
-            report = partial(_report_first, self._answered, gates, partition, on_delivery)
+            report = partial(_report_first, self._answered, gates, partition, on_delivery or self._on_failure)
             self.client.produce(topic, value, key, partition, report, None, timestamp, headers)
             gates.waiting[partition] = []
 
@@ -142,15 +148,22 @@ class GatedProducer:
 
     def _open_gates(self) -> None:
         while self._answered:
-            gates, partition, error, message = self._answered.pop()
-            waiting = gates.waiting.pop(partition)
-            if error is None:
-                gates.open.add(partition)
+            self._open(*self._answered.pop())
+        if self._on_failure and not len(self.client):  # whatever has not failed was acknowledged
+            for gates in self._topics.values():
+                for partition in list(gates.waiting):
+                    self._open(gates, partition, None)
+
+    def _open(self, gates: _Gates, partition: int, error: KafkaError | None) -> None:
+        waiting = gates.waiting.pop(partition)
+        if error is None:
+            gates.open.add(partition)
             for record in waiting:
-                if error is None:
-                    self.client.produce(*record)
-                elif on_delivery := record[4]:
-                    on_delivery(error, message)
+                self.client.produce(*record)
+            return
+        for topic, value, key, _, on_delivery, *_ in waiting:
+            if report := on_delivery or self._on_failure:
+                report(error, Message(topic=topic, partition=partition, key=key, value=value))
 
 
 # No method: the client holds it, and a cycle would keep a discarded producer and its threads alive.
@@ -162,6 +175,6 @@ def _report_first(
     error: KafkaError | None,
     message: Message,
 ) -> None:
-    answered.append((gates, partition, error, message))
+    answered.append((gates, partition, error))
     if on_delivery:
         on_delivery(error, message)

@@ -32,6 +32,7 @@ _FETCH_SIZES = (
 # librdkafka's defaults and limits.
 _BATCH_BYTES = 1_000_000
 _LEAST_MESSAGE_BYTES = 1000
+_MESSAGE_MS = 300_000
 _RECEIVE_BYTES = 100_000_000
 _TRANSACTION_MS = 60_000
 
@@ -67,7 +68,7 @@ def for_producer(ours: Properties, settings: KafkaSettings) -> dict[str, Any]:
     if (limit := _number(fitted, "message.max.bytes")) < ours["message.max.bytes"]:
         fitted["message.max.bytes"] = ours["message.max.bytes"]
         fitted["batch.size"] = min(limit, _number(fitted, "batch.size", _BATCH_BYTES))
-    timeout = _number(fitted, "message.timeout.ms", 0)
+    timeout = _number(fitted, "message.timeout.ms", _MESSAGE_MS)
     if "transactional.id" in fitted:
         timeout = _number(fitted, "transaction.timeout.ms", _TRANSACTION_MS)
         if _number(fitted, "socket.timeout.ms", 0) > timeout:

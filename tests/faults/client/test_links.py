@@ -10,7 +10,7 @@ from tests.faults.accounting.wire import produces
 from tests.faults.client.app import one_turn
 from tests.support.events import observation
 from tests.support.processes import run_cli
-from turnstream.kafka import clients, gate
+from turnstream.kafka import bulk, clients, gate
 from turnstream.kafka.gate import GatedProducer
 
 ROUND_TRIP = 0.07
@@ -20,7 +20,7 @@ def refuse_the_first_of_two_batches(app, proxy, producer):
     """As a broker does that has just become a leader. Returns the reports, and what the topic has."""
     topic, reports = app.settings.observations_topic, []
     refusal = proxy.replace(topic.encode(), topic.upper().encode(), produces)
-    with proxy.slow(0.4):  # the second leaves before the refusal comes back
+    with proxy.slow(0.2):  # the second leaves before the refusal comes back
         for value in (b"first", b"second"):
             producer.produce(topic, value, None, 0, lambda error, _: reports.append(error))
             assert refusal.fired.wait(60)
@@ -37,6 +37,21 @@ def test_without_the_gate_a_refused_first_batch_is_lost_and_reported_as_delivere
 def test_the_gate_keeps_a_refused_first_batch(app, proxy):
     producer = GatedProducer(app.settings)
     assert refuse_the_first_of_two_batches(app, proxy, producer) == ([None, None], [b"first", b"second"])
+
+
+def test_a_bulk_write_keeps_a_refused_first_batch(new_app, proxy):
+    app = new_app(1)
+    topic = app.settings.observations_topic
+    refusal = proxy.replace(topic.encode(), topic.upper().encode(), produces)
+
+    def two_batches():
+        yield topic, b"first", None
+        assert refusal.fired.wait(60)
+        yield topic, b"second", None
+
+    with proxy.slow(0.2):
+        assert bulk.write_all(app.settings, two_batches()) == 2
+    assert [record.value() for record in app.records()] == [b"first", b"second"]
 
 
 def test_gates_shut_again_before_a_broker_could_forget_the_producer(app, monkeypatch):

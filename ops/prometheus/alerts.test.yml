@@ -290,3 +290,27 @@ tests:
             exp_annotations:
               summary: The gateway refused events that will not be sent again.
               runbook: docs/runbook.md#turnstreamgatewayrefusals
+
+  # One rebalance is nothing, while commits that keep failing are. A topic is deleted at 3m.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_aborts_total{job="worker",cause="rebalance"}', values: 0 1+0x20}
+      - {series: 'turnstream_aborts_total{job="worker",cause="kafka"}', values: 0+2x21}
+      - {series: 'turnstream_topics_deleted_total{topic="out"}', values: 0 0 0 1+0x5}
+    alert_rule_test:
+      - {alertname: TurnstreamAborts, eval_time: 10m, exp_alerts: []}
+      - alertname: TurnstreamAborts
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: worker, cause: kafka}
+            exp_annotations:
+              summary: Workers keep dropping their uncommitted work (kafka).
+              runbook: docs/runbook.md#turnstreamaborts
+      - {alertname: TurnstreamTopicDeleted, eval_time: 2m, exp_alerts: []}
+      - alertname: TurnstreamTopicDeleted
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, topic: out}
+            exp_annotations:
+              summary: Topic out was deleted, with its records.
+              runbook: docs/runbook.md#turnstreamtopicdeleted

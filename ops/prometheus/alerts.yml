@@ -124,6 +124,21 @@ groups:
           summary: Records left {{ $labels.topic }} before they were read.
           runbook: docs/runbook.md#turnstreaminputlost
 
+      - alert: TurnstreamTopicDeleted
+        expr: sum by (topic) (increase(turnstream_topics_deleted_total[1h])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Topic {{ $labels.topic }} was deleted, with its records.
+          runbook: docs/runbook.md#turnstreamtopicdeleted
+
+      - alert: TurnstreamAborts
+        expr: sum by (job, cause) (increase(turnstream_aborts_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Workers keep dropping their uncommitted work ({{ $labels.cause }}).
+          runbook: docs/runbook.md#turnstreamaborts
+
       - alert: TurnstreamGatewayUnavailable
         expr: sum by (job) (increase(turnstream_gateway_requests_total{status=~"429|5.."}[2m])) > 0
         for: 5m

@@ -77,6 +77,9 @@ ASSIGNED = _metric(Gauge, "assigned_partitions", "Input partitions that this wor
 RESTORE_REMAINING = _metric(Gauge, "restore_remaining_records", "Changelog offsets still to be restored.")
 RESTORED = _metric(Counter, "restored_records_total", "Changelog records read into the store.")
 STORE_BYTES = _metric(Gauge, "store_bytes", "The size of this worker's open stores.")
+TOPICS_DELETED = _metric(
+    Counter, "topics_deleted_total", "Times that a topic was deleted under a running worker.", "topic"
+)
 INPUT_LOST = _metric(Counter, "input_lost_records_total", "Offsets that left a topic unread.", "topic")
 
 MIRROR_SENT = _metric(Counter, "mirror_sent_total", "Tool calls that Temporal accepted.")

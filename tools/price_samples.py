@@ -76,8 +76,8 @@ def judge(prices, row):
     context = dict(context_of(own.service_tier, own.price_context))
     try:
         reference = calc_price(Usage(**theirs), own.model, provider_id=own.provider, price_context=context)
-    except ValueError:
-        return "priced, where calc_price refuses its own reading"
+    except (LookupError, ValueError):
+        return "priced, where calc_price refuses the name or its own reading"
     if cost == round(reference.total_price * 10**9):
         return "priced, as by calc_price"
     ours = {name: getattr(own.usage, field) or 0 for field, name in EXTRACTED.items()} | (

@@ -31,7 +31,12 @@ _PROFILE_FORMATS = {".svg": "flamegraph", ".json": "speedscope"}
 
 def local_kafka(folder, **options):
     # Compaction would take a core from whichever run came next.
-    return Kafka(folder / "kafka", properties={"log.cleaner.min.compaction.lag.ms": "3600000"}, **options)
+    return Kafka(
+        folder / "kafka",
+        properties={"log.cleaner.min.compaction.lag.ms": "3600000"},
+        is_under_load=True,
+        **options,
+    )
 
 
 def main(method, measure, cases, **sizes):

@@ -62,6 +62,3 @@ class ThrottledLog:
             return
         self._quiet[message] = now + self._seconds, 0
         log.warning(message, **fields, **({"similar_not_logged": held_back} if held_back else {}))
-
-
-Seldom = ThrottledLog

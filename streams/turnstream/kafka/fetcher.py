@@ -57,11 +57,7 @@ class Fetcher:
     def reopen(self, fetch_bytes: int | None) -> None:
         """Goes on from the same positions with a new client."""
         if fetch_bytes:
-            self._properties |= {
-                "fetch.max.bytes": fetch_bytes,
-                "max.partition.fetch.bytes": fetch_bytes,
-                "message.max.bytes": 1000,  # limits no record, but may not exceed the above
-            }
+            self._properties |= {"fetch.max.bytes": fetch_bytes, "max.partition.fetch.bytes": fetch_bytes}
         self._watched.close()
 
     def _connect(self) -> Consumer:

@@ -26,6 +26,8 @@ _PASSING = {
     KafkaError.LEADER_NOT_AVAILABLE,
     KafkaError.NOT_LEADER_FOR_PARTITION,
     KafkaError.NOT_CONTROLLER,
+    KafkaError.UNKNOWN_TOPIC_OR_PART,  # it was created a moment ago
+    KafkaError._UNKNOWN_TOPIC,
 }
 
 T = TypeVar("T")

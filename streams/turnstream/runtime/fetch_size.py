@@ -6,6 +6,7 @@ from pathlib import Path
 
 from turnstream.kafka.fetcher import INPUT_FETCH_BYTES, Fetcher
 from turnstream.kafka.topics import Topic
+from turnstream.settings import Settings
 
 _TRIAL_SECONDS = 30
 _CAUTIOUS_DIVISOR = 8
@@ -18,7 +19,9 @@ class FetchSize:
     the process, the next one finds the trial's file, and reads them nearly one batch at a time.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, settings: Settings, folder: Path) -> None:
+        chosen = settings.kafka.get("fetch.max.bytes", "")
+        self._chosen = int(chosen) if chosen.isdecimal() else None
         self._trial = folder / "trial"
         self._is_cautious = self._trial.exists()
         self._trial_began: float | None = time.monotonic()
@@ -27,8 +30,8 @@ class FetchSize:
 
     def bytes_for(self, topic: Topic) -> int:
         """For one broker. They are all asked at once, so many of them share what two would get."""
-        usual = max(2 * INPUT_FETCH_BYTES // max(topic.leaders, 2), INPUT_FETCH_BYTES // 4)
-        return usual // _CAUTIOUS_DIVISOR if self._is_cautious else usual
+        usual = self._chosen or max(2 * INPUT_FETCH_BYTES // max(topic.leaders, 2), INPUT_FETCH_BYTES // 4)
+        return min(usual, INPUT_FETCH_BYTES) // _CAUTIOUS_DIVISOR if self._is_cautious else usual
 
     def adjust(self, fetcher: Fetcher, topic: Topic, *, is_reading: bool) -> None:
         """The trial ends once the input has been read for a while with no huge record in it."""

@@ -44,8 +44,8 @@ class GroupSource(Source[Item], Generic[Item, W]):
         super().__init__(app, group, topic)
         self._settings = app.settings
         self._admin = app.admin
-        self._reads, self._writes = (topic, *also_reads), writes
-        self._watch: TopicWatch | None = None
+        self._watch = TopicWatch(app.settings, app.admin, (topic, *also_reads), writes)
+        self._knows_topics = False
         self._work: W | None = None
         self._has_begun = False
         self._failures = 0
@@ -73,7 +73,7 @@ class GroupSource(Source[Item], Generic[Item, W]):
                 self._settings, self._admin, self.group, self.topic, folder, self._before_revoke
             )
         )
-        self._fetch_size = FetchSize(folder.path)
+        self._fetch_size = FetchSize(self._settings, folder.path)
         self._assigned_at = time.monotonic()
 
     def _before_revoke(self) -> None:
@@ -102,13 +102,15 @@ class GroupSource(Source[Item], Generic[Item, W]):
 
     def _advance(self) -> Iterable[Item]:
         assert self._membership is not None
-        if self._watch:
+        if self._knows_topics:
             self._watch.check()
         self._commit_if_due()
         grant = self._membership.poll(0 if self._work else _POLL_SECONDS)
         if self._work and self._work.grant is not grant:
             self._drop_work("rebalance")
-        self._watch = self._watch or TopicWatch(self._settings, self._admin, self._reads, self._writes)
+        if not self._knows_topics:
+            self._watch.look()
+            self._knows_topics = True
         if grant is None:
             return []
         topics = self._watch.topics
@@ -121,7 +123,7 @@ class GroupSource(Source[Item], Generic[Item, W]):
     def _recover(self, cause: str, why: str) -> None:
         self._throttled.warning("going back to the last commit", group=self.group, cause=cause, error=why)
         self._drop_work(cause)
-        self._watch = None
+        self._knows_topics = False
         time.sleep(pause_after(min(self._failures, _LONGEST_PAUSE_FAILURES)))
         self._failures += 1
 

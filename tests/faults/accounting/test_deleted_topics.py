@@ -29,7 +29,8 @@ def test_an_input_that_is_created_again_and_refilled_is_read_from_its_start(scen
     summaries = scene.topics.summaries(1200)
     assert len(summaries) == len({one["id"] for one in summaries}) == 1200
     assert {one["usage"]["input_tokens"] for one in summaries} == {200}
-    assert f"topic {topic} was deleted" in worker.log()
+    assert worker.metric("topics_deleted_total", topic=topic) == 1
+    assert "a topic was deleted" in worker.log()
 
 
 @pytest.mark.parametrize("suffix", ["rejects", pytest.param("turn-usage", marks=pytest.mark.chaos)])

@@ -47,7 +47,7 @@ def test_sigterm_in_a_backlog(scene):
     traffic.burst(20_000)
     scene.until(lambda: traffic.delivered >= 20_000, "a backlog")
     # A small fetch queue keeps the first commit from taking the whole backlog.
-    worker = scene.worker(kafka_queued_min_messages=100, kafka_max_partition_fetch_bytes=10_000)
+    worker = scene.worker(kafka_queued_min_messages=100, kafka_fetch_max_bytes=10_000)
     arm(worker, "processed", SIGTERM)
     assert worker.wait(PATIENCE) == 0
     assert not worker.trap.exists()

@@ -2,8 +2,8 @@
 
 The reply comes from memory, below httpx2's stock transport, so that no network's noise hides the difference.
 Each round times a few calls with neither, with capture and with OpenTelemetry, in a new order, in the same
-process. A figure is the median of the rounds' differences, in the process's CPU time, so it includes the
-threads that send the records. Capture's includes opening and ending a turn around each round's calls.
+process. A figure is the median of the rounds' differences, in the calling thread's CPU time: both send
+from other threads. Capture's includes opening and ending a turn around each round's calls.
 Records go to a local broker; spans go to the batch processor and an exporter that discards them.
 """
 
@@ -86,11 +86,11 @@ def methods():
 def seconds(call, count, installed, around):
     for owner, name, method in installed:
         setattr(owner, name, method)
-    started = time.process_time()
+    started = time.thread_time()
     with around():
         for _ in range(count):
             call()
-    return (time.process_time() - started) / count
+    return (time.thread_time() - started) / count
 
 
 @contextmanager

@@ -52,8 +52,27 @@ def test_async_through_httpx_and_aiohttp_at_once(emitter, provider, asked):
     assert len(provider.served) == 4
 
 
-def test_a_fallback_after_a_refusal(emitter, provider):
+def test_a_routers_fallback_after_a_refusal(emitter, provider):
     provider.script(Reply(status=429))
-    options = {"messages": MESSAGES, "api_base": provider.url, "api_key": "none", "max_retries": 0}
-    summary = run_turn(emitter, lambda: litellm.completion(MODELS[0], fallbacks=[MODELS[2]], **options))
-    assert totals(summary) == provider.truth()
+    there = {"api_base": provider.url, "api_key": "none"}
+    models = {"first": MODELS[0], "second": MODELS[2]}
+    listed = [{"model_name": name, "litellm_params": there | {"model": id}} for name, id in models.items()]
+    router = litellm.Router(listed, fallbacks=[{"first": ["second"]}], num_retries=0)
+
+    async def work():
+        await router.acompletion("first", MESSAGES)
+
+    assert totals(run_turn(emitter, work)) == provider.truth()
+    assert [one.api for one in provider.requests] == ["chat", "anthropic"]
+
+
+def test_its_other_entry_points(emitter, provider):
+    there = {"api_base": provider.url, "api_key": "none"}
+
+    async def work():
+        await litellm.aresponses(model="openai/gpt-5", input="hi", **there)
+        await litellm.anthropic_messages(model=MODELS[2], messages=MESSAGES, max_tokens=9, **there)
+        await litellm.aembedding(model="openai/text-embedding-3-small", input=["hi"], **there)
+
+    assert totals(run_turn(emitter, work)) == provider.truth()
+    assert len(provider.served) == 3

@@ -20,7 +20,7 @@ ARN = "arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aapplication-inference-profile%2Fx"
 def ask(path, body, content_type="application/json", **spelling):
     endpoint = endpoint_at(path if "//" in path else f"http://gateway.test{path}")
     data = json.dumps(body, **spelling).encode() if isinstance(body, dict | list) else body
-    return endpoint and read_ask(endpoint, content_type, data)
+    return endpoint and read_ask(endpoint, {"content-type": content_type}, data)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,8 @@ def ask(path, body, content_type="application/json", **spelling):
     ],
 )
 def test_a_model_request_is_known_by_its_path_and_shape(path, body, format, model):
-    assert ask(path, body)[:2] == (format, model)
+    found = ask(path, body)
+    assert (found.format, found.model) == (format, model)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +92,7 @@ def test_other_requests_are_no_calls(path, body):
 
 def test_a_form_is_a_call_only_to_an_endpoint_that_takes_files():
     form = b'--b\r\nContent-Disposition: form-data; name="model"\r\n\r\nwhisper-1\r\n--b--\r\n'
-    assert ask("/v1/audio/transcriptions", form, "multipart/form-data; boundary=b")[:2] == (None, "whisper-1")
+    assert ask("/v1/audio/transcriptions", form, "multipart/form-data; boundary=b").model == "whisper-1"
     assert ask("/v3/domain/messages", form, "multipart/form-data; boundary=b") is None
 
 

@@ -42,7 +42,7 @@ def _describe(request: Any) -> Described:
     is_in_memory = isinstance(body, BytesIO)
     return (
         str(request.url),
-        request.headers.get("content-type", ""),
+        request.headers,
         body.getvalue() if is_in_memory else body,
     )
 

@@ -1,7 +1,8 @@
 """Whether a request asks a model for something, and what it says of the call. Keeps no content."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -13,7 +14,7 @@ _Items = list[Raw] | str | dict[str, Raw] | None
 _ABSENT = Raw()
 _FORM_MODEL = re.compile(rb'name="model"\r\n(?:[^\r]+\r\n)*\r\n([^\r]+)\r\n')
 _SYSTEM_MESSAGE_BYTES = len('{"role":"system","content":}')
-_PLAIN_TIERS = (None, "auto", "default", "standard", "standard_only", "unspecified", "on_demand")
+_PLAIN_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
 
 
 class _Body(msgspec.Struct):
@@ -58,7 +59,7 @@ _decode_body = msgspec.json.Decoder(_Body).decode
 _decode_message = msgspec.json.Decoder(_Message).decode
 
 
-class Ask(NamedTuple):
+class Ask(msgspec.Struct):
     format: str | None
     model: str | None
     # False if only the reply can show that this is a model's API.
@@ -69,14 +70,14 @@ class Ask(NamedTuple):
     messages_bytes: int | None = None
 
 
-def read_ask(endpoint: Endpoint, content_type: str, body: bytes | None) -> Ask | None:
+def read_ask(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> Ask | None:
     """None for a request to another kind of API. `body` is None if it is sent as a stream."""
     try:
         found = _decode_body(body or b"")
     except msgspec.ValidationError:  # JSON, but of no model's API unless the path says so
-        return _unseen_ask(endpoint, content_type, body) if endpoint.model else None
+        return _unseen_ask(endpoint, headers, body) if endpoint.model else None
     except (ValueError, RecursionError):
-        return _unseen_ask(endpoint, content_type, body)
+        return _unseen_ask(endpoint, headers, body)
     if not (_names_a_model(found, endpoint) and _has_input(found, endpoint)):
         return None
     format = endpoint.format
@@ -109,8 +110,9 @@ def _has_input(found: _Body, endpoint: Endpoint) -> bool:
     return not endpoint.inputs or any(one is not None and one is not _ABSENT for one in given)
 
 
-def _unseen_ask(endpoint: Endpoint, content_type: str, body: bytes | None) -> Ask | None:
+def _unseen_ask(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> Ask | None:
     """For a body that is streamed, compressed, a form, or JSON that only a lenient parser takes."""
+    content_type = str(headers.get("content-type", ""))
     if endpoint.format is None and content_type.startswith("multipart/"):
         named = _FORM_MODEL.search(body or b"")
         model = endpoint.model or (name(named[1].decode(errors="replace")) if named else None)
@@ -141,7 +143,7 @@ def _size(found: _Body, endpoint: Endpoint, body: bytes) -> tuple[int | None, in
     if not isinstance(sent, list):
         return None, None
     system = found.system or found.instructions or found.systemInstruction
-    has_system = len(system) > 4 or bytes(system) not in (b"", b"null", b'""', b"[]")
+    has_system = len(system) > 4 or (len(system) > 2 and bytes(system) != b"null")  # not "" or []
     if has_system:
         sent = [system, *sent]
     if b'": ' in body[:64] or b"\\u" in body:  # not written compactly
@@ -153,13 +155,13 @@ def _size(found: _Body, endpoint: Endpoint, body: bytes) -> tuple[int | None, in
 
 def _price_context(found: _Body) -> dict[str, str]:
     context = {}
-    tier = name(found.service_tier or fields(found.serviceTier).get("type") or found.serviceTier)
-    if tier and tier.lower() not in _PLAIN_TIERS:
+    tier = found.service_tier or found.serviceTier
+    if tier and (tier := name(fields(tier).get("type") or tier)) and tier.lower() not in _PLAIN_TIERS:
         # A busy provider refuses a flex request, but serves a priority one at the standard price.
         context["service_tier" if tier == "flex" else "requested_tier"] = tier
     if found.speed == "fast":
         context["speed"] = "fast"
-    if (geo := name(found.inference_geo)) and geo != "global":
+    if found.inference_geo not in (None, "global") and (geo := name(found.inference_geo)):
         context["inference_geo"] = geo
     if found.performanceConfig and fields(found.performanceConfig).get("latency") == "optimized":
         context["latency"] = "optimized"

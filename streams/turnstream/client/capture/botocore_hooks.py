@@ -32,8 +32,7 @@ def _send(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs:
 
 
 def _describe(request: Any) -> Described:
-    # Bedrock's operations all take JSON, whatever the header says.
-    return request.url, "application/json", request.body
+    return request.url, request.headers, request.body
 
 
 def _follow(exchange: Exchange, request: Any, response: Any) -> None:

@@ -1,7 +1,6 @@
 """One request and its reply, as one hook sees them. Nothing here raises into the application."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -10,12 +9,14 @@ from turnstream.client.capture.asks import Ask, read_ask
 from turnstream.client.capture.compression import Inflate, inflater
 from turnstream.client.capture.endpoints import endpoint_at, polls_a_response
 from turnstream.client.capture.framing import WholeJson
-from turnstream.client.capture.replies import Reply, new_reader
+from turnstream.client.capture.replies import Reply
 from turnstream.client.signals import raise_if_from_handler
+from turnstream.model.events import FailureCause
 from turnstream.providers.failures import cause_of_error
+from turnstream.providers.openai_responses import OpenAIResponses
 
-# A request's URL, its content type, and its body unless that is sent as a stream.
-Described = tuple[str, str, object]
+# A request's URL, its headers, and its body unless that is sent as a stream.
+Described = tuple[str, Mapping[str, Any], object]
 
 _SENDING: ContextVar["Exchange | None"] = ContextVar("turnstream_sending", default=None)
 
@@ -45,13 +46,14 @@ class Exchange:
         return self._call is not None
 
     def __enter__(self) -> Self:
-        self._token = _SENDING.set(self)
+        self._outer = _SENDING.get()
+        _SENDING.set(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._sent = None
-        with suppress(ValueError):  # an abandoned coroutine is closed in another context
-            _SENDING.reset(self._token)
+        if _SENDING.get() is self:  # an abandoned coroutine is closed in another context
+            _SENDING.set(self._outer)
 
     def answered(self, status: int, headers: Mapping[str, str]) -> None:
         if (call := self._call) is None:
@@ -67,8 +69,8 @@ class Exchange:
                 self._bytes_left = int(length)
             if status >= 400:
                 self._error_body = WholeJson(bool)
-            elif self._ask.format and call.reader:
-                self._reply = Reply(self._ask, self._ask.format, headers, call.reader)
+            elif self._ask.format:
+                self._reply = Reply(self._ask, self._ask.format, headers, call)
             else:
                 self._settle(call.finished)
         except Exception as fault:
@@ -111,9 +113,7 @@ class Exchange:
             if (reply := self._reply) is None:
                 self._settle(call.failed, self._cause())
                 return
-            with suppress(ValueError):  # a body that is cut or no JSON has no record
-                reply.end()
-            call.reader = reply.reader
+            reply.end()
             if reply.is_recognised or not is_whole or (self._ask.is_certain and reply.may_lack_counts):
                 self._settle(call.finished)
             elif self._ask.is_certain:
@@ -123,11 +123,9 @@ class Exchange:
         except Exception as fault:
             self.give_up(fault)
 
-    def _cause(self) -> str:
-        body: Any = None
-        with suppress(ValueError, IndexError):
-            body = self._error_body and self._error_body.end()[0]
-        return cause_of_error(body, self._status)
+    def _cause(self) -> FailureCause:
+        records = self._error_body and self._error_body.end()
+        return cause_of_error(records[0] if records else None, self._status)
 
     def fail(self, error: BaseException) -> None:
         if self._error_body or isinstance(error, GeneratorExit):
@@ -170,17 +168,16 @@ def begin(method: str | None, describe: Callable[[Any], Described], request: obj
     return None
 
 
-def _begin_call(url: str, content_type: str, given: object) -> Exchange | None:
+def _begin_call(url: str, headers: Mapping[str, Any], given: object) -> Exchange | None:
     if (endpoint := endpoint_at(url := url.partition("?")[0])) is None:
         return None
-    body = given.encode(errors="replace") if isinstance(given, str) else given
-    body = bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None
+    body = given if type(given) is bytes else _as_bytes(given)
     outer = _SENDING.get()
     if outer and outer._sent and outer._sent[0] == url and body in (None, outer._sent[1]):
         exchange = Exchange(outer._call, outer._ask, outer._is_own_host)
         outer._call = outer._sent = None
     else:
-        if (ask := read_ask(endpoint, content_type, body)) is None:
+        if (ask := read_ask(endpoint, headers, body)) is None:
             return None
         if outer and outer._sent:  # a transport has rewritten it
             outer._sent = None
@@ -193,13 +190,19 @@ def _begin_call(url: str, content_type: str, given: object) -> Exchange | None:
             model_messages_bytes=ask.messages_bytes,
             price_context=ask.price_context,
         )
-        call = captured.begin(facts, new_reader(ask.format) if ask.format else None)
+        call = captured.begin(facts, None)  # the reply will show how it is to be read
         exchange = Exchange(call, ask, endpoint.provider is not None)
     exchange._sent = (url, body)
     return exchange
 
 
+def _as_bytes(body: object) -> bytes | None:
+    if isinstance(body, str):
+        return body.encode(errors="replace")
+    return bytes(body) if isinstance(body, bytes | bytearray | memoryview) else None
+
+
 def _begin_poll() -> Exchange | None:
     ask = Ask("openai-responses", None, False, {})
-    call = captured.begin_poll(new_reader("openai-responses"))
+    call = captured.begin_poll(OpenAIResponses())
     return Exchange(call, ask, False) if call else None

@@ -22,7 +22,6 @@ _LARGEST_AWS_FRAME = 32 << 20
 class Framing:
     """`needs` says whether some JSON could hold anything of use. What does not is never parsed."""
 
-    is_stream = True
     # The stream has said that it is over.
     is_done = False
 
@@ -40,10 +39,12 @@ class Framing:
 class WholeJson(Framing):
     """One record, or a list of them. A large body loses its long texts and vectors as it arrives."""
 
-    is_stream = False
     _most_held = _CONDENSED_ABOVE
 
     def feed(self, data: bytes) -> list[Any]:
+        if len(self._held) + len(data) <= self._most_held:
+            self._held += data
+            return []
         for start in range(0, len(data), _CONDENSED_ABOVE):
             self._held += data[start : start + _CONDENSED_ABOVE]
             if len(self._held) > self._most_held:
@@ -53,7 +54,10 @@ class WholeJson(Framing):
 
     def end(self) -> list[Any]:
         body, self._held = self._held, bytearray()
-        found = _decode(body)
+        try:
+            found = _decode(body)
+        except ValueError:  # cut, or no JSON
+            return []
         return found if isinstance(found, list) else [found]
 
 

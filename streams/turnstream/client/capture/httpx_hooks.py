@@ -51,12 +51,22 @@ def hook(httpx: ModuleType) -> None:
         _follow(exchange, response, async_tap)
         return response
 
-    # The stock transports see each attempt of a transport that retries around them.
-    wrap_function_wrapper(httpx.HTTPTransport, "handle_request", send)
-    wrap_function_wrapper(httpx.AsyncHTTPTransport, "handle_async_request", send_async)
-    # These see any other transport. `send` would also count a request that its auth or an event hook stops.
-    wrap_function_wrapper(httpx.Client, "_send_single_request", send)
-    wrap_function_wrapper(httpx.AsyncClient, "_send_single_request", send_async)
+    _wrap(httpx.Client, httpx.HTTPTransport, "handle_request", send)
+    _wrap(httpx.AsyncClient, httpx.AsyncHTTPTransport, "handle_async_request", send_async)
+
+
+def _wrap(client_class: type, stock: type, method: str, send: Callable[..., Any]) -> None:
+    """Hooks the stock transport, which sees each attempt of one that retries around it, and the client,
+    which sees any other. The client's `send` would also count what its auth or an event hook stops."""
+    hooked = wrap_function_wrapper(stock, method, send)
+
+    def send_unless_stock(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
+        is_stock = type(getattr(client, "_transport", None)) is stock and vars(stock).get(method) is hooked
+        if is_stock and not getattr(client, "_mounts", True):
+            return wrapped(*args, **kwargs)
+        return send(wrapped, client, args, kwargs)
+
+    wrap_function_wrapper(client_class, "_send_single_request", send_unless_stock)
 
 
 def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:
@@ -65,7 +75,7 @@ def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:
 
 
 def _describe(request: Any) -> Described:
-    return str(request.url), request.headers.get("content-type", ""), getattr(request, "_content", None)
+    return str(request.url), request.headers, getattr(request, "_content", None)
 
 
 def _fail(exchange: Exchange, error: BaseException) -> None:
@@ -83,7 +93,7 @@ def _follow(exchange: Exchange, response: Any, tap: type) -> None:
     if not exchange.is_open:
         return
     try:
-        exchange.answered(response.status_code, response.headers)
+        exchange.answered(response.status_code, _headers_of_use(response))
         if hasattr(response, "_content"):  # the transport has read it
             exchange.feed(response.content, is_decoded=True)
             exchange.end()
@@ -91,6 +101,15 @@ def _follow(exchange: Exchange, response: Any, tap: type) -> None:
             response.stream = tap(response.stream, exchange)
     except Exception as fault:
         exchange.give_up(fault)
+
+
+def _headers_of_use(response: Any) -> dict[str, str]:
+    """One pass, where each of httpx's look-ups makes its own."""
+    return {
+        name.decode("latin-1").lower(): value.decode("latin-1")
+        for name, value in response.headers.raw
+        if name[:6].lower() in (b"conten", b"x-amzn")
+    }
 
 
 class _Tap:

@@ -6,6 +6,7 @@ from typing import Any
 from turnstream.client.capture import bedrock
 from turnstream.client.capture.asks import Ask
 from turnstream.client.capture.framing import AwsEvents, Framing, ServerSentEvents, WholeJson
+from turnstream.client.captured import CapturedCall
 from turnstream.providers.calls import CallReader
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import CALL_READERS
@@ -21,19 +22,16 @@ _SHOWN_AS = {
 }
 
 
-def new_reader(format: str, streaming: bool = True) -> CallReader:
-    return CALL_READERS[_READ_AS.get(format, format)](streaming)
-
-
 class Reply:
-    """A successful reply. Raises `ValueError` for bytes that are not what they claim to be."""
+    """A successful reply. It gives its call a reader once the first bytes show whether it is a stream."""
 
     # Some record was of the request's format.
     is_recognised = False
-    framing: Framing | None = None
+    _framing: Framing | None = None
+    _reader: CallReader
 
-    def __init__(self, ask: Ask, format: str, headers: Mapping[str, str], reader: CallReader) -> None:
-        self._ask, self._format, self._headers, self.reader = ask, format, headers, reader
+    def __init__(self, ask: Ask, format: str, headers: Mapping[str, str], call: CapturedCall) -> None:
+        self._ask, self._format, self._headers, self._call = ask, format, headers, call
         if format in ("bedrock-anthropic", "bedrock-invoke"):
             ask.price_context.update(bedrock.price_context(headers))
 
@@ -43,30 +41,35 @@ class Reply:
         return self._format in ("bedrock-invoke", "gemini-embeddings")
 
     def feed(self, data: bytes) -> bool:
-        """True once nothing more can come."""
-        if (framing := self.framing or self._choose_framing(data)) is None:
+        """True once nothing more can come. Raises `ValueError` for an event that is not what it claims."""
+        if (framing := self._framing or self._start(data)) is None:
             return False
         if records := framing.feed(data):
             self._read(records)
-            return framing.is_done or self.reader.closed
+            return framing.is_done or self._reader.closed
         return framing.is_done
 
     def end(self) -> None:
-        if self._format == "bedrock-invoke" and not isinstance(self.framing, AwsEvents):
+        if self._framing is None:
+            return
+        if self._format == "bedrock-invoke" and not isinstance(self._framing, AwsEvents):
             self._feed(bedrock.counts_in_headers(self._headers, self._ask.model))
-        elif self.framing:
-            records = self.framing.end()
-            if not self.framing.is_stream and len(records) == 1:
-                self.reader = new_reader(self._format, streaming=False)
-            self._read(records)
+        else:
+            self._read(self._framing.end())
 
-    def _choose_framing(self, data: bytes) -> Framing | None:
-        """By the first byte, since some servers mislabel a stream, or ignore the request for one."""
-        if "amazon.eventstream" in self._headers.get("content-type", ""):
-            self.framing = AwsEvents(_has_metrics if self._format == "bedrock-invoke" else self.reader.needs)
-        elif first := data[:1024].lstrip(b" \r\n\t\xef\xbb\xbf")[:1]:
-            self.framing = (WholeJson if first in b"{[" else ServerSentEvents)(self.reader.needs)
-        return self.framing
+    def _start(self, data: bytes) -> Framing | None:
+        """Goes by the first byte, since some servers mislabel a stream, or ignore the request for one."""
+        if not (first := data[:1024].lstrip(b" \r\n\t\xef\xbb\xbf")[:1]):
+            return None
+        reader = CALL_READERS[_READ_AS.get(self._format, self._format)](streaming=first != b"{")
+        self._reader = self._call.reader = reader
+        if first in b"{[":
+            self._framing = WholeJson(reader.needs)
+        elif "amazon.eventstream" in self._headers.get("content-type", ""):
+            self._framing = AwsEvents(_has_metrics if self._format == "bedrock-invoke" else reader.needs)
+        else:
+            self._framing = ServerSentEvents(reader.needs)
+        return self._framing
 
     def _read(self, records: list[Any]) -> None:
         for record in records:
@@ -81,11 +84,11 @@ class Reply:
             self._feed(record)
 
     def _feed(self, record: dict[str, Any] | None) -> None:
-        if record and not self.reader.is_filler(record) and self.reader.accepts(record):
+        if record and not self._reader.is_filler(record) and self._reader.accepts(record):
             self.is_recognised = True
             if self._ask.price_context:
                 _forget_what_is_shown(self._ask.price_context, record)
-            self.reader.feed(record)
+            self._reader.feed(record)
 
 
 def _has_metrics(event: bytes) -> bool:

@@ -47,7 +47,7 @@ def _send(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs:
 
 
 def _describe(request: Any) -> Described:
-    return request.url, str(request.headers.get("content-type", "")), request.body
+    return request.url, request.headers, request.body
 
 
 def _fail(exchange: Exchange, error: BaseException) -> None:

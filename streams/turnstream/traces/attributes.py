@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
+from turnstream.model.events import ModelUsage
 from turnstream.model.limits import MAX_LABELS
 from turnstream.providers.consistency import checked_usage
 from turnstream.providers.failures import cause_of_error
@@ -24,6 +25,10 @@ Values = dict[str, Any]
 _IDENTIFIER = re.compile(r"[\w.:/@+=~-]+")
 _WORD = re.compile(r"[a-z_]+")
 _UNNAMED_TOOL = "unnamed"
+_COUNTS = {  # by whether they are Claude Code's
+    False: ("input", "output", "cache_read", "cache_write", "reasoning", "total"),
+    True: ("claude_input", "claude_output", "claude_cache_read", "claude_cache_write", "reasoning", "total"),
+}
 _AUDIO_UNITS = ("input_audio_tokens", "output_audio_tokens")
 
 
@@ -108,33 +113,11 @@ def _has_counts(facts: Values) -> bool:
 
 def _work(facts: Values, role: Role | None, is_claude_code: bool, failed: bool, source: Source) -> ModelWork:
     get = facts.get
-    is_bare = is_claude_code and "input" not in facts
-    if is_bare:
-        stated = (
-            get("claude_input"),
-            get("claude_output"),
-            get("claude_cache_read"),
-            get("claude_cache_write"),
-        )
-    else:
-        stated = get("input"), get("output"), get("cache_read"), get("cache_write")
-    tokens_in, tokens_out, read, written = map(count, stated)
-    if role == "embedding" and tokens_in and tokens_out is None:
-        tokens_out = 0
-    reasoning, total = count(get("reasoning")), count(get("total"))
-    usage = checked_usage(tokens_in, tokens_out, read, written, reasoning, total, cache_apart=is_bare)
-    if usage and not (usage.input_tokens or usage.output_tokens):
-        usage = None  # the zeros of a library that saw no counts
+    usage = _usage(facts, role, is_bare=is_claude_code and "input" not in facts)
     model, provider = _identifier(get("model")), _provider(name(get("provider")), name(get("host")))
-    # A failed span may have the counts of half a stream.
-    is_partial = failed
+    is_partial = failed  # it may have the counts of half a stream
     if usage and (provider in ("anthropic", "aws") or "claude" in (model or "")):
-        if source.cache_may_be_apart and (read or written):
-            is_partial |= usage.input_tokens == tokens_in  # else the figures themselves settled it
-        elif (
-            "vercel_operation" in facts
-        ):  # before version 6 it left the cache out, and did not split the input
-            is_partial |= "uncached_input" not in facts
+        is_partial |= _may_lack_cache(usage, facts, source)
     response = name(get("response"))
     work = ModelWork(
         usage and astuple(usage),  # type: ignore[arg-type]
@@ -155,6 +138,23 @@ def _work(facts: Values, role: Role | None, is_claude_code: bool, failed: bool, 
     if _AUDIO_UNITS[0] in facts or _AUDIO_UNITS[1] in facts:
         work.billed_units = {unit: units for unit in _AUDIO_UNITS if (units := count(get(unit)))} or None
     return work
+
+
+def _usage(facts: Values, role: Role | None, is_bare: bool) -> ModelUsage | None:
+    tokens_in, tokens_out, read, written, reasoning, total = map(count, map(facts.get, _COUNTS[is_bare]))
+    if role == "embedding" and tokens_in and tokens_out is None:
+        tokens_out = 0
+    usage = checked_usage(tokens_in, tokens_out, read, written, reasoning, total, cache_apart=is_bare)
+    # Two zeros come from a library that saw no counts.
+    return usage if usage and (usage.input_tokens or usage.output_tokens) else None
+
+
+def _may_lack_cache(usage: ModelUsage, facts: Values, source: Source) -> bool:
+    """Anthropic counts cached input apart, and some libraries pass its figure on as the whole input."""
+    if source.cache_may_be_apart and (usage.cache_read_input_tokens or usage.cache_write_input_tokens):
+        return usage.input_tokens == count(facts.get("input"))  # else the figures themselves settled it
+    # The Vercel AI SDK did so in versions that do not split the input.
+    return "vercel_operation" in facts and "uncached_input" not in facts
 
 
 def _last_part(error: object) -> object:

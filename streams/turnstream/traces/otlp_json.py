@@ -31,7 +31,7 @@ class _Attribute(_Message):
 
 
 class _Status(_Message):
-    code: int | str | None = None
+    code: int | float | str | None = None
 
 
 class _Span(_Message):

@@ -64,7 +64,7 @@ _decode = msgspec.msgpack.Decoder(Value).decode
 
 def decode(stored: bytes) -> Value:
     try:
-        return _decode(stored)  # type: ignore[no-any-return]
+        return _decode(stored)
     except msgspec.DecodeError:
         raise TurnstreamError(
             "the traces' changelog holds a value in a format that this version does not know; "

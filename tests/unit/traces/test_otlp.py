@@ -102,6 +102,17 @@ def test_input_that_may_leave_the_cache_out_is_a_lower_bound():
     assert call(5, "openlit.instrumentation.anthropic") == (305, None)
 
 
+@pytest.mark.parametrize(("uncached", "is_whole"), [(None, False), (100, True)])
+def test_vercels_input_for_anthropic_is_whole_only_if_it_is_split(uncached, is_whole):
+    attributes = {
+        "ai.operationId": "ai.generateText.doGenerate",
+        "ai.model.provider": "anthropic.messages",
+        "ai.usage.inputTokenDetails.noCacheTokens": uncached,
+    }
+    call = observation_of(attributes | {"ai.usage.promptTokens": 100, "ai.usage.completionTokens": 10})
+    assert (call.usage if is_whole else call.usage_at_least).input_tokens == 100
+
+
 def test_counts_that_disagree_with_their_total_are_null():
     assert observation_of(chat(100, 10) | {"llm.usage.total_tokens": 50}).usage is None
 

@@ -12,6 +12,7 @@ from aiohttp.http import HttpProcessingError
 
 MAX_BODY_BYTES = 20 << 20
 MAX_ITEMS = 100_000
+MAX_VALUES = 2_000_000
 MAX_REQUESTS = 256
 MAX_HELD_BYTES = 64 << 20
 BODY_SECONDS = 30

@@ -21,11 +21,14 @@ from turnstream.traces import otlp_json, otlp_protobuf
 from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
 from turnstream.traces.spans import records_of
-from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS
+from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS, MAX_VALUES
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 
 _encode = msgspec.json.Encoder().encode
+# Each item of a list comes with one of these: a comma, or the tag of resources, spans or attributes, in its
+# short or its long spelling.
+_SEPARATORS = {JSON: (b",",), PROTOBUF: (b"\x0a\x8a", b"\x12\x92", b"\x4a\xca")}
 _LINE = re.compile(rb"\S[^\r\n]*")
 _decode_one = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -47,6 +50,7 @@ class Intake:
         self._allowed = AllowList(settings.trace_labels)
 
     def traces(self, body: bytes, media_type: str) -> Taken:
+        _limit_values(body, media_type)
         export = Export(self._allowed, MAX_ITEMS)
         (otlp_protobuf if media_type == PROTOBUF else otlp_json).read(body, export)
         records: list[Record] = []
@@ -62,7 +66,8 @@ class Intake:
         reply = response.SerializeToString() if media_type == PROTOBUF else _encode(MessageToDict(response))
         return Taken(records, sum(map(len, export.traces.values())), rejected, 200, reply)
 
-    def events(self, body: bytes, _: str) -> Taken:
+    def events(self, body: bytes, media_type: str) -> Taken:
+        _limit_values(body, media_type)
         records: list[Record] = []
         rejected: list[dict[str, object]] = []
         for index, raw in enumerate(_items(body)):
@@ -76,6 +81,14 @@ class Intake:
                 records.append(record_of(self._settings, item))
         reply = _encode({"accepted": len(records), "rejected": rejected})
         return Taken(records, len(records), len(rejected), 400 if rejected and not records else 200, reply)
+
+
+def _limit_values(body: bytes, media_type: str) -> None:
+    """Before parsing, since an empty value takes two bytes in the body and thirty times that in memory."""
+    if len(body) > MAX_VALUES and any(
+        sum(map(body.count, one)) > MAX_VALUES for one in _SEPARATORS[media_type]
+    ):
+        raise Unreadable(f"body: expected at most {MAX_VALUES:,} values", reason="too_large")
 
 
 def _items(body: bytes) -> Sequence[bytes | msgspec.Raw]:

@@ -9,7 +9,6 @@ from threading import Thread
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
 from turnstream.kafka.courier import Courier
 from turnstream.kafka.inputs import Record
@@ -88,10 +87,10 @@ def _attempt(action: Callable[[], None]) -> asyncio.Future[str | None]:
     def run() -> None:
         try:
             action()
-        except (TurnstreamError, KafkaException) as failure:
-            outcome.set_result(
-                clients.describe(failure) if isinstance(failure, KafkaException) else str(failure)
-            )
+        except KafkaException as failure:
+            outcome.set_result(clients.describe(failure))
+        except Exception as failure:  # whatever it is, requests are waiting
+            outcome.set_result(str(failure) or type(failure).__name__)
         else:
             outcome.set_result(None)
 

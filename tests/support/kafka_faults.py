@@ -6,7 +6,7 @@ A frame is a length, and then a request's API key, version and id, or a reply's 
 import time
 
 _PRODUCE, _METADATA = (0).to_bytes(2), (3).to_bytes(2)
-_LZ4_MAGIC = b"\x04\x22\x4d\x18"
+_LZ4_MAGIC, _GZIP_MAGIC = b"\x04\x22\x4d\x18", b"\x1f\x8b\x08\x00"
 _NO_OFFSET = b"\xff" * 8
 _CORRUPT_MESSAGE, _UNSUPPORTED_FOR_MESSAGE_FORMAT = (2).to_bytes(2), (43).to_bytes(2)
 
@@ -36,12 +36,15 @@ class Stall:
 class Lz4Refusal:
     """Spoils such a batch, so that the broker really refuses it, and then changes the reason given."""
 
-    def __init__(self):
+    def __init__(self, and_gzip):
+        self._magics = (_LZ4_MAGIC, _GZIP_MAGIC) if and_gzip else (_LZ4_MAGIC,)
         self.refused = 0
 
     def for_connection(self):
         def change_request(api, request):
-            return request.replace(_LZ4_MAGIC, b"\0" * 4) if api == _PRODUCE else request
+            for magic in self._magics if api == _PRODUCE else ():
+                request = request.replace(magic, b"\0" * 4)
+            return request
 
         def change_reply(api, reply):
             if api == _PRODUCE and (spoiled := _CORRUPT_MESSAGE + _NO_OFFSET) in reply:

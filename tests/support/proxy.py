@@ -118,9 +118,9 @@ class Proxy:
         assert stall.cuts and stall.emptied, "no client asked for metadata"
 
     @contextmanager
-    def refusing_lz4(self):
+    def refusing_lz4(self, *, and_gzip=False):
         """The broker answers an lz4 batch as Azure Event Hubs does, on connections made in the block."""
-        self._kafka_fault = Lz4Refusal()
+        self._kafka_fault = Lz4Refusal(and_gzip)
         try:
             yield self._kafka_fault
         finally:

@@ -18,7 +18,6 @@ from turnstream.kafka.properties import message_timeout_seconds
 from turnstream.settings import EmitterSettings
 
 CLOSE_SECONDS = 10.0
-MAX_QUEUED_BYTES = 100_000_000
 
 _SIGTERM_SECONDS = 5.0
 _TICK_SECONDS = 0.1
@@ -65,12 +64,7 @@ class Sender:
     A courier's thread delivers. Another thread logs and calls `on_tick`, so that neither can hold it up.
     """
 
-    def __init__(
-        self,
-        settings: EmitterSettings,
-        max_queued: int | None = None,
-        max_queued_bytes: int = MAX_QUEUED_BYTES,
-    ) -> None:
+    def __init__(self, settings: EmitterSettings, max_queued: int | None, max_queued_bytes: int) -> None:
         max_queued = 2**63 if max_queued is None else max_queued
         for name, bound in ("max_queued", max_queued), ("max_queued_bytes", max_queued_bytes):
             if type(bound) is not int or bound < 1:

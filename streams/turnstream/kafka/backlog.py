@@ -1,7 +1,7 @@
 """One topic's records that wait to be sent, oldest first. A long backlog is kept compressed."""
 
 import zlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, Protocol
 
@@ -81,3 +81,25 @@ class Backlog:
         for queue in (self._front, self._blocks, self.incoming):
             while queue:
                 yield queue.popleft()
+
+
+class Lane:
+    """One topic's unsettled records. Each topic has its own, so that a missing one holds up no other."""
+
+    def __init__(self, topic: str, backlog: Backlog) -> None:
+        self.topic = topic
+        self.backlog = backlog
+        self.sent = OrderedDict[int, Record]()
+        self.sent_bytes = 0
+        self.retry_at = 0.0
+        self.trouble: str | None = None
+
+    def oldest(self) -> tuple[int, int] | None:
+        for record in self.sent.values():
+            return record[0], record[3]
+        return self.backlog.oldest()
+
+    def take_sent(self, number: int) -> Record:
+        record = self.sent.pop(number)
+        self.sent_bytes -= size(record)
+        return record

@@ -60,8 +60,9 @@ _PRODUCER: Properties = {
 _ONE_REQUEST_AT_A_TIME: Properties = {"max.in.flight.requests.per.connection": 1}
 # Azure Event Hubs refuses lz4 with the second of these.
 _COMPRESSION_REFUSED = (KafkaError.UNSUPPORTED_COMPRESSION_TYPE, KafkaError.UNSUPPORTED_FOR_MESSAGE_FORMAT)
+_COMPRESSIONS = ("lz4", "gzip", "none")  # its cheaper tiers refuse gzip too
 
-_refusing_lz4: set[str] = set()  # the brokers settings of such clusters
+_refused_compressions: set[tuple[str, str]] = set()  # each with its cluster's brokers
 
 
 def consumer(settings: KafkaSettings, group: str, properties: Properties | None = None) -> Consumer:
@@ -89,14 +90,15 @@ def check(settings: KafkaSettings) -> None:
 
 def compression(settings: KafkaSettings) -> str:
     """What the next producer will use, unless the user has chosen."""
-    return "gzip" if settings.brokers in _refusing_lz4 else "lz4"
+    return next(one for one in _COMPRESSIONS if (settings.brokers, one) not in _refused_compressions)
 
 
-def note_refusal(settings: KafkaSettings, error: KafkaError) -> bool:
-    """Whether a new producer may do better: from now on they use gzip, if lz4 was the cause."""
-    if error.code() not in _COMPRESSION_REFUSED or "compression.type" in of_user(settings):
+def note_refusal(settings: KafkaSettings, error: KafkaError, used: str | None = None) -> bool:
+    """Whether a new producer may do better: if the compression `used` was the cause, it uses another."""
+    used = used or compression(settings)
+    if error.code() not in _COMPRESSION_REFUSED or used == "none" or "compression.type" in of_user(settings):
         return False
-    _refusing_lz4.add(settings.brokers)
+    _refused_compressions.add((settings.brokers, used))
     return True
 
 

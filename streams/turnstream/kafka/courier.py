@@ -4,7 +4,6 @@ import _thread
 import logging
 import math
 import time
-from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
@@ -15,7 +14,7 @@ from confluent_kafka import KafkaError, KafkaException, Message
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, native
-from turnstream.kafka.backlog import OVERHEAD_BYTES, Backlog, Block, Listener, Record, size
+from turnstream.kafka.backlog import OVERHEAD_BYTES, Backlog, Block, Lane, Listener, Record, size
 from turnstream.kafka.gate import BY_KEY, GatedProducer
 from turnstream.kafka.stalls import Watched
 from turnstream.settings import EmitterSettings
@@ -44,28 +43,6 @@ _CLIENT_AT_FAULT = {
 }
 
 
-class _Lane:
-    """Each topic has its own, so that one that is missing holds up no other."""
-
-    def __init__(self, topic: str, backlog: Backlog) -> None:
-        self.topic = topic
-        self.backlog = backlog
-        self.sent = OrderedDict[int, Record]()
-        self.sent_bytes = 0
-        self.retry_at = 0.0
-        self.trouble: str | None = None
-
-    def oldest(self) -> tuple[int, int] | None:
-        for record in self.sent.values():
-            return record[0], record[3]
-        return self.backlog.oldest()
-
-    def take_sent(self, number: int) -> Record:
-        record = self.sent.pop(number)
-        self.sent_bytes -= size(record)
-        return record
-
-
 class Courier:
     """Keeps each record until Kafka acknowledges or refuses it. After a stall, some may arrive twice.
 
@@ -90,7 +67,7 @@ class Courier:
         self._settings = settings
         self._timeout_seconds = timeout_seconds
         self._on_loss = on_loss
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: dict[str, Lane] = {}
         self._lock = _thread.RLock()  # over the lanes, and never held while waiting for Kafka
         self._putting = _thread.RLock()
         self._bell, self._stopped = native.Bell(), native.Bell()
@@ -128,7 +105,7 @@ class Courier:
         self, topic: str, key: bytes | None, value: bytes, listener: Listener | None, ends_turn: bool
     ) -> None:
         """For one thread at a time. It does not wake the courier, which comes by within milliseconds."""
-        lane = self._lanes.get(topic) or self._lanes.setdefault(topic, _Lane(topic, Backlog(self._free)))
+        lane = self._lanes.get(topic) or self._lanes.setdefault(topic, Lane(topic, Backlog(self._free)))
         timestamp, weight = time.time_ns() // 1_000_000, len(value) + OVERHEAD_BYTES
         # No call from here to the append, so no signal handler can run in between.
         self.accepted += 1
@@ -228,7 +205,7 @@ class Courier:
             producer.count_partitions(self._settings.observations_topic, _METADATA_SECONDS)
         return producer
 
-    def _hand_over(self, producer: GatedProducer, lane: _Lane) -> None:
+    def _hand_over(self, producer: GatedProducer, lane: Lane) -> None:
         try:
             producer.count_partitions(lane.topic, _METADATA_SECONDS)
         except KafkaException as failure:
@@ -254,7 +231,7 @@ class Courier:
                         return
 
     def _report(
-        self, generation: int, lane: _Lane, number: int, error: KafkaError | None, _: Message | None
+        self, generation: int, lane: Lane, number: int, error: KafkaError | None, _: Message | None
     ) -> None:
         with self._lock:
             if generation != self._generation or number not in lane.sent:
@@ -265,8 +242,8 @@ class Courier:
                 self._connection_trouble, self.is_refused_entry = None, False
                 self._watched.progressed()
                 self._settle(lane.take_sent(number), None)
-            elif error.code() in _CLIENT_AT_FAULT or (
-                self._compression == "lz4" and clients.note_refusal(self._settings, error)
+            elif error.code() in _CLIENT_AT_FAULT or clients.note_refusal(
+                self._settings, error, self._compression
             ):
                 self._unfit_because = self._unfit_because or error.str()
             elif error.code() != KafkaError._MSG_TIMED_OUT:  # `_tidy` goes by each record's own age
@@ -297,7 +274,7 @@ class Courier:
             if not self.queued:
                 self.waiting_since = None
 
-    def _give_up(self, lane: _Lane, reason: LossReason, why: str) -> None:
+    def _give_up(self, lane: Lane, reason: LossReason, why: str) -> None:
         with self._lock:
             for one in (*map(lane.take_sent, list(lane.sent)), *lane.backlog.clear()):
                 if isinstance(one, Block):

@@ -102,7 +102,8 @@ class Probed(Generic[Client]):
     def __init__(self, client: Client, topic: str) -> None:
         self.client = client
         self._topic = topic
-        self.progressed()
+        self._failed_probes = 0
+        self._probe_at = time.monotonic() + _PROBE_EVERY_SECONDS
 
     @property
     def is_stalled(self) -> bool:

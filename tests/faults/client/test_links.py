@@ -93,7 +93,7 @@ def test_a_strict_emitter_with_100_threads_does_not_raise_at_a_distance(new_app,
 
 @pytest.mark.parametrize("writer", ["emitter", "write_now", pytest.param("send", marks=pytest.mark.chaos)])
 def test_a_cluster_that_refuses_lz4_gets_gzip(app, proxy, monkeypatch, writer):
-    monkeypatch.setattr(clients, "_refusing_lz4", set())
+    monkeypatch.setattr(clients, "_refused_compressions", set())
     with proxy.refusing_lz4() as refusal:
         if writer == "emitter":
             with app.emitter() as emitter:
@@ -106,6 +106,14 @@ def test_a_cluster_that_refuses_lz4_gets_gzip(app, proxy, monkeypatch, writer):
             assert run_cli(app.environment, "send", "-", input=lines).returncode == 0
     assert refusal.refused
     assert len({(record.key(), record.value()) for record in app.records()}) == 50
+
+
+def test_a_cluster_that_refuses_gzip_too_gets_no_compression(app, proxy, monkeypatch):
+    monkeypatch.setattr(clients, "_refused_compressions", set())
+    with proxy.refusing_lz4(and_gzip=True), app.emitter() as emitter:
+        job = one_turn(emitter, calls=49)
+        assert emitter.flush(60)
+    assert (app.whole_turns(), clients.compression(app.settings)) == ({job}, "none")
 
 
 def test_a_compression_that_the_user_chose_is_kept_and_its_refusal_named(app, proxy, caplog):

@@ -1,7 +1,9 @@
 """Brokers that are frozen or absent, and processes that fork or exit."""
 
 import json
+import re
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -146,3 +148,9 @@ if not parent:
         "no_observation_count",
         "completed",
     )
+
+
+def test_the_delivery_pages_example(app):
+    page = (Path(__file__).parents[3] / "docs/delivery.md").read_text()
+    (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert app.python(code) == code.rpartition("# ")[2]

@@ -102,12 +102,6 @@ def note_refusal(settings: KafkaSettings, error: KafkaError, used: str | None = 
     return True
 
 
-def hasten(writer: Producer, topic: str) -> None:
-    """Without a request of its own, a new producer waits 0.5 s to ask for its id. Blocks up to 0.2 s."""
-    with suppress(KafkaException):
-        writer.list_topics(topic, timeout=0.2)
-
-
 def write_now(
     settings: KafkaSettings, topic: str, records: Mapping[bytes, bytes], partition: int = -1
 ) -> None:

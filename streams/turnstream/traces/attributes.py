@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest, xxh32_intdigest
@@ -58,6 +58,8 @@ class AllowList:
 
     def fill(self, span: Span, span_name: object, values: Values, source: Source) -> None:
         """Adds what the attributes say. The name is only compared with known names, and never kept."""
+        if not values and span.parent and not _is_known(span_name):  # as most spans of a web service are
+            return
         facts, labels = self._sorted_out(values)
         role, is_claude_code = _role(facts, span_name)
         if is_claude_code and facts.get("claude_success") in (False, "false"):
@@ -93,11 +95,15 @@ class AllowList:
         return facts, labels
 
 
+def _is_known(span_name: object) -> TypeGuard[str]:
+    return type(span_name) is str and span_name.startswith(("claude_code.", "ai."))
+
+
 def _role(facts: Values, span_name: object) -> tuple[Role | None, bool]:
     """Also says whether the span is Claude Code's."""
     if facts.get("logfire_kind") == "pending_span":
         return "unfinished", False
-    if type(span_name) is not str or not span_name.startswith(("claude_code.", "ai.")):
+    if not _is_known(span_name):
         span_name = ""
     if span_name.startswith("claude_code.") or facts.get("claude_kind") == "llm_request":
         return ROLES.get(span_name, "model" if not span_name else None), True

@@ -1,8 +1,8 @@
 """OTLP in protobuf.
 
 OpenTelemetry's own classes would build every event and nested value at once, which takes up to seventy times
-the size of the body. So the messages are declared again with only the fields that are read. A list stays
-bytes until it has been counted, and nested values are never opened, however deep they go.
+the size of the body. So the messages are declared again with only the fields that are read. Spans stay
+bytes until each one's turn, and nested values are never opened, however deep they go.
 """
 
 from collections.abc import Sequence
@@ -33,8 +33,9 @@ _READ: dict[Any, str] = {
     common.AnyValue: "string_value bool_value int_value double_value array_value",
     common.ArrayValue: "values",
 }
-_LEFT_AS_BYTES = {"resource_spans", "scope_spans", "spans", "array_value", "values"}
+_LEFT_AS_BYTES = {"resource", "spans", "array_value", "values"}
 _LONGEST_ARRAY_BYTES = 1024
+_FAILED = trace.Status.STATUS_CODE_ERROR
 
 
 def _narrowed() -> dict[str, Any]:
@@ -71,10 +72,11 @@ def read(body: bytes, export: Export) -> None:
     try:
         resources = _PARSE["TracesData"](body).resource_spans
         export.expect("resources", len(resources))
-        for of_resource in map(_PARSE["ResourceSpans"], resources):
-            service = export.allowed.service(_values(of_resource.resource.attributes, export.allowed.wanted))
+        for of_resource in resources:
+            attributes = _PARSE["Resource"](of_resource.resource).attributes
+            service = export.allowed.service(_values(attributes, export.allowed.wanted))
             export.expect("scopes", len(of_resource.scope_spans))
-            for of_scope in map(_PARSE["ScopeSpans"], of_resource.scope_spans):
+            for of_scope in of_resource.scope_spans:
                 _read_spans(of_scope.spans, Source.of(service, of_scope.scope.name), export)
     except DecodeError:
         raise Unreadable("export: expected an ExportTraceServiceRequest in protobuf") from None
@@ -89,7 +91,7 @@ def _read_spans(spans: Sequence[bytes], source: Source, export: Export) -> None:
             one.parent_span_id,
             one.start_time_unix_nano // 1000,
             one.end_time_unix_nano // 1000,
-            one.status.code == trace.Status.STATUS_CODE_ERROR,
+            one.status.code == _FAILED,
         )
         export.add(one.trace_id, span, one.name, _values(one.attributes, wanted), source)
 

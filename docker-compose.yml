@@ -52,6 +52,21 @@ services:
       <<: *checked
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:4318/readyz')"]
 
+  serve:
+    <<: *turnstream
+    command: [serve]
+    environment:
+      <<: *settings
+      TURNSTREAM_SERVE_PORT: "6068"
+      TURNSTREAM_SERVE_TOKEN: ${TURNSTREAM_SERVE_TOKEN:-local}
+    ports: ["127.0.0.1:6068:6068"]
+    volumes: [store:/var/lib/turnstream]
+    depends_on:
+      kafka: {condition: service_healthy}
+    healthcheck:
+      <<: *checked
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6068/readyz')"]
+
   trajectory-worker:
     <<: *turnstream
     command: [trajectory-worker]
@@ -159,6 +174,7 @@ services:
       test: [CMD, wget, -q, -O, /dev/null, "http://127.0.0.1:3000/api/health"]
 
 volumes:
+  store:
   kafka:
   temporal:
   prometheus:

@@ -7,6 +7,7 @@ resources:
   - autoscaler.yml
   - lag-exporter.yml
   - trajectory-worker.yml
+  - serve.yml
   - gateway.yml  # remove it if all your agents use the Emitter
 
 images:

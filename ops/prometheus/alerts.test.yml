@@ -314,3 +314,45 @@ tests:
             exp_annotations:
               summary: Topic out was deleted, with its records.
               runbook: docs/runbook.md#turnstreamtopicdeleted
+  # A budget fills, is passed, and starts its next period.
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_budget_used_ratio{budget="b"}', values: 0.5x4 0.9x4 1.2x4 0x4}
+      - {series: 'turnstream_budget_values{budget="b",state="over"}', values: 0x9 2x4 0x4}
+      - {series: 'turnstream_budget_values{budget="b",state="unknown"}', values: 3x19}
+    alert_rule_test:
+      - {alertname: TurnstreamBudgetNear, eval_time: 3m, exp_alerts: []}
+      - alertname: TurnstreamBudgetNear
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, budget: b}
+            exp_annotations:
+              summary: At least 90% of the budget "b" is spent.
+              runbook: docs/runbook.md#turnstreambudgetnear
+      - {alertname: TurnstreamBudgetOver, eval_time: 7m, exp_alerts: []}
+      - {alertname: TurnstreamBudgetNear, eval_time: 12m, exp_alerts: []}
+      - alertname: TurnstreamBudgetOver
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, budget: b}
+            exp_annotations:
+              summary: 'Over the budget "b": 2 of its label values.'
+              runbook: docs/runbook.md#turnstreambudgetover
+      - {alertname: TurnstreamBudgetOver, eval_time: 17m, exp_alerts: []}
+
+  # The store stands still from 10m to 30m, and the budgets file is broken from 40m on.
+  - interval: 1m
+    input_series:
+      - {series: turnstream_serve_complete_timestamp_seconds, values: 0+60x10 600x18 1800+60x30}
+      - {series: turnstream_budgets_checked, values: 1x39 0x20}
+    alert_rule_test:
+      - {alertname: TurnstreamAnswersOld, eval_time: 20m, exp_alerts: []}
+      - alertname: TurnstreamAnswersOld
+        eval_time: 28m
+        exp_alerts: &old
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The page and the budgets are not up to date.
+              runbook: docs/runbook.md#turnstreamanswersold
+      - {alertname: TurnstreamAnswersOld, eval_time: 35m, exp_alerts: []}
+      - {alertname: TurnstreamAnswersOld, eval_time: 55m, exp_alerts: *old}

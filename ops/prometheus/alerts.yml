@@ -176,3 +176,25 @@ groups:
         annotations:
           summary: Agents of job {{ $labels.job }} drop records ({{ $labels.reason }}).
           runbook: docs/runbook.md#turnstreamemitterdrops
+
+      - alert: TurnstreamBudgetOver
+        expr: max by (budget) (turnstream_budget_values{state="over"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: 'Over the budget "{{ $labels.budget }}": {{ $value }} of its label values.'
+          runbook: docs/runbook.md#turnstreambudgetover
+
+      - alert: TurnstreamBudgetNear
+        expr: 0.8 <= max by (budget) (turnstream_budget_used_ratio) <= 1
+        labels: {severity: warning}
+        annotations:
+          summary: At least {{ $value | humanizePercentage }} of the budget "{{ $labels.budget }}" is spent.
+          runbook: docs/runbook.md#turnstreambudgetnear
+
+      - alert: TurnstreamAnswersOld
+        expr: time() - turnstream_serve_complete_timestamp_seconds > 300 or turnstream_budgets_checked == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The page and the budgets are not up to date.
+          runbook: docs/runbook.md#turnstreamanswersold

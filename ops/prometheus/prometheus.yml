@@ -15,3 +15,6 @@ scrape_configs:
   - job_name: turnstream-gateway
     static_configs:
       - targets: ["gateway:4318"]
+  - job_name: turnstream-serve
+    static_configs:
+      - targets: ["serve:6068"]

@@ -21,7 +21,7 @@ from tests.support.waiting import wait_for
 from turnstream.local import free_port
 from turnstream.local.programs import conda_program
 
-OURS = ("worker", "trajectory-worker", "lag-exporter", "gateway")
+OURS = ("worker", "trajectory-worker", "lag-exporter", "gateway", "serve")
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +56,14 @@ def test_the_services_find_each_other(services):
         f"//{settings['TURNSTREAM_BROKERS']}"
         in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     )
-    workers, lag, gateway = load("prometheus/prometheus.yml")["scrape_configs"]
+    workers, lag, gateway, serve = load("prometheus/prometheus.yml")["scrape_configs"]
     assert workers["dns_sd_configs"][0]["names"] == ["worker"]
     assert [str(workers["dns_sd_configs"][0]["port"])] == dict(dockerfile())["EXPOSE"]
     assert lag["static_configs"][0]["targets"] == [f"lag-exporter:{services['lag-exporter']['command'][-1]}"]
     port = services["gateway"]["environment"]["TURNSTREAM_GATEWAY_PORT"]
     assert gateway["static_configs"][0]["targets"] == [f"gateway:{port}"]
+    port = services["serve"]["environment"]["TURNSTREAM_SERVE_PORT"]
+    assert serve["static_configs"][0]["targets"] == [f"serve:{port}"]
     (provider,) = load("grafana/provisioning/dashboards/turnstream.yml")["providers"]
     mounts = {one["target"]: one["source"] for one in services["grafana"]["volumes"]}
     assert mounts[provider["options"]["path"]] == str(OPS / "grafana/dashboards")
@@ -71,9 +73,9 @@ class Deployment:
     """Our own services, with each address in their definitions replaced by a local one."""
 
     def __init__(self, services, addresses, environment, workers, programs):
-        self.ports = {f"turnstream-{job}": free_port() for job in ("worker", "lag", "gateway")}
+        self.ports = {f"turnstream-{job}": free_port() for job in ("worker", "lag", "gateway", "serve")}
         text = json.dumps({name: services[name] for name in OURS})
-        ports = dict(zip(("6066", "6067", "4318"), map(str, self.ports.values()), strict=True))
+        ports = dict(zip(("6066", "6067", "4318", "6068"), map(str, self.ports.values()), strict=True))
         local = addresses | ports
         self._services = json.loads(re.sub("|".join(local), lambda found: local[found[0]], text))
         self._programs = programs

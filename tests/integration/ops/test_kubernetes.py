@@ -17,7 +17,7 @@ def objects():
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])
 def test_every_object_fits_the_strict_schema(objects, version):
-    assert len(objects) == 9
+    assert len(objects) == 12
     for one in objects.values():
         kubernetes_validate.validate(one, version, strict=True)
     budget = objects["PodDisruptionBudget", "turnstream-worker"]
@@ -26,7 +26,7 @@ def test_every_object_fits_the_strict_schema(objects, version):
 
 
 def test_the_objects_agree_with_each_other_the_image_and_the_settings(objects):
-    ((_, config_name),) = [key for key in objects if key[0] == "ConfigMap"]
+    (config_name,) = {name for kind, name in objects if kind == "ConfigMap"} - {"turnstream-budgets"}
     image = dict(words[0].split("=", 1) for name, words in dockerfile() if name == "ENV")
     del image["PATH"]
     settings = settings_of(image | objects["ConfigMap", config_name]["data"])

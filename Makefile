@@ -32,8 +32,7 @@ bench: .venv/dev-ready
 	$(BIN)/python -m bench.engines
 
 bench-all: bench
-	for name in shapes prices commands readers logs emitter capture relay traces recovery limits distance; do $(BIN)/python -m bench.$$name || exit; done
-	for name in shapes prices commands readers logs emitter capture relay traces answers recovery limits; do $(BIN)/python -m bench.$$name || exit; done
+	for name in shapes prices commands readers logs emitter capture relay traces answers recovery limits distance; do $(BIN)/python -m bench.$$name || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -50,7 +50,7 @@ _TOOLS = [("files", "search"), ("files", "read"), ("web", "fetch"), ("shell", "r
 _FAILURES = {"timeout": 5, "provider_error": 3, "connection": 2, "content_filtered": 3, "incomplete": 4}
 _WITHOUT_COUNTS = ("timeout", "provider_error", "connection")
 # Each trace with tool calls is a Temporal workflow, so only the latest sessions have them.
-_TOOLS_FOR = timedelta(hours=36)
+_TOOLS_FOR = timedelta(hours=24)
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,18 @@ class _Session:
             yield ObservationEvent(**self._envelope(job, trace, parent), observation=call)
             if self._has_tools and number < calls:
                 result = self._pick({"ok": 12, "tool_error": 1})
-                yield ToolCall(*chance.choice(_TOOLS), result, int(chance.lognormvariate(5, 1.2)), trace)
+                yield ToolCall(
+                    *chance.choice(_TOOLS), result, int(chance.lognormvariate(5, 1.2)), f"trace-{trace}"
+                )
+        if model is not _SMALL and chance.random() < 0.3:  # a title or a summary, on the side
+            calls, usage = (
+                calls + 1,
+                ModelUsage(True, chance.randint(500, 4000), chance.randint(20, 200), 0, 0, 0),
+            )
+            aside = Observation(
+                "aside", model=_SMALL.name, provider=_SMALL.provider, usage=usage, auxiliary=True
+            )
+            yield ObservationEvent(**self._envelope(job, trace, parent), observation=aside)
         outcome = Outcome("failed" if cause else "completed", calls, failure_cause=cause)
         yield OutcomeEvent(**self._envelope(job, trace, parent), outcome=outcome)
 

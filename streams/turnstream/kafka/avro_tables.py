@@ -1,6 +1,8 @@
 """Reading many Avro records at once, into an Arrow table."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import msgspec
@@ -36,6 +38,11 @@ class AvroTableReader:
 
     def read(self, values: Sequence[bytes | None]) -> Decoded:
         """May block to look a new schema up, and raises `TurnstreamError` if that fails."""
+        header = header_of(values[0]) if values else b""
+        with suppress(TypeError, BadRecord, ValueError, pa.ArrowException):
+            # The usual batch, whose records all have one writer, needs no loop in Python.
+            if all(map(bytes.startswith, values, repeat(header))):  # type: ignore[arg-type]
+                return Decoded(self._table(self._together(header, values)), {})
         by_header: dict[bytes, list[int]] = {}
         for index, header in enumerate(map(header_of, values)):
             by_header.setdefault(header, []).append(index)
@@ -55,9 +62,12 @@ class AvroTableReader:
         records = pa.chunked_array(parts, self._type)
         if len(parts) > 1:
             records = records.take(pc.sort_indices(pa.array(order, pa.int64())))
-        return Decoded(pa.Table.from_arrays(records.flatten(), schema=pa.schema(self._type)), unreadable)
+        return Decoded(self._table(records), unreadable)
 
-    def _together(self, header: bytes, values: list[Any]) -> pa.Array:
+    def _table(self, records: pa.Array | pa.ChunkedArray) -> pa.Table:
+        return pa.Table.from_arrays(records.flatten(), schema=pa.schema(self._type))
+
+    def _together(self, header: bytes, values: Sequence[Any]) -> pa.Array:
         writer, size = self._one_by_one.writer(header), len(header)
         written = pyruhvro.deserialize_array([value[size:] for value in values], writer.text)
         written.validate(full=True)

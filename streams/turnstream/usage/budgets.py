@@ -32,8 +32,13 @@ class Budget(msgspec.Struct, forbid_unknown_fields=True):
     period: Literal["day", "week", "month"]
     amount: Decimal
     value: Id | None = None
-    name: Id = ""
+    name: Id | None = None
     zone: str = "UTC"
+
+    @property
+    def title(self) -> str:
+        whose = f"{self.label} {self.value}" if self.value else f"each {self.label}"
+        return self.name or f"{whose} per {self.period}"
 
     @property
     def amount_nano_usd(self) -> int:
@@ -95,11 +100,9 @@ def read_budgets(path: Path | None) -> list[Budget]:
             parse_zone(budget.zone)
         except BadQuery:
             raise file.error(("budget", number, "zone"), "expected a name such as Europe/Paris") from None
-        whose = f"{budget.label} {budget.value}" if budget.value else f"each {budget.label}"
-        budget.name = budget.name or f"{whose} per {budget.period}"
-        if budget.name in names:
+        if budget.title in names:
             raise file.error(("budget", number), "expected a `name` that no other budget has")
-        names.add(budget.name)
+        names.add(budget.title)
     return budgets
 
 
@@ -133,7 +136,7 @@ def _spend(standing: Standing, value: str, row: Row) -> Spend:
         "over" if at_least > amount else "unknown" if cost is None or row["unknown_turns"] else "ok"
     )
     return Spend(
-        budget=budget.name,
+        budget=budget.title,
         label=budget.label,
         value=value,
         period=budget.period,

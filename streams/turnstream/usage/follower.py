@@ -18,9 +18,10 @@ from turnstream.logs import log
 from turnstream.settings import Settings
 from turnstream.usage.store import SCHEMAS, Kind, Source, Store, place, placed
 
-_BATCH_RECORDS = 50_000
-_BATCH_BYTES = 24 << 20
-_FETCH_RECORDS = 5000
+# One of DuckDB's row groups, which it compresses once and writes without its log.
+BATCH_RECORDS = 122_880
+_BATCH_BYTES = 80 << 20
+_FETCH_RECORDS = 8192
 _ROUND_SECONDS = 1.0
 _IDLE_WRITE_MILLIS = 5000
 _PATIENCE_SECONDS = 60
@@ -134,27 +135,34 @@ class _Session:
 
     def _read_batch(self, ends: dict[int, int]) -> tuple[pa.Table, int]:
         """The records that could be read, with their places, and how many could not."""
-        values: list[bytes | None] = []
-        places: list[int] = []
-        size, give_up = 0, time.monotonic() + 2 * _ROUND_SECONDS
+        parts, count, size, unreadable = [self._decoded([], [])], 0, 0, 0
+        give_up = time.monotonic() + 2 * _ROUND_SECONDS
         while True:
             positions = self._fetcher.positions
             self._follower.behind = sum(max(0, end - positions[one]) for one, end in ends.items())
-            is_full = len(values) >= _BATCH_RECORDS or size >= _BATCH_BYTES
+            is_full = count >= BATCH_RECORDS or size >= _BATCH_BYTES
             if is_full or not self._follower.behind or time.monotonic() > give_up:
-                break
-            for partition, records in self._fetcher.fetch(_FETCH_RECORDS, 0.2).items():
+                return pa.concat_tables(parts).combine_chunks(), unreadable
+            values: list[bytes | None] = []
+            places: list[int] = []
+            fetched = self._fetcher.fetch(min(_FETCH_RECORDS, BATCH_RECORDS - count), 0.2)
+            for partition, records in fetched.items():
                 values += map(Message.value, records)
                 places += map(place(partition, 0).__add__, map(Message.offset, records))  # type: ignore[arg-type]
-                size += sum(map(len, records))
+            if values:
+                parts.append(part := self._decoded(values, places))
+                count, size = count + len(values), size + part.get_total_buffer_size()
+                unreadable += len(values) - len(part)
+                self._advance(len(values))
+
+    def _decoded(self, values: list[bytes | None], places: list[int]) -> pa.Table:
         table, unreadable = self._avro.read(values)
         if unreadable:
             partition, offset = divmod(places[min(unreadable)], place(1, 0))
             where = {"topic": self._follower.topic, "partition": partition, "offset": offset}
             log.warning("passed over records that cannot be read", count=len(unreadable), **where)
             places = [one for index, one in enumerate(places) if index not in unreadable]
-        self._advance(len(values))
-        return placed(table, places), len(unreadable)
+        return placed(table, places)
 
     def _write(self, table: pa.Table | None, **changes: object) -> None:
         self._finish_writing()

@@ -1,9 +1,8 @@
 """The first page's figures."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
-from turnstream.model.times import to_datetime
 from turnstream.usage.query import GRAINS, LABEL, BadQuery, Query
 from turnstream.usage.selection import SHARE_KEYS, Selection
 from turnstream.usage.store import Snapshot
@@ -49,13 +48,9 @@ def overview(snapshot: Snapshot, query: Query) -> Overview:
     if others or key in GRAINS:
         raise BadQuery("by: expected one label, or model, provider, session or status")
     whole = replace(query, by=())
-    (total,) = Sums(snapshot, whole).rows()
-    hit_rate, first, last = _cache_and_times(snapshot, whole)
-    grain = _grain(query.since or first, min(filter(None, (query.until, last)), default=None))
-    ranked = Sums(snapshot, replace(query, by=(key,)), ("cost", "input"))
-    kept = [
-        row[key] for row in ranked.largest("cost" if total["cost_at_least_nano_usd"] else "input", SERIES)
-    ]
+    (total,) = Sums(snapshot, whole, _CHARTED).rows()
+    grain, ranked_by = _grain(snapshot, whole), "cost" if total["cost_at_least_nano_usd"] else "input"
+    kept = Sums(snapshot, replace(query, by=(key,))).leaders(ranked_by, SERIES)
     rows = Sums(snapshot, replace(query, by=(key, grain)), _CHARTED).with_the_rest_together(key, kept)
     series = []
     for index, value in [*enumerate(kept), (None, None)]:
@@ -64,24 +59,25 @@ def overview(snapshot: Snapshot, query: Query) -> Overview:
             series.append(Series(value, index is None, added(own), by_time))
             if index is None and key in SHARE_KEYS:  # a turn that used two of them would count twice
                 series[-1].total["turns"] = None
-    return Overview(key, total, grain, series, hit_rate, *_problems(snapshot, whole))
+    return Overview(key, total, grain, series, _cache_hit_rate(snapshot, whole), *_problems(snapshot, whole))
 
 
-def _grain(first: datetime | None, last: datetime | None) -> str:
-    length = (last or datetime.now(UTC)) - first if first else timedelta()
-    return "hour" if length <= timedelta(days=3) else "day" if length <= timedelta(days=125) else "month"
+def _grain(snapshot: Snapshot, query: Query) -> str:
+    """The finest that gives no more bars than can be told apart."""
+    selection = Selection(snapshot, Query(since=query.since, until=query.until), "turns")
+    ((first, last),) = selection.run(f"SELECT min(millis), max(millis) {selection.source()}").fetchall()
+    days = timedelta(milliseconds=(last or 0) - (first or 0)).days
+    return "hour" if days < 3 else "day" if days < 125 else "month"
 
 
-def _cache_and_times(
-    snapshot: Snapshot, query: Query
-) -> tuple[float | None, datetime | None, datetime | None]:
+def _cache_hit_rate(snapshot: Snapshot, query: Query) -> float | None:
     is_split = any(key in query.where for key in SHARE_KEYS)
     selection = Selection(snapshot, query, "shares" if is_split else "turns")
-    both = f"FILTER (gaps & {GAP['input'] | GAP['cache_read']} = 0)"
-    ((read, tokens, first, last),) = selection.run(
-        f"SELECT sum(cache_read) {both}, sum(input) {both}, min(millis), max(millis) {selection.source()}"
+    ((read, tokens),) = selection.run(
+        f"SELECT sum(cache_read), sum(input) {selection.source()} "
+        f"AND gaps & {GAP['input'] | GAP['cache_read']} = 0"
     ).fetchall()
-    return read / tokens if tokens else None, to_datetime(first), to_datetime(last)
+    return read / tokens if tokens else None
 
 
 def _problems(snapshot: Snapshot, query: Query) -> tuple[dict[str, int], dict[str | None, int]]:

@@ -8,7 +8,7 @@ import duckdb
 from turnstream.model.times import EARLIEST, to_millis
 from turnstream.usage.query import GRAINS, LABEL, BadQuery, Query, span
 from turnstream.usage.store import Snapshot
-from turnstream.usage.tables import LABEL_COLUMNS, QUARTER_MILLIS
+from turnstream.usage.tables import LABEL_COLUMNS, LABELS, QUARTER_MILLIS
 
 SHARE_KEYS = ("model", "provider")
 
@@ -49,8 +49,8 @@ class Selection:
             return _COLUMNS[key]
         name, names = key.removeprefix(LABEL), self._snapshot.contents.label_names[:LABEL_COLUMNS]
         if name in names:
-            return f"label_{names.index(name)}"
-        return f"labels[{self.parameter(name)}]" if len(names) == LABEL_COLUMNS else "NULL::VARCHAR"
+            return LABELS[names.index(name)]
+        return f"more_labels[{self.parameter(name)}]" if len(names) == LABEL_COLUMNS else "NULL::VARCHAR"
 
     def shown(self, key: str, group: str) -> str:
         if key in GRAINS and self._query.zone is UTC:
@@ -64,6 +64,9 @@ class Selection:
         for key, values in query.where.items():
             if key in GRAINS:
                 options = [_within(*span(key, value, query.zone)) for value in values]
+            elif key == "session":  # its hash is much quicker to look for
+                names = map(self.parameter, values)
+                options = [f"(session_key = hash({one}::VARCHAR) AND session_id = {one})" for one in names]
             else:
                 column = self.group(key)
                 options = [f"{column} = {self.parameter(value)}" for value in values]
@@ -71,7 +74,8 @@ class Selection:
             is_elsewhere = key in SHARE_KEYS and self._table == "turns"
             (on_shares if is_elsewhere else met).append(f"({' OR '.join(options)})")
         if on_shares:
-            met.append(f"place IN (SELECT place FROM shares WHERE {' AND '.join([*met, *on_shares])})")
+            split = f"SELECT place FROM splits WHERE {' AND '.join([*met, *on_shares])}"
+            met.append(f"CASE WHEN is_split THEN place IN ({split}) ELSE {' AND '.join(on_shares)} END")
         return " AND ".join(met)
 
     def _clock(self) -> str:

@@ -25,23 +25,15 @@ Kind = Literal["summaries", "feed"]
 SCHEMAS: dict[Kind, Schema] = {"summaries": packaged("TurnUsage"), "feed": packaged("JobEvent")}
 QUERIES_AT_ONCE = 3
 
-_TABLES: dict[Kind, tuple[str, ...]] = {"summaries": ("turns", "shares", "repeats"), "feed": ("steps",)}
+_TABLES: dict[Kind, tuple[str, ...]] = {"summaries": ("turns", "splits", "repeats"), "feed": ("steps",)}
 _MAX_LABEL_NAMES = 100
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "memory_limit": "450MB",
     "threads": min(4, os.cpu_count() or 1),  # each needs memory of its own
-    "checkpoint_threshold": "48MB",
     "allocator_background_threads": True,  # they give freed memory back to the system
 }
-_DAMAGE = (
-    duckdb.IOException,
-    duckdb.FatalException,
-    duckdb.InternalException,
-    duckdb.SerializationException,
-    duckdb.CatalogException,
-)
 
 
 class Unavailable(TurnstreamError):
@@ -207,7 +199,9 @@ class Store:
         """Notes a failure, so that `source` mends it. DuckDB's message may quote a row, so it stays here."""
         try:
             yield
-        except (*_DAMAGE, duckdb.OperationalError) as error:
+        except duckdb.ProgrammingError:
+            raise
+        except duckdb.Error as error:
             self._failure = self._failure if _is_damage(self._failure) else error
             what = "is damaged, and will be read again from Kafka" if _is_damage(error) else "failed"
             cause = "its disk is full" if _is_disk_full(error) else type(error).__name__
@@ -244,4 +238,6 @@ def _is_disk_full(error: duckdb.Error | None) -> bool:
 
 
 def _is_damage(error: duckdb.Error | None) -> bool:
-    return isinstance(error, _DAMAGE) and not _is_disk_full(error)
+    is_unreadable = isinstance(error, duckdb.IOException | duckdb.SerializationException)
+    # A wrong checksum has no class of its own.
+    return "Corrupt database" in str(error) or (is_unreadable and not _is_disk_full(error))

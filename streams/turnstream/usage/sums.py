@@ -49,9 +49,15 @@ class Sums:
             "or use `turnstream report`"
         )
 
-    def largest(self, figure: str, limit: int, offset: int = 0) -> list[Row]:
-        order = ", ".join([f"{FIGURES[figure][1]} DESC", "turns DESC", *self._keys()])
+    def dearest(self, limit: int, offset: int) -> list[Row]:
+        order = ", ".join(["cost_at_least_nano_usd DESC", "turns DESC", *self._keys()])
         return self._fetch(f"ORDER BY {order} LIMIT {limit} OFFSET {offset}")
+
+    def leaders(self, figure: str, limit: int) -> list[str | None]:
+        """The values of the first key that have the most of one figure. It sums nothing else."""
+        ranked = f"GROUP BY 1 ORDER BY sum({figure}) DESC, 1 LIMIT {limit}"
+        found = self._selection.run(f"SELECT {self._groups[0]} {self._selection.source()} {ranked}")
+        return [value for (value,) in found.fetchall()]
 
     def latest(self, limit: int, offset: int) -> list[Row]:
         """For a query whose first key is a time."""
@@ -61,10 +67,8 @@ class Sums:
     def with_the_rest_together(self, key: str, kept: Sequence[str | None]) -> list[Row]:
         """`key` holds the index in `kept` of each row's value, or null for all other values together."""
         index = self._query.by.index(key)
-        group, parameter = self._groups[index], self._selection.parameter
-        tests = [f"{group} IS NULL" if value is None else f"{group} = {parameter(value)}" for value in kept]
-        cases = " ".join(f"WHEN {test} THEN {number}" for number, test in enumerate(tests))
-        self._groups[index] = f"(CASE {cases} END)::TINYINT" if kept else "NULL::TINYINT"
+        values = self._selection.parameter(list(kept))
+        self._groups[index] = f"(list_position({values}::VARCHAR[], {self._groups[index]}) - 1)::TINYINT"
         return self._fetch(self._in_key_order())
 
     def _fetch(self, ending: str) -> list[Row]:

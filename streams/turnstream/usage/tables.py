@@ -1,10 +1,12 @@
 """The store's tables, and how summaries and the feed become their rows.
 
 `turns` has a row for each summary, with its figures worked out. `shares` has one for each model that a turn
-used. A figure is always a lower bound; it is also exact unless its bit is set in `gaps`.
+used: the turn's own row, or its rows in `splits` if it used several. A figure is always a lower bound; it is
+also exact unless its bit is set in `gaps`. `steps` has the feed's calls and transforms.
 """
 
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -33,6 +35,10 @@ QUARTER_MILLIS = 900_000
 # A record's `place` is its partition above its offset.
 OFFSET_BITS = 48
 
+LABELS = [f"label_{n}" for n in range(LABEL_COLUMNS)]
+
+# Random ids are slow to compress and shrink little, and questions find them by their hashes.
+_UNCOMPRESSED = ("runtime_job_id", "turn_id", "trace_id")
 _TOKENS = [figure for figure in FIGURES if figure != "cost"]
 
 
@@ -88,7 +94,10 @@ _MEASURED = f"""
             {", ".join(f"{_observed(figure)} AS observed_{figure}" for figure in _TOKENS)}
         FROM batch
     )
-    SELECT *,
+    SELECT * EXCLUDE (labels),
+        CASE WHEN $has_more_labels THEN labels END AS more_labels,
+        hash(session_id) AS session_key,
+        len(observed_by_model) > 1 OR is_reported AS is_split,
         ((millis - {EARLIEST}) // {QUARTER_MILLIS})::INTEGER AS quarter,
         (CASE WHEN is_empty THEN {EMPTY} ELSE
             {" + ".join(f"({lacks})::INTEGER * {GAP[figure]}" for figure, lacks in _LACKS.items())}
@@ -107,17 +116,17 @@ _MEASURED = f"""
         END AS why,
         {", ".join(map(_at_least, _TOKENS))},
         coalesce(cost_nano_usd, cost_at_least_nano_usd, 0) AS cost,
-        {", ".join(f"labels[$label_{n}::VARCHAR] AS label_{n}" for n in range(LABEL_COLUMNS))}
+        {", ".join(f"labels[${label}::VARCHAR] AS {label}" for label in LABELS)}
     FROM observed
 """
 _TURNS = f"""
-    SELECT hash(runtime_job_id) AS key, hash(session_id) AS session_key,
-        * EXCLUDE (is_empty, is_reported, {_listed("observed_{}", _TOKENS)})
+    SELECT hash(runtime_job_id) AS key,
+        CASE WHEN parent_job_id IS NOT NULL THEN hash(parent_job_id) END AS parent_key,
+        observed_by_model[1].model AS model, observed_by_model[1].provider AS provider,
+        * EXCLUDE (id, is_empty, is_reported, {_listed("observed_{}", _TOKENS)})
     FROM ({_MEASURED})
 """
-_SHARED = f"""place, millis, quarter, session_id, status, gaps,
-    {_listed("label_{}", [str(n) for n in range(LABEL_COLUMNS)])},
-    CASE WHEN $has_more_labels THEN labels END AS labels"""
+_SHARED = f"place, millis, quarter, session_key, session_id, status, gaps, {', '.join(LABELS)}, more_labels"
 
 
 def _earlier(same: str, before: str) -> str:
@@ -141,28 +150,36 @@ _ENTRY_SHARES = f"""
         coalesce(entry.cost_at_least_nano_usd, 0) AS cost
     FROM (
         SELECT *, unnest(observed_by_model) AS entry, generate_subscripts(observed_by_model, 1) AS position
-        FROM ({_MEASURED})
+        FROM ({_MEASURED}) WHERE is_split
     )
 """
 # What no entry holds belongs to no known model.
 _OTHER_SHARES = f"""
     SELECT {_SHARED}, {_firsts("NULL::VARCHAR", "NULL::VARCHAR", "len(observed_by_model) + 1")},
         {_listed("{0} - observed_{0} AS {0}", _TOKENS)}, 0 AS cost
-    FROM ({_MEASURED})
-    WHERE len(observed_by_model) = 0 OR is_reported
+    FROM ({_MEASURED}) WHERE is_reported
+"""
+_SHARES = f"""
+    FROM splits UNION ALL
+    SELECT {_SHARED}, model, provider, true, true, true, {", ".join(FIGURES)} FROM turns WHERE NOT is_split
 """
 _STEPS = """
     SELECT place, hash(runtime_job_id) AS key, runtime_job_id, occurred_at, observation, transform
     FROM batch WHERE observation IS NOT NULL OR transform IS NOT NULL
 """
-DEFINITION = _TURNS + _ENTRY_SHARES + _OTHER_SHARES + _STEPS
+DEFINITION = _TURNS + _ENTRY_SHARES + _OTHER_SHARES + _SHARES + _STEPS
 
 
 def create(database: DuckDBPyConnection, summaries: pa.Table, feed: pa.Table) -> None:
     """Makes the tables in the shape of these two, which are empty."""
     database.register("batch", summaries)
-    database.execute(f"CREATE TABLE turns AS {_TURNS}", _label_parameters([]))
-    database.execute(f"CREATE TABLE shares AS {_ENTRY_SHARES}", _share_parameters([]))
+    columns = [
+        f'"{name}" {type} {"USING COMPRESSION uncompressed" if name in _UNCOMPRESSED else ""}'
+        for name, type, *_ in database.execute(_TURNS, _label_parameters([])).description
+    ]
+    database.execute(f"CREATE TABLE turns ({', '.join(columns)})")
+    database.execute(f"CREATE TABLE splits AS {_ENTRY_SHARES}", _label_parameters([]))
+    database.execute(f"CREATE VIEW shares AS {_SHARES}")
     database.execute("CREATE TABLE repeats AS FROM batch")
     database.register("batch", feed)
     database.execute(f"CREATE TABLE steps AS {_STEPS}")
@@ -179,9 +196,9 @@ def add_summaries(database: DuckDBPyConnection, batch: pa.Table, label_names: Se
         batch = batch.filter(pc.invert(is_repeat))
         database.register("batch", batch)
     database.execute(f"INSERT INTO turns {_TURNS}", _label_parameters(label_names))
-    database.execute(f"INSERT INTO shares {_ENTRY_SHARES}", _share_parameters(label_names))
-    database.register("batch", batch.filter(pc.is_null(batch["usage_known_calls"])))
-    database.execute(f"INSERT INTO shares {_OTHER_SHARES}", _share_parameters(label_names))
+    database.execute(f"INSERT INTO splits {_ENTRY_SHARES}", _label_parameters(label_names))
+    if batch["reported_usage"].null_count < len(batch):
+        database.execute(f"INSERT INTO splits {_OTHER_SHARES}", _label_parameters(label_names))
     database.unregister("batch")
 
 
@@ -208,8 +225,5 @@ def _repeated_places(database: DuckDBPyConnection, batch: pa.Table) -> list[int]
 
 
 def _label_parameters(names: Sequence[str]) -> dict[str, object]:
-    return {f"label_{n}": names[n] if n < len(names) else None for n in range(LABEL_COLUMNS)}
-
-
-def _share_parameters(names: Sequence[str]) -> dict[str, object]:
-    return _label_parameters(names) | {"has_more_labels": len(names) > LABEL_COLUMNS}
+    named = dict(zip_longest(LABELS, names[:LABEL_COLUMNS]))
+    return {**named, "has_more_labels": len(names) > LABEL_COLUMNS}

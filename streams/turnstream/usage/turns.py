@@ -12,7 +12,7 @@ from turnstream.usage.query import Query
 from turnstream.usage.selection import Selection
 from turnstream.usage.store import Snapshot
 from turnstream.usage.sums import Row, Sums, added
-from turnstream.usage.tables import EMPTY, FIGURES, GAP, UNKNOWN
+from turnstream.usage.tables import EMPTY, FIGURES, GAP, LABELS, UNKNOWN
 
 ORDERS = {"time": "millis", "cost": "cost", "occupancy": "context_occupancy_percent"}
 SESSION_TURNS = 500
@@ -29,10 +29,10 @@ WHY = {
 _MAX_DEPTH = 8
 _MAX_DESCENDANTS = 20_000
 _DESCRIBING = (
-    *("runtime_job_id", "session_id", "parent_job_id", "status", "failure_cause", "labels", "last_model"),
+    *("runtime_job_id", "session_id", "parent_job_id", "status", "failure_cause", "last_model"),
     *("call_count", "context_limit_tokens", "context_occupancy_percent"),
 )
-_LISTED = ", ".join((*_DESCRIBING, "millis", "gaps", "why", *FIGURES))
+_LISTED = ", ".join((*_DESCRIBING, "millis", "gaps", "why", "more_labels", *LABELS, *FIGURES))
 _IS_JOB = "key = hash($job::VARCHAR) AND runtime_job_id = $job"
 # A child turn has a context of its own, so it speaks for its session only if no other turn does.
 _RECENCY = "coalesce(millis, 0) + (parent_job_id IS NULL)::BIGINT * (1::BIGINT << 50)"
@@ -50,11 +50,11 @@ def turn(snapshot: Snapshot, job_id: str) -> Row | None:
     if not found:
         return None
     (stored,) = snapshot.rows(f"FROM turns WHERE rowid = {found[0][0]}")
-    summary = msgspec.convert(stored, TurnUsage)
+    own = _described(snapshot, stored)
+    summary = msgspec.convert(stored | {"id": f"{job_id}/turn-usage", "labels": own["labels"]}, TurnUsage)
     why = reasons.why_totals(summary)
     if stored["why"] == "cache_unknown":
         why.append(f"Its input is only a lower bound: {WHY['cache_unknown']}.")
-    own = _described(stored)
     children, descendants, is_whole = _descendants(snapshot, job_id)
     total = added([own, *descendants])
     if not is_whole or snapshot.is_partial:
@@ -113,13 +113,15 @@ def _at(snapshot: Snapshot, found: Sequence[tuple[int]]) -> list[Row]:
         one["row"]: one
         for one in snapshot.rows(f"SELECT rowid AS row, {_LISTED} FROM turns WHERE rowid IN ({wanted})")
     }
-    return [_described(rows[row]) for (row,) in found]
+    return [_described(snapshot, rows[row]) for (row,) in found]
 
 
-def _described(stored: Row) -> Row:
-    gaps = stored["gaps"]
+def _described(snapshot: Snapshot, stored: Row) -> Row:
+    gaps, columns = stored["gaps"], zip(snapshot.contents.label_names, LABELS, strict=False)
+    labels = {name: stored[column] for name, column in columns if stored[column] is not None}
     return {
         **{name: stored[name] for name in _DESCRIBING},
+        "labels": stored["more_labels"] or labels,
         "time": to_datetime(stored["millis"]),
         "unknown_because": stored["why"],
         "turns": 1,
@@ -146,17 +148,16 @@ def _by_model(snapshot: Snapshot, place: int) -> list[Row]:
 def _descendants(snapshot: Snapshot, job_id: str) -> tuple[list[Row], list[Row], bool]:
     """Its children; they and theirs, and so on; and whether those are all."""
     generations: list[list[Row]] = []
-    seen, parents = {job_id}, [job_id]
+    seen, parents = {job_id}, {job_id}
     while parents and len(generations) < _MAX_DEPTH and len(seen) <= _MAX_DESCENDANTS:
         found = snapshot.cursor.execute(
-            "SELECT rowid FROM turns WHERE parent_job_id IN (SELECT unnest(?::VARCHAR[])) "
+            "SELECT rowid FROM turns WHERE parent_key IN (SELECT hash(unnest(?::VARCHAR[]))) "
             f"ORDER BY millis, rowid LIMIT {_MAX_DESCENDANTS + 1}",
-            [parents],
+            [list(parents)],
         )
-        generations.append(
-            [one for one in _at(snapshot, found.fetchall()) if one["runtime_job_id"] not in seen]
-        )
-        parents = [one["runtime_job_id"] for one in generations[-1]]
+        rows = [one for one in _at(snapshot, found.fetchall()) if one["parent_job_id"] in parents]
+        generations.append([one for one in rows if one["runtime_job_id"] not in seen])
+        parents = {one["runtime_job_id"] for one in generations[-1]}
         seen.update(parents)
     return generations[0], [one for generation in generations for one in generation], not parents
 

@@ -26,6 +26,7 @@ OLD_AFTER_SECONDS = 15
 
 _QUERY_SECONDS = 15
 _TEMPORAL_SECONDS = 3
+_GAUGE_SECONDS = 5
 
 
 class NotFound(TurnstreamError):
@@ -50,6 +51,7 @@ class Answers:
         self.feed = Follower(settings, store, "feed", shows_lag=True)
         self._threads = ThreadPoolExecutor(QUERIES_AT_ONCE)
         self._temporal: Any = None
+        self._gauges_due = 0.0
 
     async def ask(self, question: Callable[[Snapshot], T]) -> T:
         def answer() -> T:
@@ -90,6 +92,9 @@ class Answers:
 
     async def update_gauges(self) -> None:
         """Budgets that cannot be worked out keep their last figures, and a gauge says so."""
+        if time.monotonic() < self._gauges_due:  # anyone may ask, so asking must be cheap
+            return
+        self._gauges_due = time.monotonic() + _GAUGE_SECONDS
         complete_at = self.freshness().complete_at
         metrics.STORE_COMPLETE.set(complete_at.timestamp() if complete_at else 0)
         try:
@@ -100,8 +105,10 @@ class Answers:
         metrics.BUDGETS_CHECKED.set(1)
         metrics.BUDGET_USED.clear()
         metrics.BUDGET_VALUES.clear()
-        for standing in standings:
-            name, states = standing.budget.name, standing.states
+        for number, standing in enumerate(standings, 1):
+            budget, states = standing.budget, standing.states
+            # Metrics need no token, so they show a label's value only if the user's own name does.
+            name = f"budget {number}" if budget.value and not budget.name else budget.title
             metrics.BUDGET_USED.labels(name).set(standing.spends[0].used_at_least if standing.spends else 0)
             for state in budgets.STATES:
                 metrics.BUDGET_VALUES.labels(name, state).set(states[state])

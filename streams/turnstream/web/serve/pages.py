@@ -38,7 +38,7 @@ async def usage(request: web.Request) -> web.Response:
         sums = Sums(snapshot, replace(query, by=keys), ("input", "output", "cache_read", "cost"))
         if keys[0] in GRAINS:
             return keys, sums.latest(PAGE_ROWS + 1, offset)
-        return keys, sums.largest("cost", PAGE_ROWS + 1, offset)
+        return keys, sums.dearest(PAGE_ROWS + 1, offset)
 
     keys, rows = await request.app[ANSWERS].ask(answer)
     return render(request, "usage", zone=query.zone, keys=keys, rows=rows, offset=offset)
@@ -80,7 +80,7 @@ async def session(request: web.Request) -> web.Response:
 async def budgets(request: web.Request) -> web.Response:
     parameters.allow(request, "name", "offset")
     name, offset = request.query.get("name"), parameters.offset(request)
-    standings = [one for one in await request.app[ANSWERS].budgets() if name in (None, one.budget.name)]
+    standings = [one for one in await request.app[ANSWERS].budgets() if name in (None, one.budget.title)]
     return render(request, "budgets", standings=standings, is_single=name is not None, offset=offset)
 
 

@@ -18,7 +18,7 @@ from turnstream.web.serve.sign_in import ACCESS, is_signed_in
 _STATIC = {f"/static/{file.name}": file for file in Path(__file__).with_name("static").iterdir()} | {
     "/static/plotly.min.js": Path(str(files("plotly") / "package_data" / "plotly.min.js"))
 }
-_NEEDS_NO_TOKEN = {"/healthz", "/readyz", "/sign-in", *_STATIC}
+_NEEDS_NO_TOKEN = {"/metrics", "/healthz", "/readyz", "/sign-in", *_STATIC}
 _HEADERS = {
     # Plotly styles its charts inline.
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; "
@@ -80,4 +80,4 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 
 
 def _is_for_programs(request: web.Request) -> bool:
-    return request.path.startswith("/api/") or request.path == "/metrics"
+    return request.path.startswith("/api/")

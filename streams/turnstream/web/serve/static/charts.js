@@ -9,9 +9,9 @@ const TIME_AXES = {
   month: { tickformat: "%b %Y", hoverformat: "%B %Y", width: 30 * 24 * HOUR },
 };
 const VALUE_AXES = {
-  cost: { tickprefix: "$", tickformat: ",~r" },
-  tokens: { exponentformat: "B", minexponent: 2 },
-  occupancy: { ticksuffix: "%" },
+  cost: (highest) => ({ tickprefix: "$", tickformat: highest > 0.05 && highest < 5 ? ".2f" : ",~r" }),
+  tokens: () => ({ exponentformat: "B", minexponent: 2 }),
+  occupancy: () => ({ ticksuffix: "%" }),
 };
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -55,6 +55,7 @@ function draw(element) {
     const line = { color: colour("mark"), width: 2, dash: "dot" };
     return { type: "line", x0: x, x1: x, yref: "paper", y0: 0, y1: 1, line };
   });
+  const highest = Math.max(...chart.bars.flatMap((bars) => bars.y));
   const axis = { fixedrange: true, automargin: true, gridcolor: colour("line"), zerolinecolor: colour("border") };
   const font = { family: getComputedStyle(element).fontFamily, size: 12, color: colour("muted") };
   const layout = {
@@ -68,7 +69,7 @@ function draw(element) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     xaxis: { ...axis, showgrid: false, showspikes: false, tickangle: 0, ...(chart.grain ? timeAxis : stepAxis)(chart) },
-    yaxis: { ...axis, rangemode: "nonnegative", nticks: 6, ticklabelstandoff: 6, ...VALUE_AXES[chart.unit] },
+    yaxis: { ...axis, rangemode: "tozero", minallowed: 0, nticks: 6, ticklabelstandoff: 6, ...VALUE_AXES[chart.unit](highest) },
   };
   Plotly.react(element, traces, layout, { displayModeBar: false, responsive: true });
 }

@@ -1,0 +1,116 @@
+"""`turnstream report` on files, and its formats."""
+
+import csv
+import io
+import json
+from datetime import UTC, datetime
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.support.processes import run_cli
+from tests.support.summaries import plain_sums, summaries_of, varied_events
+from turnstream.usage import exports, words
+from turnstream.usage.query import BadQuery, Query, parse_time
+from turnstream.usage.sums import added
+
+EVENTS = list(varied_events(40))
+KEYS = ("label.odd", "model")
+EXPECTED = plain_sums(summaries_of(EVENTS), KEYS)
+
+
+def report(*words, events=EVENTS):
+    lines = "\n".join(map(json.dumps, events))
+    return run_cli({"TURNSTREAM_BROKERS": "127.0.0.1:1"}, "report", *words, "-", input=lines)
+
+
+def as_csv(keys, rows):
+    exports.write_csv(file := io.BytesIO(), keys, [rows])
+    return file.getvalue().decode()
+
+
+def test_files_need_no_broker_and_a_bad_line_costs_only_itself():
+    run = report("--by", ",".join(KEYS), events=[*EVENTS, {"kind": "turn_outcome"}])
+    assert list(map(json.loads, run.stdout.splitlines())) == EXPECTED
+    assert run.returncode == 1 and "invalid" in run.stderr
+
+
+def test_parquet_has_the_same_rows(tmp_path):
+    run = report("--by", ",".join(KEYS), "--output", tmp_path / "usage.parquet")
+    assert run.returncode == 0, run.stderr
+    assert pq.read_table(tmp_path / "usage.parquet").to_pylist() == EXPECTED
+
+
+def test_a_providers_reply_gets_the_label_and_the_provider_that_are_given():
+    usage = {
+        "input_tokens": 10**6,
+        "output_tokens": 10**5,
+        "cache_read_input_tokens": 0,
+        "cache_creation_input_tokens": 0,
+    }
+    reply = {
+        "type": "message",
+        "id": "m",
+        "model": "claude-haiku-4-5",
+        "stop_reason": "end_turn",
+        "usage": usage,
+    }
+    options = "--from anthropic --provider anthropic --label team=a\x1b --by label.team --format table"
+    run = report(*options.split(" "), events=[reply])
+    assert run.stdout.split()[-7:] == ["a\\x1b", "1", "0", "1,000,000", "0", "100,000", "$1.50"], run.stderr
+
+
+def test_csv_has_the_same_rows_and_exact_dollars():
+    rows = list(csv.DictReader(io.StringIO(as_csv(KEYS, EXPECTED))))
+    for row, expected in zip(rows, EXPECTED, strict=True):
+        assert {name: row[name] for name in expected} == {
+            k: "" if v is None else str(v) for k, v in expected.items()
+        }
+        assert int(row["cost_at_least_usd"].replace(".", "")) == expected["cost_at_least_nano_usd"]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize(
+    "text", ["=1+1", "+1", "-1", "@A1", " =1", "\t=1", "\r=1", "a;=1", 'a;"=1', "a\t@1", "a\n=1"]
+)
+def test_no_cell_of_a_csv_is_a_formula_however_it_is_split(text, delimiter):
+    written = as_csv(["status", "model"], [added([]) | {"status": text, "model": text}])
+    cells = [
+        cell for row in csv.reader(io.StringIO(written, newline=""), delimiter=delimiter) for cell in row
+    ]
+    assert not [cell for cell in cells if cell.lstrip().startswith(tuple("=+-@"))]
+    assert list(csv.reader(io.StringIO(written, newline="")))[1][0].replace("'", "") == text
+
+
+def test_a_lower_bound_is_marked_and_never_rounded_up():
+    row = added([]) | {"cost_nano_usd": None, "input_tokens": None}
+    assert (words.cost(row), words.tokens(row, "input")) == ("unknown", "unknown")
+    row |= {"cost_at_least_nano_usd": 12_349_000_000, "input_tokens_at_least": 1_999_999}
+    assert (words.cost(row), words.short_tokens(row, "input")) == ("≥ $12.34", "≥ 1.9M")
+
+
+@pytest.mark.parametrize(
+    "text", ["2026-12", "2026-12-01", "2026-12-01T01:00+01:00", "2026-12-01T01:00 01:00", "48h", "2d"]
+)
+def test_ways_to_write_a_time(text):
+    assert parse_time(text, UTC, datetime(2026, 12, 3, tzinfo=UTC)) == datetime(2026, 12, 1, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *({"by": [text]} for text in ("customer", "label.", "model,", "label." + "x" * 257, "label.\udcff")),
+        {"by": [",".join(f"label.{n}" for n in range(7))]},
+        *(
+            {"where": [text]}
+            for text in ("model", "status:fine", "day:1d", "day:2026-13-01", "month:9999-12")
+        ),
+        {"where": ["model:m"] * 33},
+        *({"since": text} for text in ("yesterday", "01/02/2026", "999999w", "0001-01-01T00:00+05:00")),
+        *({"zone": text} for text in ("Mars", "../x", "Europe", "a\0", "x" * 5000)),
+        {"since": "2026-12-01", "until": "2026-12-01"},
+    ],
+)
+def test_a_bad_question_names_its_part(words):
+    with pytest.raises(BadQuery, match=f"^{list(words)[-1]}: expected"):
+        Query.parse(**words)

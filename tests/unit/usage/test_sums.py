@@ -1,0 +1,141 @@
+"""Every report equals a plain sum over the summaries."""
+
+import json
+from collections import Counter
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.support.events import observation, outcome
+from tests.support.summaries import plain_sums, priced_turn, summaries_of, varied_events
+from tests.unit.usage.filling import FilledStore
+from turnstream.kafka.avro_tables import AvroTableReader
+from turnstream.kafka.framing import AvroReader
+from turnstream.kafka.schemas import Schema
+from turnstream.model.limits import MAX_COUNT
+from turnstream.model.totals import standing
+from turnstream.settings import Settings
+from turnstream.usage import sums
+from turnstream.usage.overview import overview
+from turnstream.usage.query import BadQuery, Query
+from turnstream.usage.store import SCHEMAS, Source, placed
+from turnstream.usage.turns import WHY, listed
+
+SUMMARIES = summaries_of(varied_events(600))
+
+
+@pytest.fixture(scope="module")
+def varied(tmp_path_factory):
+    with closing(FilledStore(tmp_path_factory.mktemp("varied") / "store")) as store:
+        store.add(SUMMARIES[:250])
+        store.add(SUMMARIES[250:])
+        yield store
+
+
+@pytest.mark.parametrize(
+    "by, words",
+    [
+        ("", {}),
+        ("label.customer,label.odd", {}),
+        ("label.never", {}),
+        ("model", {}),
+        ("provider,status", {"where": ["label.odd:False"]}),
+        ("model,provider,hour", {}),
+        ("session", {"where": ["label.customer:", "label.customer:acme"]}),
+        ("", {"where": ["provider:openai"]}),
+        ("model", {"where": ["provider:azure", "provider:openai"]}),
+        ("day", {"where": ["model:gpt-4o", "model:own"], "since": "2026-10-25", "until": "2026-10-28"}),
+        ("month,day", {"zone": "America/Los_Angeles", "since": "2026-10-26"}),
+        ("hour", {"zone": "Europe/Paris"}),
+        ("hour,model", {"zone": "Asia/Kathmandu", "where": ["day:2026-10-26"]}),
+        ("status", {"where": ["month:2026-11"]}),
+        ("", {"where": ["session:nobody's"]}),
+    ],
+)
+def test_a_report_is_the_plain_sum(varied, by, words):
+    assert varied.sums(by, **words) == plain_sums(SUMMARIES, **vars(Query.parse([by], **words)))
+
+
+def test_the_turns_above_have_exact_rows_and_every_kind_of_gap(varied):
+    whole, odd = varied.sums("label.odd")
+    assert whole["cost_nano_usd"] > 0 and whole["input_tokens"] > 0 and whole["empty_turns"] > 0
+    assert odd["cost_nano_usd"] is None and odd["cost_at_least_nano_usd"] > 0
+    rows = {row["runtime_job_id"]: row for row in varied.ask(listed, Query(), "time", 1000)}
+    for summary in SUMMARIES:
+        kind, why = standing(summary)
+        row = rows[summary.runtime_job_id]
+        assert row["empty_turns"] == (kind == "empty")
+        assert kind != "unknown" or row["unknown_because"] == why
+    reasons = {row["unknown_because"] for row in rows.values()} - {None}
+    assert len(reasons) >= 8 and reasons <= WHY.keys()
+
+
+@pytest.mark.parametrize("key", ["session", "model", "label.customer"])
+def test_the_overview_adds_up(varied, key):
+    found = varied.ask(overview, Query((key,)))
+    assert found.total.items() <= plain_sums(SUMMARIES)[0].items()
+    for field in ("cost_at_least_nano_usd", "input_tokens_at_least"):
+        assert sum(row[field] for one in found.series for row in one.by_time.values()) == found.total[field]
+    assert sum(found.unknown.values()) == found.total["unknown_turns"]
+    assert found.failures == Counter(one.failure_cause for one in SUMMARIES if one.status == "failed")
+    assert found.series[-1].is_the_rest == (key == "session")
+    expected = {row[key]: row for row in plain_sums(SUMMARIES, (key,))}
+    assert all(one.total.items() <= expected[one.value].items() for one in found.series[:7])
+
+
+def test_the_cache_hit_rate_leaves_out_turns_that_do_not_report_it(store):
+    cached = observation("a", "a", 1000)
+    cached["observation"]["usage"]["cache_read_input_tokens"] = 250
+    store.add_turns([cached, outcome("a", 1)], [observation("b", "a", 9000), outcome("b", 1)])
+    assert store.ask(overview, Query()).cache_hit_rate == 0.25
+
+
+def test_a_snapshot_adds_what_its_provider_reported_and_no_total(store):
+    reported = {"input_includes_cache": False, "input_tokens": 5, "cache_read_input_tokens": 70}
+    store.add_turns(
+        [observation("a", "a", scope="provider_snapshot"), outcome("a", 1, reported_usage=reported)]
+    )
+    (row,) = store.sums()
+    assert (row["input_tokens"], row["input_tokens_at_least"], row["unknown_turns"]) == (None, 75, 1)
+
+
+def test_a_sum_too_large_to_hold_is_a_lower_bound(store):
+    store.add_turns(*([observation(job, "a", MAX_COUNT - 1), outcome(job, 1)] for job in "ab"))
+    (row,) = store.sums()
+    assert (row["input_tokens"], row["input_tokens_at_least"], row["output_tokens"]) == (None, MAX_COUNT, 20)
+
+
+def test_until_the_topic_has_been_read_to_its_end_no_sum_is_exact(store):
+    store.add_turns(priced_turn("a"), complete_at=None)
+    assert [(row["cost_nano_usd"], row["cost_at_least_nano_usd"]) for row in store.sums()] == [(None, 10**9)]
+
+
+def test_labels_beyond_the_columns_and_with_sql_in_them_work_like_any(store):
+    hostile = "x'); DROP TABLE turns; -- $p0_"
+    store.add_turns(priced_turn("a", labels={f"l{n}": "v" for n in range(7)}))
+    store.add_turns(priced_turn("b", labels={"l7": "v"}))
+    store.add_turns(priced_turn("c", labels={"l0": "v", hostile: hostile}))
+    for also in ([], ["model"]):
+        rows = store.sums(f"label.{hostile}", *also)
+        assert [(row[f"label.{hostile}"], row["turns"]) for row in rows] == [(hostile, 1), (None, 2)]
+        assert store.sums(*also, where=[f"label.{hostile}:{hostile}"])[0]["turns"] == 1
+
+
+def test_released_summaries_have_tokens_and_no_cost(store, monkeypatch):
+    stored = Path(__file__).parents[2] / "stored" / "format-1"
+    released = Schema.parse((stored / "TurnUsage.avsc").read_text())
+    monkeypatch.setattr(AvroReader, "writer", lambda *_: released)
+    values = [bytes.fromhex(json.loads(line)[1]) for line in (stored / "turn-usage.jsonl").open()]
+    table = AvroTableReader(Settings.load(), SCHEMAS["summaries"]).read(values).table
+    store.advance("summaries", Source(), Source(complete_at=1), placed(table, list(range(len(values)))))
+    (row,) = store.sums()
+    assert (row["turns"], row["cost_nano_usd"]) == (len(values), None)
+    assert row["input_tokens_at_least"] >= 7200
+    assert "not_priced" in store.ask(overview, Query()).unknown
+
+
+def test_too_many_rows_are_refused(varied, monkeypatch):
+    monkeypatch.setattr(sums, "MAX_ROWS", 49)
+    with pytest.raises(BadQuery, match="over 49 rows"):
+        varied.sums("session")

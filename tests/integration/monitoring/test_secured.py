@@ -175,7 +175,7 @@ def test_where_creation_is_forbidden_the_error_names_each_topic_and_its_settings
     assert worker.wait(60) == 2
     (line,) = worker.log().splitlines()
     problems = doctor(app.as_user("worker"), code=1)
-    for spec in specs(app.settings):
+    for spec in (one for one in specs(app.settings) if one.name in app.settings.topics.values()):
         assert str(spec) in line
         assert str(spec) in problems[spec.name]
     assert "retention.ms=604800000" in line

@@ -61,7 +61,7 @@ class _Model:
 
 
 _SMALL = _Model("claude-haiku-4-5", "anthropic", 200_000)
-_MODELS = {
+_MODELS: dict[str, dict[_Model, float]] = {
     "support": {
         _SMALL: 5,
         _Model("gpt-4.1-mini", "openai", 1_000_000): 4,

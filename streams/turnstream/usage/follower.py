@@ -20,7 +20,7 @@ from turnstream.usage.store import SCHEMAS, Kind, Source, Store, place, placed
 
 # One of DuckDB's row groups, which it compresses once and writes without its log.
 BATCH_RECORDS = 122_880
-_BATCH_BYTES = 80 << 20
+_BATCH_BYTES = {"summaries": 80 << 20, "feed": 16 << 20}
 _FETCH_RECORDS = 8192
 _ROUND_SECONDS = 1.0
 _IDLE_WRITE_MILLIS = 5000
@@ -140,7 +140,7 @@ class _Session:
         while True:
             positions = self._fetcher.positions
             self._follower.behind = sum(max(0, end - positions[one]) for one, end in ends.items())
-            is_full = count >= BATCH_RECORDS or size >= _BATCH_BYTES
+            is_full = count >= BATCH_RECORDS or size >= _BATCH_BYTES[self._follower.kind]
             if is_full or not self._follower.behind or time.monotonic() > give_up:
                 return pa.concat_tables(parts).combine_chunks(), unreadable
             values: list[bytes | None] = []

@@ -19,7 +19,7 @@ from turnstream.model.times import to_datetime
 from turnstream.settings import Settings
 from turnstream.usage.folder import Door, StoreFolder
 from turnstream.usage.follower import Follower
-from turnstream.usage.query import Query
+from turnstream.usage.query import GRAINS, Query
 from turnstream.usage.store import SCHEMAS, Source, Store, Unavailable, placed
 from turnstream.usage.sums import Row, Sums
 
@@ -65,17 +65,23 @@ def of_the_topic(
     return _rows(file), warnings
 
 
-def of_summaries(batches: Iterable[Sequence[Summary[int]]], query: Query) -> Iterator[list[Row]]:
+def of_summaries(
+    batches: Iterable[Sequence[Summary[int]]], query: Query
+) -> tuple[Iterator[list[Row]], list[str]]:
+    """The rows, and warnings about them."""
     summaries, places = (summary for batch in batches for summary in batch), count()
-    whole = Source(complete_at=0)
+    whole, undated = Source(complete_at=0), 0
     with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder, "store"))) as store:
         store.advance("summaries", Source(), whole)
         while some := list(islice(summaries, _BATCH_ROWS)):
             table = placed(table_of(some, SCHEMAS["summaries"]), list(islice(places, len(some))))
             store.advance("summaries", whole, whole, table)
+            undated += sum(one.ended_at is None for one in some)
         file = write_answer(store, query, None)
     file.readline()
-    return _rows(file)
+    has_period = query.since or query.until or query.where.keys() & set(GRAINS)
+    left_out = f"turns that have no time, and so are in no period: {undated:,}"
+    return _rows(file), [left_out] if undated and has_period else []
 
 
 def _rows(file: IO[bytes]) -> Iterator[list[Row]]:

@@ -60,7 +60,7 @@ class Selection:
     def _conditions(self) -> str:
         query = self._query
         met = [_within(query.since, query.until)]
-        on_shares = []
+        on_shares: list[str] = []
         for key, values in query.where.items():
             if key in GRAINS:
                 options = [_within(*span(key, value, query.zone)) for value in values]

@@ -79,6 +79,8 @@ class Snapshot:
 class Store:
     """For one process, and any of its threads. The folder is the store's alone."""
 
+    contents: Contents
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._file = folder / "usage.duckdb"

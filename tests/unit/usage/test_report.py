@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 import pyarrow.parquet as pq
 import pytest
 
+from tests.support.events import turn
 from tests.support.processes import run_cli
 from tests.support.summaries import plain_sums, summaries_of, varied_events
 from turnstream.usage import exports, words
@@ -33,6 +34,12 @@ def test_files_need_no_broker_and_a_bad_line_costs_only_itself():
     run = report("--by", ",".join(KEYS), events=[*EVENTS, {"kind": "turn_outcome"}])
     assert list(map(json.loads, run.stdout.splitlines())) == EXPECTED
     assert run.returncode == 1 and "invalid" in run.stderr
+
+
+def test_turns_without_a_time_are_not_left_out_of_a_period_in_silence():
+    run = report("--since", "2026-01", events=turn("undated"))
+    assert json.loads(run.stdout)["turns"] == 0
+    assert run.returncode == 1 and "have no time" in run.stderr
 
 
 def test_parquet_has_the_same_rows(tmp_path):

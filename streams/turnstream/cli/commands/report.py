@@ -35,7 +35,7 @@ def command(
     labels: files.Labels = None,
     provider: files.Provider = None,
 ) -> None:
-    """Sum cost and tokens, from the topic or from files. Exits 1 if the data is old or a line was bad."""
+    """Sum cost and tokens, from the topic or from files. Exits 1 if some turns may be missing."""
     from turnstream.usage.query import Query
 
     question: dict[str, Any] = {
@@ -45,7 +45,7 @@ def command(
         "until": until,
         "zone": zone,
     }
-    query, problems, warnings = Query.parse(**question), files.Problems(), []
+    query, problems = Query.parse(**question), files.Problems()
     is_terminal = destination is None and sys.stdout.isatty()
     if format == "parquet" and is_terminal:
         raise TurnstreamError("Parquet is not text; add --output usage.parquet")
@@ -63,7 +63,7 @@ def command(
 
     if paths:
         read = summaries(paths, source, problems, labels=files.parse_labels(labels), provider=provider)
-        batches = reporting.of_summaries(read, query)
+        batches, warnings = reporting.of_summaries(read, query)
     else:
         logs.configure("error")
         with output.progress("summaries read") as advance:

@@ -90,6 +90,8 @@ class RateCard:
         is_measured = is_by_token or any(amounts.get(name) for name in rated)
         if unknown or (lacks_tokens and (is_by_token or not is_measured)):
             return "usage_unknown"
+        if counts.multi_pass and len(self._possible_tiers(counts)) > 1:
+            return "usage_unknown"
         for name, amount in amounts.items():
             is_used = amount or (name in counts.unknown and name not in _ALWAYS_ASKED)
             if is_used and name not in rated and name != REQUESTS:
@@ -119,11 +121,15 @@ class RateCard:
             total += rest * rate
         return total
 
-    def _cheapest_tier(self, counts: Counts) -> Mapping[str, int]:
+    def _possible_tiers(self, counts: Counts) -> list[dict[str, int]]:
         tier = bisect_left(self._starts, counts.amounts[INPUT])
-        if INPUT not in counts.unknown:
-            return self._tiers[tier]
-        return {name: min(rates[name] for rates in self._tiers[tier:]) for name in self._parts}
+        return self._tiers[0 if counts.multi_pass else tier : None if INPUT in counts.unknown else tier + 1]
+
+    def _cheapest_tier(self, counts: Counts) -> Mapping[str, int]:
+        tiers = self._possible_tiers(counts)
+        if len(tiers) == 1:
+            return tiers[0]
+        return {name: min(rates[name] for rates in tiers) for name in self._parts}
 
     def _without_overlaps(
         self, amounts: dict[str, int], unknown: set[str]

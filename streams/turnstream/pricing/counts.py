@@ -31,6 +31,8 @@ class Counts:
     unknown: set[str]
     cache_apart: bool = False
     """The input was given without the cache, so none of it can turn out to be cached."""
+    multi_pass: bool = False
+    """They add up several passes, each of which had a smaller input."""
 
 
 def counts_of(call: Observation, units: Units) -> Counts | None:
@@ -51,7 +53,7 @@ def counts_of(call: Observation, units: Units) -> Counts | None:
         amounts[unit] = getattr(floor, _FIELDS[unit]) or 0
     if CACHE_WRITE in unknown:
         amounts[CACHE_WRITE] = max(amounts[CACHE_WRITE], amounts[CACHE_WRITE_1H])
-    counts = Counts(amounts, unknown)
+    counts = Counts(amounts, unknown, multi_pass=bool(call.multi_pass))
     _include_cache(counts, (floor if INPUT in unknown else usage).input_includes_cache)
     return counts if _parts_fit(counts, units) else None
 

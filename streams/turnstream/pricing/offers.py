@@ -17,7 +17,10 @@ _ORDINARY = {
     ("service_tier", "default"),
     ("service_tier", "standard"),
     ("service_tier", "on_demand"),
+    ("service_tier", "unspecified"),
+    ("processing", "standard"),
     ("speed", "standard"),
+    ("latency", "standard"),
     ("inference_geo", "global"),
     ("inference_geo", "not_available"),
 }

@@ -1,7 +1,7 @@
 """Finds each call's tariff: in the user's own prices first, then in the price table."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import cached_property, lru_cache
@@ -15,6 +15,7 @@ from turnstream.pricing.units import Units
 # Names come from producers, so there is no end to them. A full cache starts again.
 _CACHED_NAMES = 4096
 _CACHED_TARIFFS = 1024
+_DATE_AT_END = re.compile(r"[-@]20\d\d-?\d\d-?\d\d\Z")
 
 
 class Table(Protocol):
@@ -116,18 +117,24 @@ class Prices:
         return self._rated(provider, own, listing, context)
 
     def _matches(self, provider: str, model: str) -> tuple[tuple[OwnPrice, ...], Listing | None]:
-        """A user's name may be the table's, so that `gpt-4o` covers each of its dated names."""
         listing = self.table.find(provider, model)
         prices = self.own.prices.get(provider)
         if not prices:
             return (), listing
         own = [one for one in prices if one.model.matches(model)]
-        if listing:
-            own += [
-                one for one in prices if one.model.text.lower() == listing.name.lower() and one not in own
-            ]
+        for name in self._other_names(provider, model, listing):
+            own += [one for one in prices if one.model.text.lower() == name and one not in own]
         own.sort(key=lambda one: "*" in one.model.text)
         return tuple(own), listing
+
+    def _other_names(self, provider: str, model: str, listing: Listing | None) -> Iterator[str]:
+        """What a user may call it: its name without a date, unless that is another model, and the table's."""
+        if (undated := _DATE_AT_END.sub("", model)) != model:
+            other = self.table.find(provider, undated)
+            if other is None or listing is None or other is listing:
+                yield undated
+        if listing:
+            yield listing.name.lower()
 
     def _sources(self, provider: str, own: Sequence[OwnPrice], listing: Listing | None) -> Sources:
         names = [one.model.text for one in own if one.offer.context == STANDARD or listing is None]

@@ -94,6 +94,7 @@ class _Reader:
     def _price(self, at: FieldPath, fields: dict[str, Any]) -> tuple[str, OwnPrice]:
         base = self._amounts(at, [name for name in fields if name not in _Price.__struct_encode_fields__])
         stated = self._file.convert(_Price, at)
+        self._check_spelling((*at, "provider"), stated.provider.lower())
         self._check_coverage(at, base)
         rates = {unit.name: Rate(amount) for unit, amount in base.items()}
         if stated.long_context is not None:
@@ -122,6 +123,12 @@ class _Reader:
                 hint = _hint(name, [*self._by_rate_name, *_Price.__struct_encode_fields__])
                 raise self._file.error((*at, name), f"no such field{hint}")
         return {self._by_rate_name[name]: self._number((*at, name)) for name in names}
+
+    def _check_spelling(self, at: FieldPath, provider: str) -> None:
+        """Any name may be the user's own provider, but `xai` would leave `x-ai` at its list prices."""
+        for known in self._table.providers:
+            if known != provider and _letters(known) == _letters(provider):
+                raise self._file.error(at, f"expected {known}, as the price table spells it")
 
     def _check_coverage(self, at: FieldPath, rated: Collection[Unit]) -> None:
         """Each token must have exactly one most particular rate."""
@@ -155,3 +162,7 @@ class _Reader:
 
 def _hint(name: str, choices: Collection[str]) -> str:
     return "".join(f"; did you mean {close}?" for close in get_close_matches(name, choices, n=1))
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name))

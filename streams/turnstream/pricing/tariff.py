@@ -8,7 +8,6 @@ from fractions import Fraction
 from turnstream.model.events import NO_USAGE, Observation
 from turnstream.pricing.card import USAGE_UNKNOWN, Charge, RateCard, Shortcut
 from turnstream.pricing.offers import (
-    DAY,
     STANDARD,
     Context,
     Listing,
@@ -70,18 +69,34 @@ class Tariff:
 NO_PROVIDER = Tariff(None)
 
 
-@dataclass(frozen=True)
 class _Terms:
-    """What holds between two changes of price. With `is_bound`, the card leaves out a surcharge."""
+    """Rates that hold for some time. With `is_bound`, they leave out a surcharge."""
 
-    card: RateCard | None
-    is_bound: bool = False
+    def __init__(self, rates: Rates, units: Units, is_bound: bool) -> None:
+        self.rates = rates
+        self._card = RateCard(rates, units)
+        self.is_bound = is_bound
+        self._shortcut = self.shortcut(None, None)
+
+    def shortcut(self, since: int | None, until: int | None) -> Shortcut | None:
+        return None if self.is_bound else self._card.shortcut(since, until)
+
+    def charge(self, call: Observation) -> Charge:
+        if self._shortcut and not call.billed_units and not call.multi_pass:
+            cost = self._shortcut(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, None)
+            if cost is not None:
+                return Charge(cost)
+        charge = self._card.charge(call)
+        if call.multi_pass and not (call.provider or call.billed_units):
+            # It ran the provider's own tools, and nobody who saw the reply vouches that they were free.
+            return Charge(charge.at_least, "usage_unknown")
+        return Charge(charge.at_least, charge.unknown_reason or "no_price") if self.is_bound else charge
 
 
 class RatedTariff(Tariff):
     """Its shortcut follows the period of the last call that was charged."""
 
-    __slots__ = ("_context", "_offers", "_period", "_sources", "_terms", "_today", "_units")
+    __slots__ = ("_context", "_offers", "_period", "_so_far", "_sources", "_terms", "_today", "_units")
 
     def __init__(self, provider: str, sources: Sources, context: Context, units: Units, today: int) -> None:
         super().__init__(provider)
@@ -91,52 +106,59 @@ class RatedTariff(Tariff):
         self._context = context
         self._units = units
         self._today = today
-        self._terms: dict[tuple[bool, ...], _Terms] = {}
-        self._period: tuple[int | None, int | None, _Terms] | None = None
+        self._terms: dict[tuple[bool, ...], _Terms | None] = {}
+        self._period: tuple[int | None, int | None, _Terms | None] | None = None
+        self._so_far: list[_Terms] | None = None
 
     def charge(self, call: Observation, at: int | None) -> Charge:
         if at is None:
             return self._charge_undated(call)
-        terms = self._terms_at(at)
-        if terms.card is None:
-            return super().charge(call, at)
-        if self.shortcut and not call.billed_units:
-            cost = self.shortcut(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, at)
-            if cost is not None:
-                return Charge(cost)
-        charge = terms.card.charge(call)
-        return Charge(charge.at_least, charge.unknown_reason or "no_price") if terms.is_bound else charge
+        terms = self._follow(at)
+        return terms.charge(call) if terms else super().charge(call, at)
 
     def _charge_undated(self, call: Observation) -> Charge:
-        """At today's prices, as if it were sent now. But its hour is not guessed."""
-        midnight = self._today - self._today % DAY
-        hours = {hour for offer in self._offers for hour in offer.hours or ()}
-        charges = {self.charge(call, midnight + hour) for hour in hours or {0}}
-        if len(charges) == 1:
-            return charges.pop()
+        """Known only if every price that the call could have had, up to today, gives the same."""
+        if self._so_far is None:
+            self._so_far = self._terms_so_far()
+        charges = {terms.charge(call) for terms in self._so_far}
+        if len(charges) <= 1:
+            return charges.pop() if charges else super().charge(call, None)
         lacks_usage = any(one.unknown_reason == "usage_unknown" for one in charges)
         least = min(one.at_least or 0 for one in charges) or None
         return Charge(least, "usage_unknown" if lacks_usage else "no_price")
 
-    def _terms_at(self, at: int) -> _Terms:
+    def _terms_so_far(self) -> list[_Terms]:
+        starts = {offer.since for offer in self._offers if offer.since and offer.since <= self._today}
+        hours = {hour for offer in self._offers for hour in offer.hours or ()}
+        found = (self._terms_at(day + hour) for day in {0, *starts} for hour in hours or {0})
+        return list(set(filter(None, found)))
+
+    def _follow(self, at: int) -> _Terms | None:
         if self._period:
             since, until, terms = self._period
             if (since is None or at >= since) and (until is None or at < until):
                 return terms
-        holding = tuple([offer.holds_at(at) for offer in self._offers])
-        if holding not in self._terms:
-            self._terms[holding] = self._resolve(at)
-        terms = self._terms[holding]
+        terms = self._terms_at(at)
         changes = changes_around(self._offers, at)
         place = bisect_right(changes, at)
         since, until = [None, *changes, None][place : place + 2]
         self._period = since, until, terms
-        self.shortcut = terms.card.shortcut(since, until) if terms.card and not terms.is_bound else None
+        self.shortcut = terms.shortcut(since, until) if terms else None
         return terms
 
-    def _resolve(self, at: int) -> _Terms:
-        if rates := self._sources.rates(self._context, at):
-            return _Terms(RateCard(rates, self._units))
-        if rates := self._sources.rates(without_surcharges(self._context), at):
-            return _Terms(RateCard(rates, self._units), is_bound=True)
-        return _Terms(None)
+    def _terms_at(self, at: int) -> _Terms | None:
+        holding = tuple([offer.holds_at(at) for offer in self._offers])
+        if holding not in self._terms:
+            self._terms[holding] = self._resolve(at)
+        return self._terms[holding]
+
+    def _resolve(self, at: int) -> _Terms | None:
+        exact = self._sources.rates(self._context, at)
+        rates = exact or self._sources.rates(without_surcharges(self._context), at)
+        if not rates:
+            return None
+        # Most changes are to another context's price, and leave these rates as they were.
+        for terms in self._terms.values():
+            if terms and (terms.rates, terms.is_bound) == (rates, not exact):
+                return terms
+        return _Terms(rates, self._units, is_bound=not exact)

@@ -21,6 +21,7 @@ def sonnet(usage=None, **fields):
     ("fields", "expected"),
     [
         ({"service_tier": "standard"}, (STANDARD, None)),
+        ({"service_tier": "unspecified", "price_context": {"latency": "standard"}}, (STANDARD, None)),
         ({"service_tier": "batch"}, (STANDARD // 2, None)),
         ({"service_tier": "batch", "price_context": {"processing": "batch"}}, (STANDARD // 2, None)),
         ({"service_tier": "batch", "at": "2026-01-01T00:00:00Z"}, (None, "no_price")),
@@ -97,11 +98,28 @@ def test_a_reseller_has_the_vendors_standard_price_and_none_of_its_variants():
     assert charge(PRICES, "azure", "gpt-4o", service_tier="priority") == (None, "no_price")
 
 
-def test_a_call_without_a_time_takes_todays_prices_but_no_hour():
+def test_a_call_without_a_time_has_a_cost_only_if_its_time_would_not_matter():
+    def undated(provider, model, usage=None, **fields):
+        return charge(PRICES, provider, model, usage, at=None, **fields)
+
+    assert undated("anthropic", "claude-opus-4-6") == (7_500_000, None)
+    assert undated("anthropic", "claude-sonnet-4-5", service_tier="batch") == (STANDARD // 2, None)
+    assert undated("anthropic", "claude-sonnet-4-5", service_tier="scale") == (None, "no_price")
+    assert undated("anthropic", "claude-opus-4-6", counts(300_000, 0)) == (1_500_000_000, "no_price")
+    assert undated("openai", "o3") == (2_800_000, "no_price")
+    assert undated("deepseek", "deepseek-chat") == (168_000, "no_price")
+
+
+def test_a_price_that_has_not_begun_does_not_matter_to_a_call_without_a_time():
     prices = load_prices()
     prices.today = 1_740_000_000_000
-    assert charge(prices, "anthropic", "claude-opus-4-6", counts(300_000, 0), at=None) == (3 * 10**9, None)
-    assert charge(prices, "deepseek", "deepseek-chat", at=None) == (190_000, "no_price")
+    assert charge(prices, "openai", "o3", at=None) == (14_000_000, None)
+
+
+def test_the_sum_of_several_passes_does_not_prove_a_long_context():
+    assert sonnet(counts(200_000, 0), multi_pass=True) == (200_000 * 3000, None)
+    assert sonnet(counts(200_001, 0), multi_pass=True) == (200_001 * 3000, "usage_unknown")
+    assert sonnet(counts(200_001, 0)) == (200_001 * 6000, None)
 
 
 def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory():

@@ -72,6 +72,30 @@ def test_a_whole_name_wins_over_a_pattern(prices_of):
     ]
 
 
+@pytest.mark.parametrize(
+    ("provider", "written", "replied", "is_covered"),
+    [
+        ("anthropic", "claude-sonnet-4", "claude-sonnet-4-20250514", True),
+        ("anthropic", "claude-3-5-haiku", "claude-3-5-haiku-20241022", True),
+        ("azure", "o3", "o3-2025-04-16", True),
+        ("in-house", "tuned", "tuned@20260101", True),
+        ("anthropic", "claude-sonnet-4", "claude-sonnet-4-5-20250929", False),
+        ("openai", "gpt-4o-2024-08-06", "gpt-4o-2024-11-20", False),
+    ],
+)
+def test_a_name_covers_its_dated_names(prices_of, provider, written, replied, is_covered):
+    prices = prices_of(OWN.replace("openai", provider).replace("gpt-4o", written))
+    assert (charge(prices, provider, replied) == (NEGOTIATED, None)) is is_covered
+
+
+def test_an_assumed_provider_does_not_vouch_for_a_call_that_ran_the_providers_tools(prices_of):
+    prices = prices_of('assume_provider."gpt-*" = "openai"')
+    searched = {"multi_pass": True, "billed_units": {"web_searches": 1}}
+    assert charge(prices, None, "gpt-4o", multi_pass=True) == (LISTED, "usage_unknown")
+    assert charge(prices, None, "gpt-4o", **searched) == (LISTED + 10_000_000, None)
+    assert charge(prices, "openai", "gpt-4o", multi_pass=True) == (LISTED, None)
+
+
 def test_long_contexts_and_units_of_ones_own(prices_of):
     more = "each.image_generations = 0.04\nlong_context = {above_input_tokens = 1000, input_mtok = 4}"
     prices = prices_of(OWN + more)
@@ -93,6 +117,7 @@ def test_a_bom_and_crlf_change_neither_the_prices_nor_their_name(prices_of):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (OWN.replace("openai", "xAI"), "line 2: price.provider: expected x-ai"),
         (OWN + OWN, "line 8: price.model: an earlier price"),
         (
             OWN + OWN.replace("output_mtok", "ouput_mtok"),

@@ -71,8 +71,24 @@ def test_its_other_entry_points(emitter, provider):
 
     async def work():
         await litellm.aresponses(model="openai/gpt-5", input="hi", **there)
-        await litellm.anthropic_messages(model=MODELS[2], messages=MESSAGES, max_tokens=9, **there)
         await litellm.aembedding(model="openai/text-embedding-3-small", input=["hi"], **there)
 
     assert totals(run_turn(emitter, work)) == provider.truth()
-    assert len(provider.served) == 3
+    assert len(provider.served) == 2
+
+
+def test_a_request_sent_from_rust_leaves_its_turn_unknown_unless_it_is_declared(emitter, provider):
+    there = {"api_base": provider.url, "api_key": "none"}
+
+    def ask():
+        return asyncio.run(
+            litellm.anthropic_messages(model=MODELS[2], messages=MESSAGES, max_tokens=9, **there)
+        )
+
+    with emitter.turn(session_id="s") as turn, turn.call() as call:
+        call.observe(ask(), format="anthropic")
+    assert emitter.totals(turn) == provider.truth()
+    assert (
+        totals(run_turn(emitter, lambda: (litellm.completion(MODELS[0], MESSAGES, **there), ask())))
+        == (None,) * 3
+    )

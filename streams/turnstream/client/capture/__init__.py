@@ -15,6 +15,7 @@ _HOOKS = {
     "aiohttp": "aiohttp_hooks",
     "requests": "requests_hooks",
     "botocore.httpsession": "botocore_hooks",
+    "litellm.rust_bridge.runtime": "litellm_hooks",
 }
 
 

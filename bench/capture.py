@@ -5,6 +5,7 @@ Each round times a few calls with neither, with capture and with OpenTelemetry, 
 process. A figure is the median of the rounds' differences, in the calling thread's CPU time: both send
 from other threads. Capture's includes opening and ending a turn around each round's calls.
 Records go to a local broker; spans go to the batch processor and an exporter that discards them.
+The target is set against OpenTelemetry at its cheapest, with spans and no metrics.
 """
 
 import gc
@@ -19,6 +20,8 @@ import httpx2
 import openai
 from openai.resources.chat import Completions
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
@@ -42,7 +45,8 @@ PATCHED = [
     (httpx2.Client, "_send_single_request"),
     (Completions, "create"),
 ]
-BARE, CAPTURE, OTEL = "call alone, µs", "capture adds, µs", "OpenTelemetry adds, µs"
+BARE, CAPTURE = "call alone, µs", "capture adds, µs"
+SPANS, METRICS = "OpenTelemetry's spans add, µs", "with its metrics, µs"
 
 
 class Counting(SpanExporter):
@@ -59,6 +63,8 @@ class MemoryPool:
     def __init__(self, asked, chunks):
         request = wire.read_request("/chat/completions", {}, json.dumps({"model": "gpt-5", **asked}).encode())
         self._headers, self._parts = wire.encode(model.answer(request, Reply(chunks=chunks), 1))
+        if not request.streamed:  # a short reply arrives in one read
+            self._parts = [b"".join(self._parts)]
 
     def handle_request(self, _):
         return httpcore2.Response(200, headers=self._headers, content=iter(self._parts))
@@ -102,15 +108,25 @@ def without_collections():
         gc.enable()
 
 
+def instrumented(**providers):
+    instrumentor = OpenAIInstrumentor()
+    if instrumentor.is_instrumented_by_opentelemetry:
+        instrumentor.uninstrument()
+    instrumentor.instrument(**providers)
+    return methods()
+
+
 def measure(bench):
     exporter, tracing, bare = Counting(), TracerProvider(), methods()
     tracing.add_span_processor(BatchSpanProcessor(exporter))
-    OpenAIInstrumentor().instrument(tracer_provider=tracing)
-    traced, calls = methods(), 0
+    traced = instrumented(tracer_provider=tracing)
+    metered = instrumented(tracer_provider=tracing, meter_provider=MeterProvider([InMemoryMetricReader()]))
+    calls = 0
     with bench.app() as app, Emitter(brokers=bench.brokers, app_id=app.id) as emitter:
         ways = {
             BARE: (bare, nullcontext),
-            OTEL: (traced, nullcontext),
+            SPANS: (traced, nullcontext),
+            METRICS: (metered, nullcontext),
             CAPTURE: (methods()[:-1] + bare[-1:], lambda: emitter.turn(session_id="s")),
         }
         for case in bench.options.only:
@@ -125,7 +141,7 @@ def measure(bench):
         tracing.force_flush()
         emitter.flush(60)
         if (exporter.spans, emitter.delivered) != (
-            calls,
+            2 * calls,
             calls + len(bench.options.only) * bench.options.rounds,
         ):
             raise TurnstreamError(
@@ -136,13 +152,13 @@ def measure(bench):
 def report(into, case, times):
     added = {
         way: statistics.median(one - bare for one, bare in zip(times[way], times[BARE], strict=True))
-        for way in (CAPTURE, OTEL)
+        for way in (CAPTURE, SPANS, METRICS)
     }
     into.add(case, {BARE: statistics.median(times[BARE]), **added})
     if case != "large":  # OpenTelemetry does not look at a request's messages, so it has no such cost
-        share = added[CAPTURE] / added[OTEL] if added[OTEL] > 0 else float("inf")
-        into.target(f"{case}: capture's cost as a share of OpenTelemetry's", share, "at most", 0.5)
+        share = added[CAPTURE] / added[SPANS] if added[SPANS] > 0 else float("inf")
+        into.target(f"{case}: capture's cost as a share of the spans'", share, "at most", 0.5)
 
 
 if __name__ == "__main__":
-    harness.main(__doc__, measure, CASES, rounds=200)
+    harness.main(__doc__, measure, CASES, rounds=150)

@@ -6,7 +6,7 @@ from typing import Any
 
 from wrapt import wrap_function_wrapper
 
-from turnstream.client import captured
+from turnstream.client import captured, current
 
 _UNSEEN = "LiteLLM sent a request from Rust, which capture cannot see; declare it with `turn.call`"
 _FREE_ROUTES = ("token_counter", "tokenizer")
@@ -18,6 +18,7 @@ def hook(runtime: ModuleType) -> None:
 
 
 def _attempt(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if getattr(kwargs.get("context"), "route", None) not in _FREE_ROUTES:
-        captured.doubt(_UNSEEN, unless_declared=True)
+    is_declared = all(declared for _, declared in current.turns_of(current.innermost()))
+    if not is_declared and getattr(kwargs.get("context"), "route", None) not in _FREE_ROUTES:
+        captured.doubt(_UNSEEN)
     return wrapped(*args, **kwargs)

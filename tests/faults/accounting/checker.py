@@ -24,7 +24,7 @@ from turnstream.model.decoding import Unreadable, decode_event
 from turnstream.model.events import ObservationEvent
 from turnstream.model.summary import JobEvent, Summary
 from turnstream.runtime.codec import RESERVED
-from turnstream.runtime.store import Store
+from turnstream.runtime.store import Store, StoreError
 
 
 def records(settings, topic):
@@ -84,9 +84,11 @@ class Output:
     rejects: list
     table: dict
     stores: dict
+    damaged: set
+    """Partitions whose store a test has garbled in a block that no worker has read since."""
 
     @classmethod
-    def read(cls, settings, owners, data_dirs):
+    def read(cls, settings, owners, data_dirs, garbled_dirs):
         table, ends = {partition: {} for partition in range(owners)}, Counter()
         for record in records(settings, settings.changelog_topic):
             ends[record.partition()] = record.offset() + 1
@@ -95,19 +97,25 @@ class Output:
             partition: {key: value for key, value in values.items() if value and key < RESERVED}
             for partition, values in table.items()
         }
-        stores = defaultdict(list)
+        stores, damaged = defaultdict(list), set()
         for path in (path for folder in data_dirs for path in folder.glob("*/partition-*")):
             partition = int(path.name.removeprefix("partition-"))
-            with closing(Store(path, 1 << 20)) as store:
-                if store.checkpoint and store.checkpoint.offset >= ends[partition]:
-                    keys = list(store.keys())
-                    stores[partition].append({key: store.get(key) for key in keys})
+            try:
+                with closing(Store(path, 1 << 20)) as store:
+                    if store.checkpoint and store.checkpoint.offset >= ends[partition]:
+                        keys = list(store.keys())
+                        stores[partition].append({key: store.get(key) for key in keys})
+            except StoreError:
+                if path.parent.parent not in garbled_dirs:
+                    raise
+                damaged.add(partition)
         return cls(
             values_by_key(settings, settings.turn_usage_topic),
             values_by_key(settings, settings.job_events_topic),
             [msgspec.json.decode(record.value()) for record in records(settings, settings.rejects_topic)],
             table,
             stores,
+            damaged,
         )
 
 
@@ -145,7 +153,7 @@ class Checker:
         for partition, restored in output.table.items():
             stores = output.stores[partition]
             self._expect(
-                stores and all(store == restored for store in stores),
+                (stores or partition in output.damaged) and all(store == restored for store in stores),
                 f"store: partition {partition} differs from a fresh restore",
             )
 

@@ -62,7 +62,7 @@ class Scene:
         trap = self._folder / f"{self.settings.app_id}-trap-{len(self.workers)}"
         command = sys.executable, Path(__file__).with_name("launcher.py"), trap, *arguments
         worker = self._start_worker(self.environment, command=command, **_SHORT_PERIODS | settings)
-        worker.trap = trap
+        worker.trap, worker.was_garbled = trap, False
         self.workers.append(worker)
         return worker
 
@@ -161,7 +161,8 @@ class Scene:
         assert not self.open_transactions()
         assert self.lag() == 0
         assert not [worker.name for worker in self.workers if "Traceback" in worker.log()]
-        return source, Output.read(settings, owners, [worker.data_dir for worker in running])
+        garbled = [worker.data_dir for worker in running if worker.was_garbled]
+        return source, Output.read(settings, owners, [worker.data_dir for worker in running], garbled)
 
     def check(self, *, sent_apart=0, **allowances):
         """Fails unless every turn was accounted for exactly once. Returns what it counted."""
@@ -200,4 +201,5 @@ def garble(worker, pattern):
         content = bytearray(path.read_bytes())
         content[8:40] = bytes(byte ^ 0xFF for byte in content[8:40])
         path.write_bytes(content)
+    worker.was_garbled = True
     return len(paths)

@@ -49,7 +49,6 @@ def test_events_that_decode_to_thousands_of_times_their_size_fit_under_a_memory_
     send_compressible(scene, 1500)
     psutil.Process(worker.pid).resume()
     scene.catch_up()
-    print("PEAK", peak_mb(worker))
     assert peak_mb(worker) < 650
     assert len(list(records(scene.settings, scene.settings.turn_usage_topic))) == 1501
 
@@ -63,7 +62,6 @@ def test_after_dying_young_a_worker_reads_even_packed_batches_in_little_memory(s
     send_compressible(scene, 3000, **packed)
     worker.start()
     scene.catch_up()
-    print("PEAK", peak_mb(worker))
     assert peak_mb(worker) < 650
     assert len(list(records(scene.settings, scene.settings.turn_usage_topic))) == 3000
 

@@ -50,7 +50,7 @@ def one_turn(rng, job):
 
 
 def by_job(_rng, job):
-    return {"key": job}
+    return {"key": job.encode()}
 
 
 def any_key(rng, job):

@@ -30,7 +30,7 @@ def test_links_lead_somewhere(page):
     assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(), "the README lists every page"
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
-        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-        assert not anchor or anchor in [
-            re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings
-        ]
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]

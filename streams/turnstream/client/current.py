@@ -84,6 +84,23 @@ class Binding:
         return self._is_over
 
 
+class _Delegated(Binding):
+    """Work that tasks have handed on to another task or to a job. They may hand on more while they run."""
+
+    __slots__ = ("tasks",)
+
+    def __init__(self, head: Binding, by: "Task[Any]") -> None:
+        super().__init__(None)
+        self.outer = head
+        earlier: list[Task[Any]] = []
+        if isinstance(head, _Delegated):  # or tasks that each start the next would make the chain endless
+            self.outer, earlier = head.outer, head.running()
+        self.tasks: list[ref[Task[Any]]] = [ref(one) for one in (*earlier, by)]
+
+    def running(self) -> list["Task[Any]"]:
+        return [one for held in self.tasks if (one := held()) and not one.done()]
+
+
 class _Thread(threading.local):
     # The job that this thread is running, and what the variable held where it was submitted.
     job: Binding | None = None
@@ -115,6 +132,14 @@ def innermost() -> Binding | None:
     return head
 
 
+def handed_on() -> Binding | None:
+    """The binding for a task or a job that the running code starts."""
+    head = innermost()
+    if head and (running := task()) and head.runner() is not running:
+        return _Delegated(head, running)
+    return head
+
+
 def chain(binding: Binding | None) -> Iterator[Binding]:
     while binding:
         yield binding
@@ -140,7 +165,7 @@ def task() -> "Task[Any] | None":
 
 
 def workers_for(turn: "Turn", head: Binding | None) -> list["Binding | Task[Any]"]:
-    """The task, the jobs and the attached blocks through which the running code came to work for `turn`."""
+    """The tasks, the jobs and the attached blocks through which the running code came to work for `turn`."""
     path = []
     for binding in chain(head):
         path.append(binding)
@@ -148,7 +173,9 @@ def workers_for(turn: "Turn", head: Binding | None) -> list["Binding | Task[Any]
             break
     else:
         return []
-    found: list[Binding | Task[Any]] = list(path)
+    found: list[Binding | Task[Any]] = []
+    for binding in path:
+        found += binding.running() if isinstance(binding, _Delegated) else [binding]
     if running := task():
         if not any(binding.runner() is running for binding in path):
             found.append(running)
@@ -159,7 +186,7 @@ def workers_for(turn: "Turn", head: Binding | None) -> list["Binding | Task[Any]
 
 def as_job(function: Callable[..., T]) -> Callable[..., T]:
     """`function`, such that in any thread it works for the turns that are current here and now."""
-    outer, submitted_under = innermost(), variable.get()
+    outer, submitted_under = handed_on(), variable.get()
 
     def job(*args: Any, **kwargs: Any) -> T:
         binding = Binding(None)

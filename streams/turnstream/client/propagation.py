@@ -7,8 +7,8 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from contextvars import copy_context
 from functools import cache, wraps
+from types import MethodType
 from typing import Any
 
 import wrapt
@@ -53,14 +53,14 @@ def _start(start: Any, thread: Any, args: Any, kwargs: Any) -> Any:
         return start(*args, **kwargs)
     own, job = vars(thread).get("run"), current.as_job(thread.run)
 
-    def run() -> None:
+    def run(_: object) -> None:
         if own:
             thread.run = own
         else:
             del thread.run
         job()
 
-    thread.run = run
+    thread.run = MethodType(run, thread)  # Sentry, which wraps it too, calls it as a method's function
     return start(*args, **kwargs)
 
 
@@ -104,19 +104,24 @@ def _patch_anyio(backend: Any) -> None:
 
 
 def _patch_loop(loop: Any) -> None:
-    """A task copies the variable, which is out of date where generators with open blocks take turns."""
-    create = loop.create_task
+    """A task copies the variable, which does not say which task made it, and is out of date where
+    generators with open blocks take turns."""
+    create, variable = loop.create_task, current.variable
 
     @wraps(create)
     def create_task(self: Any, *args: Any, **kwargs: Any) -> Any:
-        held = current.variable.get()
-        if not (current.in_generators or (held and held.yields)) or (binding := current.innermost()) is held:
+        held = variable.get()
+        if not (held or current.in_generators) or (binding := current.handed_on()) is held:
             return create(self, *args, **kwargs)
-        if (context := kwargs.get("context")) is None:
-            context = kwargs["context"] = copy_context()
-        if context.get(current.variable) is held:
-            with suppress(RuntimeError):  # the task is to share a context that is in use
-                context.run(current.variable.set, binding)
-        return create(self, *args, **kwargs)
+        if (context := kwargs.get("context")) is not None:
+            if context.get(variable) is held:
+                with suppress(RuntimeError):  # the task is to share a context that is in use
+                    context.run(variable.set, binding)
+            return create(self, *args, **kwargs)
+        token = variable.set(binding)  # an older task factory takes no context
+        try:
+            return create(self, *args, **kwargs)
+        finally:
+            variable.reset(token)
 
     loop.create_task = create_task

@@ -72,6 +72,8 @@ class Shared:
         """Sends the captured calls that have been held long enough."""
         now = None if everything else datetime.now(UTC)
         with LOCK:
+            for idle in [recorder for recorder in list(self.holding) if not recorder.held]:
+                self.holding.pop(idle, None)  # or a turn that is never ended would be kept for good
             due = [
                 writer
                 for recorder, writer in list(self.holding.items())

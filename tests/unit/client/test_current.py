@@ -18,6 +18,7 @@ import pytest
 from tests.support.recorded import Recorded
 from tests.unit.client.wire import ask
 from turnstream import current_turn
+from turnstream.client import propagation
 
 SIZES = (100, 7)
 WAIT = 60
@@ -338,3 +339,79 @@ def test_a_queues_task_can_declare_a_call_without_attaching(emitter):
         return turn
 
     assert emitter.totals(asyncio.run(main())) == (1, 100, 10)
+
+
+@pytest.mark.parametrize("handing", ["task", "task of a task", "given context", "to_thread", "anyio"])
+@pytest.mark.parametrize("outlives", [True, False])
+def test_a_worker_that_hands_its_calls_on_counts_as_making_them(emitter, handing, outlives):
+    async def ask_async():
+        ask()
+
+    async def gathered():
+        await asyncio.gather(ask_async())
+
+    hand_on = {
+        "task": gathered,
+        "task of a task": lambda: asyncio.create_task(gathered()),
+        "given context": lambda: asyncio.create_task(ask_async(), context=contextvars.copy_context()),
+        "to_thread": lambda: asyncio.to_thread(ask),
+        "anyio": lambda: anyio.to_thread.run_sync(ask),
+    }[handing]
+
+    async def serve(jobs):
+        while await jobs.get():
+            await hand_on()
+            jobs.task_done()
+
+    async def main():
+        jobs = asyncio.Queue()
+        with emitter.turn(session_id="s") as turn:
+            worker = asyncio.create_task(serve(jobs))
+            await hand_on()
+            jobs.put_nowait("this turn's, or another's")
+            await jobs.join()
+            if not outlives:
+                jobs.put_nowait(None)
+                await worker
+        return turn
+
+    assert emitter.outcome(asyncio.run(main())).observation_count == (None if outlives else 2)
+
+
+def test_a_task_factory_that_takes_no_context(emitter):
+    async def inner():
+        ask()
+
+    async def outer():
+        await asyncio.create_task(inner())
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(lambda loop, work: asyncio.Task(work, loop=loop))
+        with emitter.turn(session_id="s") as turn:
+            await asyncio.create_task(outer())
+        return turn
+
+    assert emitter.totals(asyncio.run(main())) == (1, 100, 10)
+
+
+def test_a_library_that_also_wraps_a_threads_run(emitter):
+    def start_as_sentry_does(thread):
+        run = getattr(thread.run, "__func__", thread.run)
+        thread.run = lambda: run(thread)
+        threading.Thread.start.__wrapped__(thread)
+
+    with emitter.turn(session_id="s") as turn:
+        thread = threading.Thread(target=ask)
+        propagation._start(lambda: start_as_sentry_does(thread), thread, (), {})
+        thread.join(WAIT)
+    assert emitter.totals(turn) == (1, 100, 10)
+
+
+def test_a_turn_that_is_never_ended_is_not_kept(emitter):
+    with emitter.turn(session_id="s").attach() as turn:
+        turn.observe(ask(), format="anthropic")
+    kept = weakref.ref(turn._writer)
+    del turn
+    emitter.tick()
+    gc.collect()
+    assert kept() is None

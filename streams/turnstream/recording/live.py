@@ -119,15 +119,20 @@ class LiveRecorder(RequestRecorder):
             served = [one for one in slot.requests if not one.refused]
             if not served and (call.usage or not slot.requests):
                 return False
-            requests = _find_by_counts(call, [served]) or served[:1]
+            requests = _find_by_counts(call, [served])
+            if not requests and served:
+                requests = served[:1]
+                if matching.is_another_reply(call, served[0]):
+                    self.doubt(_UNMATCHED)
         elif not requests:
             if id and self._match_repeat(slot, call, id):
                 return True
             if id and id in self._seen.first and self._seen.judge(id, call)[0] != "another":
                 return False
             nearby = [one._unmatched_requests() for one in (self, current) if one]
-            below = [one for child in self._descendants() for one in child._unmatched_requests()]
-            requests = _find_by_counts(call, [*nearby, nearby[0] + below, below])
+            each_child = [child._unmatched_here_and_below() for child in self._children]
+            below = [one for some in each_child for one in some]
+            requests = _find_by_counts(call, [*nearby, nearby[0] + below, below, *each_child])
             if not requests and not self._was_refused(call, is_reply):
                 if not any(matching.could_be(call, one) for some in nearby for one in some):
                     return False
@@ -177,6 +182,9 @@ class LiveRecorder(RequestRecorder):
             return []
         is_below = any(request in child._by_id.get(id, ()) for child in self._descendants())
         return [request] if is_below or not (request.matched or are_distinct(request.result, call)) else []
+
+    def _unmatched_here_and_below(self) -> list[Captured]:
+        return [one for turn in (self, *self._descendants()) for one in turn._unmatched_requests()]
 
     def _descendants(self) -> Iterator["LiveRecorder"]:
         found = list(self._children)

@@ -90,6 +90,12 @@ def could_be(call: Call, request: Captured) -> bool:
     return bool(so_far.id or so_far.model or so_far.usage or so_far.usage_at_least)
 
 
+def is_another_reply(call: Call, request: Captured) -> bool:
+    """Whether both have an id and counts of their own. An estimate has no id."""
+    served = request.as_it_stands()
+    return bool(call.usage and served.usage and call.id and call.id != served.id)
+
+
 def have_same_counts(call: Call, other: Call) -> bool:
     if call.usage is None or other.usage is None:
         return call.usage is other.usage

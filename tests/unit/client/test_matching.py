@@ -260,3 +260,20 @@ def test_a_worker_left_over_from_an_ended_turn_reports_to_another_as_before(emit
         second.observe(ask(), format="anthropic")
         second.observe(ask(5, 5), format="anthropic")
     assert (emitter.totals(first), emitter.totals(second)) == ((1, 100, 10), (2, 105, 15))
+
+
+def test_a_total_for_each_of_several_children(emitter):
+    with emitter.turn(session_id="s") as parent:
+        for size in (100, 7):
+            with emitter.turn():
+                ask(size), ask(size)
+        parent.observe(usage(200, 20))
+        parent.observe(usage(14, 20))
+    assert emitter.outcome(parent).observation_count == 0
+
+
+def test_a_declared_call_whose_reply_is_not_the_captured_one_leaves_no_total(emitter):
+    with emitter.turn(session_id="s") as turn, turn.call() as call:
+        ask(5, 5)
+        call.observe(message("over-grpc", fresh=9000), format="anthropic")
+    assert (emitter.totals(turn), at_least(emitter.summary(turn))) == (UNKNOWN, (5, 5))

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnstream.model.events import ModelUsage
-from turnstream.providers.anthropic_usage import INPUTS, MEMBERS, read_counts, read_usage
+from turnstream.providers.anthropic_usage import FOREIGN, INPUTS, MEMBERS, read_counts, read_usage
 from turnstream.providers.billing import add_context, add_units
 from turnstream.providers.calls import Call, CallReader
 from turnstream.providers.consistency import agreed
@@ -15,7 +15,7 @@ from turnstream.providers.shapes import has_only_counts
 
 _EVENTS = ("message_start", "message_delta", "message_stop", "ping", "error")
 _BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
-_COUNTS = frozenset(MEMBERS) - {"total_tokens"}
+_COUNTS = frozenset(MEMBERS) - set(FOREIGN)
 _BEDROCK_METRICS = {
     "input_tokens": "inputTokenCount",
     "output_tokens": "outputTokenCount",
@@ -54,7 +54,10 @@ class Anthropic(CallReader):
         return not self._has_text or b'"message_' in data or b'tool_use"' in data or b'"error"' in data
 
     def continues_with(self, record: Fields) -> bool:
-        return record.get("type") not in ("message", "message_start", None)
+        if record.get("type") == "message_start":  # some bridges send it twice
+            is_fresh = not (self._has_text or self._call.finish_reason or self.closed)
+            return is_fresh and self._call.id is not None and self.id_of(record) == self._call.id
+        return record.get("type") not in ("message", None)
 
     def adopts(self, record: Fields) -> bool:
         return not self.finished and self.continues_with(record)
@@ -103,6 +106,7 @@ class Anthropic(CallReader):
 
     def _note_blocks(self, blocks: Iterable[object]) -> None:
         for block in map(fields, blocks):
+            self._has_text |= fields(block.get("caller")).get("type") == "direct"
             if block.get("text") or block.get("thinking"):
                 self._has_text = True
             elif (kind := block.get("type")) in ("server_tool_use", "mcp_tool_use"):
@@ -115,7 +119,14 @@ class Anthropic(CallReader):
         if not (before := self._usage):
             return
         now = {**before, **latest}
-        if _input_of(now) < _input_of(before) and not latest.get("iterations"):
+        if latest.get("iterations"):
+            pass
+        elif _cache_of(before) and count(now.get("input_tokens")) == _input_of(before):
+            now |= {key: before[key] for key in INPUTS if key in before}  # a bridge's sum of all three
+        elif _input_of(now) >= _input_of(before):
+            if _cache_of(now) < _cache_of(before):
+                self._in_doubt |= set(INPUTS)
+        else:
             now |= {key: before[key] for key in INPUTS if key in before and not count(now[key])}
             if _input_of(now) < _input_of(before):
                 self._in_doubt |= set(INPUTS)
@@ -126,8 +137,9 @@ class Anthropic(CallReader):
             now["output_tokens"] = earlier
         elif earlier and output and output < earlier:
             self._in_doubt |= {"output_tokens"}
-        if "total_tokens" not in latest:
-            now.pop("total_tokens", None)
+        for key in ("total_tokens", "prompt_tokens"):
+            if key not in latest:
+                now.pop(key, None)
         self._usage = now
 
     def _add_metrics(self, metrics: Fields) -> None:
@@ -142,9 +154,13 @@ class Anthropic(CallReader):
         return {key: value for key, value in self._usage.items() if key not in self._in_doubt}
 
     def _settle(self, usage: Fields) -> None:
-        # A program's tool call truly uses nothing, but no other reply has input and then no output.
-        calls_a_tool = self._call.finish_reason == "tool_use" and _input_of(usage) > 0
-        call = read_usage(self._call, usage, self._has_text or calls_a_tool)
+        # Only a program's tool call truly uses nothing. The model's own has input, and so output too.
+        reason = self._call.finish_reason
+        if _input_of(usage):
+            has_output = reason == "tool_use"
+        else:
+            has_output = reason not in ("tool_use", "pause_turn", None)
+        call = read_usage(self._call, usage, self._has_text or has_output)
         if self._several_passes and not usage.get("iterations"):
             call.multi_pass = True
         tools = self._server_tools
@@ -163,6 +179,10 @@ class Anthropic(CallReader):
 def _present(usage: object) -> dict[str, Any]:
     members = fields(usage)
     return {key: value for key in MEMBERS if (value := members.get(key)) is not None}
+
+
+def _cache_of(usage: Fields) -> int:
+    return _input_of(usage) - (count(usage.get("input_tokens")) or 0)
 
 
 def _input_of(usage: Fields) -> int:

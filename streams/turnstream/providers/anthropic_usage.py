@@ -2,13 +2,16 @@
 
 from turnstream.providers.billing import STANDARD, add_context, add_units, set_hourly_writes
 from turnstream.providers.calls import Call
-from turnstream.providers.consistency import checked_usage
+from turnstream.providers.consistency import agreed, checked_usage
 from turnstream.providers.fields import Fields, count, fields, items, name, total
 
 INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+# Bridges add these, from OpenAI's API.
+FOREIGN = ("total_tokens", "prompt_tokens", "cached_tokens", "prompt_tokens_details")
 MEMBERS = (
     *INPUTS,
-    *("output_tokens", "output_tokens_details", "cache_creation", "total_tokens"),
+    *FOREIGN,
+    *("output_tokens", "output_tokens_details", "cache_creation"),
     *("server_tool_use", "service_tier", "iterations", "speed", "inference_geo"),
 )
 _FREE_TOOLS = ("web_fetch_requests", "tool_search_requests")
@@ -47,13 +50,24 @@ def read_counts(call: Call, usage: Fields, has_text: bool = False) -> Call:
     write = count(usage.get("cache_creation_input_tokens"))
     if not write and lifetimes:
         write = total(count(hourly, 0), count(lifetimes.get("ephemeral_5m_input_tokens"), 0)) or write
+    input, output = count(usage.get("input_tokens")), count(usage.get("output_tokens"))
+    read, whole = count(usage.get("cache_read_input_tokens")), count(usage.get("total_tokens"))
+    if "prompt_tokens" in usage or "cached_tokens" in usage or "prompt_tokens_details" in usage:
+        prompt = count(usage.get("prompt_tokens"))
+        whole = whole or (total(prompt, output) if prompt else None)
+        cached = agreed(
+            usage.get("cached_tokens"), fields(usage.get("prompt_tokens_details")).get("cached_tokens")
+        )
+        if cached and not (read or whole) and cached <= (input or 0):
+            input = None  # nothing shows whether it includes them
+        read = agreed(read, cached)
     call.usage = checked_usage(
-        count(usage.get("input_tokens")),
-        count(usage.get("output_tokens")),
-        count(usage.get("cache_read_input_tokens")),
+        input,
+        output,
+        read,
         write,
         count(fields(details).get("thinking_tokens")) if details else None,
-        count(usage.get("total_tokens")),
+        whole,
         cache_apart=True,
         has_text=has_text,
     )

@@ -21,6 +21,8 @@ _COUNTS = frozenset({"inputTokens", "outputTokens", "totalTokens", "cacheDetails
 
 
 class Bedrock(CallReader):
+    _used_server_tool = False
+
     @staticmethod
     def recognises(record: Fields) -> bool:
         if any(key in record for key in _EVENTS + _ERRORS):
@@ -47,7 +49,10 @@ class Bedrock(CallReader):
             self._call.finish_reason = name(record.get("stopReason"))
             message = fields(fields(record.get("output")).get("message"))
             self._has_text = any(map(_is_written, items(message.get("content"))))
+            self._used_server_tool = any(map(_is_server_tool, items(message.get("content"))))
             self._settle(record)
+        elif "contentBlockStart" in record:
+            self._used_server_tool |= _is_server_tool(fields(record.get("contentBlockStart")).get("start"))
         elif "contentBlockDelta" in record:
             delta = fields(record.get("contentBlockDelta")).get("delta")
             self._has_text = self._has_text or _is_written(delta)
@@ -75,6 +80,10 @@ class Bedrock(CallReader):
         add_context(call, "latency", fields(record.get("performanceConfig")).get("latency"))
         if fields(record.get("trace")).get("guardrail") or call.finish_reason == "guardrail_intervened":
             add_units(call, "guardrail_units", 1)
+        tools = fields(usage.get("serverToolUsage"))
+        if self._used_server_tool or any(map(tools.get, tools)):
+            call.multi_pass = True
+            add_units(call, "other_tool_calls", 1)
         if writes := [fields(one) for one in items(usage.get("cacheDetails"))]:
             hourly = (count(one.get("inputTokens")) for one in writes if one.get("ttl") == "1h")
             set_hourly_writes(call, total(*hourly))
@@ -83,6 +92,10 @@ class Bedrock(CallReader):
 
 def _is_written(block: object) -> bool:
     return any(map(fields(block).get, ("text", "toolUse", "reasoningContent")))
+
+
+def _is_server_tool(block: object) -> bool:
+    return fields(fields(block).get("toolUse")).get("type") == "server_tool_use"
 
 
 def _is_response(record: Fields) -> bool:

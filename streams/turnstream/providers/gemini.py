@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 from turnstream.model.events import ModelUsage
 from turnstream.model.times import to_millis
@@ -15,6 +15,10 @@ from turnstream.providers.gemini_usage import add_token_units, read_tier, read_u
 _LIVE_MEMBERS = ("serverContent", "setupComplete", "toolCall", "sessionResumptionUpdate", "goAway")
 # These are billed once for a prompt that searched, and later ones for each query.
 _SEARCH_BY_PROMPT = ("gemini-1.", "gemini-2.")
+_NUMBERED_REASONS = {0: None, 1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
+# A reply is continued when its request reaches the model's limit on output.
+_LEAST_OUTPUT_LIMIT = 8192
+_WRITTEN = ("functionCall", "inlineData", "executableCode")
 
 
 class Gemini(CallReader):
@@ -27,6 +31,9 @@ class Gemini(CallReader):
     _searches = _map_searches = 0
     # The SDK went on with another request, and added up the usage of both.
     _joined = False
+    # The server has offered a token with which to go on in another request.
+    _can_resume = False
+    _has_thoughts = False
 
     @staticmethod
     def recognises(record: Fields) -> bool:
@@ -54,7 +61,7 @@ class Gemini(CallReader):
     def continues_with(self, record: Fields) -> bool:
         if not self.recognises(record):
             return not self.finished
-        if self._streaming and not self.finished:
+        if (self._streaming or self._can_resume) and not self.finished:
             return True
         if self.finished and record.get("candidates") and self._has_other_origin(record):
             return False
@@ -69,7 +76,9 @@ class Gemini(CallReader):
     def adopts(self, record: Fields) -> bool:
         if self.finished:
             return self._streaming and not record.get("candidates") and not self._has_other_prompt(record)
-        return self._streaming or ((self._growth(record) or 0) > 0 and not self._has_other_prompt(record))
+        if self._streaming or self._can_resume:
+            return True
+        return (self._growth(record) or 0) > 0 and not self._has_other_prompt(record)
 
     def may_be_another(self, record: Fields) -> bool:
         if not self.finished:  # no chunk marks a stream's start, so in a file this may be a retry
@@ -96,7 +105,12 @@ class Gemini(CallReader):
 
     def _read(self, record: Fields) -> None:
         call, candidates, metadata = self._call, _candidates(record), _metadata(record)
-        self._joined |= self._has_other_id(record) and self._has_other_prompt(record)
+        if self._was_fed:
+            self._joined |= (self._can_resume or self._has_other_id(record)) and self._has_other_prompt(
+                record
+            )
+        elif not self._streaming:
+            self._joined = _may_be_joined(record, candidates)
         call.id = call.id or self.id_of(record)
         call.model = name(camel(record, "modelVersion")) or call.model
         call.created = call.created or _created(record)
@@ -110,7 +124,10 @@ class Gemini(CallReader):
             call.unseen = _earlier_requests(history)
         call.service_tier = read_tier(metadata) or call.service_tier
         # An earlier chunk's figure leaves out whatever this one added.
-        if (usage := read_usage(metadata, self._has_text)) or candidates:
+        usage = read_usage(metadata, self._has_text)
+        if usage and self._has_thoughts and usage.output_tokens == 0:
+            usage = read_usage(metadata, has_text=True)
+        if usage or (candidates and (not self.finished or any(map(_writes, candidates)))):
             call.usage = after_running(self._running, usage) if self._running else usage
             self._running = highest(self._running, usage)
             self._prompt = count(camel(metadata, "promptTokenCount"))
@@ -124,10 +141,9 @@ class Gemini(CallReader):
 
     def _follow(self, candidate: Fields) -> None:
         if not self._has_text:
-            parts = map(fields, items(fields(candidate.get("content")).get("parts")))
-            self._has_text = any(
-                (one.get("text") and not one.get("thought")) or camel(one, "functionCall") for one in parts
-            )
+            self._has_text = _writes(candidate)
+            self._has_thoughts |= any(one.get("text") for one in _parts(candidate))
+        self._can_resume |= bool(camel(candidate, "continuationToken"))
         if grounding := fields(camel(candidate, "groundingMetadata")):
             queries = {
                 one for one in items(camel(grounding, "webSearchQueries")) if one and isinstance(one, str)
@@ -178,8 +194,38 @@ def _candidates(record: Fields) -> list[Fields]:
     return [fields(one) for one in items(record.get("candidates"))]
 
 
+def _parts(candidate: Fields) -> list[Fields]:
+    return [fields(one) for one in items(fields(candidate.get("content")).get("parts"))]
+
+
+def _writes(candidate: Fields) -> bool:
+    return any(
+        not one.get("thought") and (one.get("text") or any(camel(one, key) for key in _WRITTEN))
+        for one in _parts(candidate)
+    )
+
+
+def _may_be_joined(record: Fields, candidates: list[Fields]) -> bool:
+    """Saved as JSON, an SDK's reply loses the mark of a sum, but still has each request's parts."""
+    metadata = camel(record, "usageMetadata")
+    if not (("usage_metadata" in record or "sdkHttpResponse" in record) and isinstance(metadata, dict)):
+        return False
+    usage = read_usage(metadata, has_text=False)
+    is_long = usage is not None and (usage.output_tokens or 0) > _LEAST_OUTPUT_LIMIT
+    # One request gives its thoughts, and then its text.
+    return any(
+        is_long
+        or (before.get("text") and after.get("text") and (after.get("thought") or not before.get("thought")))
+        for candidate in candidates
+        for before, after in pairwise(_parts(candidate))
+    )
+
+
 def _finish_reason(candidate: Fields) -> str | None:
-    reason = name(camel(candidate, "finishReason"))
+    stated = camel(candidate, "finishReason")
+    if type(stated) is int:  # as protobuf's `to_dict` writes it
+        return _NUMBERED_REASONS.get(stated, "OTHER")
+    reason = name(stated)
     return None if reason == "FINISH_REASON_UNSPECIFIED" else reason
 
 

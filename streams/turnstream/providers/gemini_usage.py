@@ -8,6 +8,7 @@ from turnstream.providers.fields import Fields, camel, count, fields, items, nam
 
 # A document's pages are billed as images. Text is whatever the others leave.
 _MODALITIES = {"AUDIO": "audio", "IMAGE": "image", "DOCUMENT": "image", "VIDEO": "video"}
+_COUNTED = ("prompt", "candidates", "response", "thoughts", "tooluseprompt", "cachedcontent", "total")
 _DETAILS = {
     "promptTokensDetails": "input_{}_tokens",
     "toolUsePromptTokensDetails": "input_{}_tokens",
@@ -24,16 +25,24 @@ def read_usage(metadata: Fields, has_text: bool) -> ModelUsage | None:
     thoughts = count(camel(metadata, "thoughtsTokenCount"), 0)
     if prompt is None and not (written or thoughts):  # Vertex sends no count until the last chunk
         return None
+    stated_total = count(camel(metadata, "totalTokenCount"))
+    if not stated_total and any(_is_unknown_count(key) and metadata.get(key) for key in metadata):
+        return None  # an absent count may be this one, and no total would show it
     return checked_usage(
         total(prompt, count(camel(metadata, "toolUsePromptTokenCount"), 0)),
         None if thoughts is None else written,
         count(camel(metadata, "cachedContentTokenCount"), 0 if prompt else None),
         None,
         thoughts,
-        count(camel(metadata, "totalTokenCount")),
+        stated_total,
         reasoning_apart=True,
         has_text=has_text,
     )
+
+
+def _is_unknown_count(key: object) -> bool:
+    word = str(key).replace("_", "").lower()
+    return word.endswith(("tokencount", "tokens")) and word.removesuffix("tokencount") not in _COUNTED
 
 
 def read_tier(metadata: Fields) -> str | None:

@@ -11,6 +11,7 @@ from turnstream.providers.openai_usage import REALTIME, RESPONSES, read_usage
 from turnstream.providers.shapes import has_only_counts
 
 _UNDER_WAY = ("queued", "in_progress")
+_CUT_SHORT = ("failed", "incomplete", "cancelled")
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _OBJECTS = ("response", "response.compaction", "realtime.response")
 _COUNTS = frozenset({*RESPONSES, *REALTIME, "total_tokens"})
@@ -120,14 +121,23 @@ class OpenAIResponses(CallReader):
         call, usage = self._call, fields(response.get("usage"))
         output = [fields(one) for one in items(response.get("output"))]
         # A program's tool call truly uses nothing, but no other reply has input and then no output.
-        has_text = self._has_text or any(map(_has_text, output)) or bool(output and usage.get("input_tokens"))
+        has_text = self._has_text or any(map(_has_text, output)) or bool(response.get("output_text"))
         is_realtime = REALTIME.input_details in usage or REALTIME.output_details in usage
+        if usage.get("input_tokens"):
+            has_text |= bool(response.get("output"))
+        elif not is_realtime:  # which does report zeros for a response that was stopped in time
+            has_text |= response.get("status") in _CUT_SHORT or any(map(_is_models_own, output))
         read_usage(call, usage, REALTIME if is_realtime else RESPONSES, has_text)
         units = [unit for unit in map(unit_of, output) if unit]
         if units or self._streamed_units or response.get("tool_usage"):
             add_tools(call, response, Counter(units or self._streamed_units))
+        call.multi_pass |= any(one.get("type") == "mcp_call" for one in output)
         if response.get("data"):  # a reply of the Images API, whose usage has the same shape
             add_units(call, "image_generations", 1)
+
+
+def _is_models_own(item: Fields) -> bool:
+    return item.get("type") == "reasoning" or fields(item.get("caller")).get("type") == "direct"
 
 
 def _has_text(item: Fields) -> bool:

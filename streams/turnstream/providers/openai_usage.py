@@ -32,8 +32,19 @@ _READS = (
     "num_cached_tokens",
     "cache_read_input_tokens",
     "cache_read_tokens",
+    "cached_input_tokens",
+    "cached_content_token_count",
 )
-_WRITES = ("cache_write_tokens", "cache_creation_input_tokens", "cache_creation_tokens")
+_WRITES = (
+    "cache_write_tokens",
+    "cache_write_input_tokens",
+    "cache_creation_input_tokens",
+    "cache_creation_tokens",
+    "cached_creation_tokens",
+)
+_REASONING = ("reasoning_tokens", "thinking_tokens", "thoughts_token_count")
+_INPUT_DETAILS = (CHAT.input_details, RESPONSES.input_details, REALTIME.input_details, "prompt_token_details")
+_OUTPUT_DETAILS = (CHAT.output_details, RESPONSES.output_details, REALTIME.output_details)
 _MODALITY_KEYS = tuple(f"{modality}_tokens" for modality in MODALITIES)
 _SERVER_TOOLS = {
     "web_search_requests": "web_searches",
@@ -52,7 +63,7 @@ _TOOL_COUNTS = (
     "tool_calls_details",
 )
 # Nearly every usage object has no other member, and needs no search for other servers' own.
-_USUAL = frozenset({*CHAT, *RESPONSES, "total_tokens"})
+_USUAL = {keys: frozenset({*keys, "total_tokens"}) for keys in (CHAT, RESPONSES, REALTIME)}
 
 
 def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
@@ -60,21 +71,22 @@ def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     call.usage = call.billed_units = None
     input, output = count(usage.get(keys.input)), count(usage.get(keys.output))
     whole = count(usage.get("total_tokens"))
-    if whole and not (input and output):  # the total may confirm counts under the other API's names
-        other = RESPONSES if keys is CHAT else CHAT
-        renamed = input or count(usage.get(other.input)), output or count(usage.get(other.output))
-        if total(*renamed) == whole:
-            input, output = renamed
+    is_usual = _USUAL[keys].issuperset(usage)
+    if not is_usual:
+        input, output = _under_both_names(usage, RESPONSES if keys is CHAT else CHAT, input, output, whole)
     if input is None and output is None:
         return
     inputs, outputs = fields(usage.get(keys.input_details)), fields(usage.get(keys.output_details))
-    is_usual = _USUAL.issuperset(usage)
-    places = (inputs,) if is_usual else (inputs, usage)
-    read = agreed(*[place.get(key) for place in places for key in _READS])
+    places = [inputs] if is_usual else [usage, *(fields(usage.get(key)) for key in _INPUT_DETAILS)]
+    reads = [place.get(key) for place in places for key in _READS]
+    read = agreed(*reads)
+    if read is None and input and any((count(one) or 0) > input for one in reads if one):
+        input = None  # it leaves out the cache, whose size is in doubt
     write = agreed(*[place.get(key) for place in places for key in _WRITES])
     reasoning = count(outputs.get("reasoning_tokens"))
     if not is_usual:
-        reasoning = agreed(reasoning, usage.get("reasoning_tokens"))
+        places = [usage, *(fields(usage.get(key)) for key in _OUTPUT_DETAILS)]
+        reasoning = agreed(*[place.get(key) for place in places for key in _REASONING])
         if (missed := count(usage.get("prompt_cache_miss_tokens"))) and total(read, missed) != input:
             read = None
         # Perplexity, known by these members, leaves its reasoning out of both the output and the total.
@@ -94,6 +106,17 @@ def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     _add_modalities(call, inputs, outputs)
     if not is_usual:
         _add_server_tools(call, usage)
+
+
+def _under_both_names(
+    usage: Fields, other: Keys, input: int | None, output: int | None, whole: int | None
+) -> tuple[int | None, int | None]:
+    """Bridges add the other API's names. Where the two differ, only the total can say which is right."""
+    other_input, other_output = count(usage.get(other.input)), count(usage.get(other.output))
+    if not whole:
+        return input and agreed(input, other_input), output and agreed(output, other_output)
+    renamed = input or other_input, output or other_output
+    return renamed if total(*renamed) == whole else (input, output)
 
 
 def _detail(details: Fields, group: str, key: str) -> object:

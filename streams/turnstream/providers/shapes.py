@@ -5,15 +5,25 @@ from collections.abc import Set
 from turnstream.providers.batches import batch_result
 from turnstream.providers.fields import Fields, fields, items, name
 
-# Members of frameworks' messages and results: Pydantic AI's, LangChain's and the Vercel AI SDK's.
-_FRAMEWORK_MEMBERS = ("parts", "kind", "response_metadata", "finishReason", "totalUsage", "providerMetadata")
+# Members of frameworks' messages and results: Pydantic AI's, LangChain's, AutoGen's and the Vercel AI SDK's.
+_FRAMEWORK_MEMBERS = (
+    *("parts", "kind", "response_metadata", "cached"),
+    *("finishReason", "totalUsage", "providerMetadata"),
+)
 _ANTHROPIC_EVENTS = ("message_start", "message_delta", "message_stop", "content_block_delta")
 _CODEX_LINES = ("session_meta", "turn_context", "event_msg", "response_item")
 
 
+def is_one_reply(record: Fields, usage: Fields) -> bool:
+    """For a record that does not name its format: false of a framework's message, and of a run's sum."""
+    if "requests" in usage or record.get("object") in ("batch", "thread.run"):
+        return False
+    return not any(member in record for member in _FRAMEWORK_MEMBERS)
+
+
 def has_only_counts(record: Fields, usage: Fields, known: Set[str]) -> bool:
     """For a record that does not name its format: whether every count in it is one that we know."""
-    if any(member in record for member in _FRAMEWORK_MEMBERS):
+    if not is_one_reply(record, usage):
         return False
     return all(key in known for key in map(str, usage) if "token" in key.lower() or "cache" in key.lower())
 

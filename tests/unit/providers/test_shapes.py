@@ -22,6 +22,10 @@ LOOKALIKES = {
         "response_metadata": {"stop_reason": "end_turn"},
         "usage_metadata": {"input_tokens": 1000, "output_tokens": 5, "total_tokens": 1005},
     },
+    "AutoGen": {"content": SECRET, "usage": {"prompt_tokens": 10, "completion_tokens": 0}, "cached": False},
+    "an Agents SDK run": {"usage": {"requests": 3, "input_tokens": 1000, "output_tokens": 5}},
+    "an Assistants run": {"object": "thread.run", "usage": {"prompt_tokens": 1000, "completion_tokens": 5}},
+    "a batch": {"object": "batch", "usage": {"input_tokens": 1000, "output_tokens": 5}},
     "an output item": {"type": "message", "role": "assistant", "content": [{"text": SECRET}]},
 }
 

@@ -118,6 +118,37 @@ def test_sending_a_growing_folder_after_every_line_changes_nothing(tmp_path, old
     assert sorted(account(sent).summaries, key=lambda one: one.started_at) == read(tmp_path).summaries
 
 
+def test_a_turn_stays_in_its_session_when_the_original_goes_on_after_its_copy(tmp_path):
+    original = Transcript("z").turn("p1")
+    copy = original.resumed("a").turn("p2")
+    copy.save(tmp_path / "a.jsonl")
+    sent = read(original.save(tmp_path / "z.jsonl").parent, to_send=True).events
+    original.seconds = copy.seconds
+    sent += read(original.turn("p3").save(tmp_path / "z.jsonl").parent, to_send=True).events
+    for found in (account(sent), read(tmp_path)):
+        assert {one.turn_id: one.session_id for one in found.summaries} == {"p1": "z", "p2": "a", "p3": "z"}
+
+
+@pytest.mark.parametrize("change", [{"type": "Assistant"}, {"sessionId": None}, {"message": {"usage": {}}}])
+def test_counts_in_a_shape_that_we_do_not_know_are_reported(tmp_path, change):
+    log = Transcript().turn("p")
+    log.lines[2] |= change
+    assert [line for _, line, _ in read(log.save(tmp_path / "s.jsonl")).problems] == [3]
+
+
+def test_a_terminal_shows_progress_while_results_go_to_a_pipe(tmp_path, monkeypatch, capsys):
+    for name in "abc":
+        Transcript(name).turn(name).save(tmp_path / f"{name}.jsonl")
+    monkeypatch.setattr(summarizing, "collect_seldom", lambda: None)
+    list(summaries([tmp_path], "claude-code", Problems()))
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    list(summaries([tmp_path], "claude-code", Problems()))
+    out, shown = capsys.readouterr()
+    assert (out, "3 files read" in shown, "9 records read" in shown) == ("", True, True)
+
+
 def test_a_side_question_that_replays_the_conversation_takes_none_of_its_calls(tmp_path):
     parent, aside = Transcript().turn("p1"), Transcript(agent="aside", seconds=100)
     aside.lines = [line | {"isSidechain": True, "agentId": "aside"} for line in parent.lines[:-1]]

@@ -135,6 +135,53 @@ def test_a_resumed_exec_reports_what_it_added_to_its_thread(tmp_path):
     assert {one.unknown_reason for one in summaries} == {"provider_snapshot"}
 
 
+def test_runs_of_one_thread_that_are_sent_one_by_one_never_add_up_their_totals(tmp_path):
+    jobs = set()
+    for total in (1000, 3500):
+        (path := tmp_path / f"{total}.jsonl").write_text(exec_run(total))
+        jobs |= {event.runtime_job_id for event in read(path, to_send=True).events}
+    assert jobs == {"th:exec"}
+    by_job = {one.runtime_job_id: one.reported_usage.input_tokens for one in read(tmp_path).summaries}
+    assert by_job == {"th:exec": 1000, "th:exec-3500-35": 2500}
+
+
+@pytest.mark.parametrize(("steps", "seen"), [(False, (3, 9000, 320)), (True, (3, 3000, 30))])
+def test_a_compaction_that_a_newer_version_records_counts_once(tmp_path, steps, seen):
+    log = Rollout().start(2).call()
+    log.add("token_usage_record", response_id="resp_c", usage={"input_tokens": 7000, "output_tokens": 300})
+    if steps:
+        log.call()
+    log.add("compacted", message=SECRET, compaction_response_id="resp_c").count()
+    assert read(log.call().done().save(tmp_path / "r.jsonl")).seen == [seen]
+
+
+def test_a_paid_tool_outside_the_response_leaves_the_cost_unknown(tmp_path):
+    log = Rollout().start(2).call().event("item_completed", item={"type": "Extension", "kind": "web.search"})
+    (turn,) = read(log.call().done().save(tmp_path / "r.jsonl")).summaries
+    assert (turn.usage.input_tokens, turn.cost_nano_usd) == (2000, None)
+
+
+def test_turns_whose_numbers_start_again_stay_apart(tmp_path):
+    log = Rollout().turn(2).turn(2)
+    for line in log.lines:
+        line["payload"] |= {"turn_id": "1"} if "turn_id" in line["payload"] else {}
+    assert totals(read(log.save(tmp_path / "r.jsonl"))) == [("completed", 2, 2000)] * 2
+
+
+def test_a_fork_that_repeats_its_parents_only_call_does_not_own_it(tmp_path):
+    fork = Rollout(4, forked_from_id=dated(1))
+    fork.calls = 1
+    assert read(fork.turn(5).save(tmp_path / "r.jsonl")).seen == [TURN]
+
+
+@pytest.mark.parametrize("word", ["token_count", "event_msg"])
+def test_counts_under_a_type_that_we_do_not_know_are_reported(tmp_path, word):
+    log = Rollout().start(2).call().call().done()
+    log.lines[-3] = json.loads(json.dumps(log.lines[-3]).replace(word, word.upper()))
+    found = read(log.save(tmp_path / "r.jsonl"))
+    assert ([line for _, line, _ in found.problems], totals(found)) == ([10], [("completed", None, None)])
+
+
 def test_a_folder_may_mix_every_kind_of_codex_file_with_others(tmp_path):
     with pyarrow.output_stream(tmp_path / "r.jsonl.zst") as packed:
         packed.write(Rollout().turn(2).text().encode())

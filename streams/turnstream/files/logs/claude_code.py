@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from turnstream.files.inputs import InputFile
 from turnstream.files.logs.lines import LogReader
 from turnstream.files.logs.turns import LoggedCall, LoggedTurn
+from turnstream.model.decoding import Unreadable
 from turnstream.model.events import FailureCause, OutcomeStatus
 from turnstream.providers.agents import TurnKey
 from turnstream.providers.anthropic_usage import read_usage
@@ -33,6 +34,7 @@ _only_content = re.compile(
 ).match
 _is_tool_result = re.compile(rb'"type"\s*:\s*"tool_result"').search
 _is_text = re.compile(rb'\[\s*\{\s*"type"\s*:\s*"text"').match
+_NULL = Raw(b"null")
 _AGENT_RESULT = b'"totalDurationMs"'
 
 
@@ -40,8 +42,8 @@ class _Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
-    usage: Raw = Raw(b"null")
-    content: Raw = Raw(b"null")
+    usage: Raw = _NULL
+    content: Raw = _NULL
 
 
 class _Origin(Struct, rename="camel", gc=False):
@@ -113,6 +115,8 @@ class Transcript(LogReader[_Line]):
         kind, message = line.type, line.message
         if not (kind and line.session_id):
             self._recognised |= kind in _SIDE_LINES
+            if message and message.usage != _NULL:
+                raise Unreadable("record: expected a reply to have `type` and `sessionId`")
             return
         if self._log.opened_at is None:
             self._recognised, self._log.opened_at = True, line.timestamp
@@ -125,6 +129,8 @@ class Transcript(LogReader[_Line]):
             self._reply(thread, line, message)
         elif kind == "user" and message:
             self._user(thread, line, message)
+        elif message and (message.usage != _NULL or line.prompt_id):
+            raise Unreadable("type: expected user or assistant on a line with a message")
         elif line.subtype == "turn_duration":
             self._end(thread, thread.ending or "completed", line.timestamp)
 
@@ -162,6 +168,8 @@ class Transcript(LogReader[_Line]):
         if thread.latest and thread.latest[0].id == message.id:
             logged = thread.latest[0]
         elif not (id := name(message.id)):
+            if message.usage != _NULL:
+                raise Unreadable("message.id: expected an id")
             return
         elif known := self._calls.get(id):
             if message.stop_reason or not known.call.finish_reason:

@@ -14,6 +14,7 @@ from msgspec.structs import astuple
 from turnstream.files.inputs import InputFile
 from turnstream.files.logs.lines import LogReader
 from turnstream.files.logs.turns import LoggedCall, LoggedTurn
+from turnstream.model.decoding import Unreadable
 from turnstream.model.events import OutcomeStatus
 from turnstream.providers.agents import TurnKey
 from turnstream.providers.billing import add_units
@@ -34,6 +35,8 @@ _COUNTS = (
 )
 # Codex's built-in providers that the price table knows by the same id.
 _PROVIDERS = ("openai", "azure")
+# Tools that newer versions run outside the model's response. The log does not show what they cost.
+_PAID_EXTENSIONS = ("web.", "image_gen.")
 # A fork writes its parent's history at once, with the original times or with that of the fork.
 _REPLAY_TIME = timedelta(seconds=1)
 _only_content = re.compile(
@@ -45,8 +48,9 @@ _is_log_line = re.compile(rb'"type"\s*:\s*"(%b)"' % "|".join(_ROLLOUT_LINES + _E
 _FIRST_LINES = 20
 
 
-class _Action(Struct, gc=False):
+class _Tagged(Struct, gc=False):
     type: Any = None
+    kind: Any = None
 
 
 class _Payload(Struct, gc=False):
@@ -61,7 +65,11 @@ class _Payload(Struct, gc=False):
     thread_settings: Any = None
     turn_id: Any = None
     role: Any = None
-    action: _Action | str | None = None
+    action: _Tagged | str | None = None
+    item: _Tagged | str | None = None
+    usage: Any = None
+    response_id: Any = None
+    compaction_response_id: Any = None
     info: Any = None
     error: Any = None
     codex_error_info: Any = None
@@ -86,7 +94,7 @@ class CodexLog(LogReader[_Line]):
         # The oldest thread that this one was forked from, or itself.
         self._root: str | None = None
         self._parent: str | None = None
-        self._is_fork = False
+        self._is_fork = self._copies_history = False
         self._provider: str | None = None
         self._model: str | None = None
         self._tier: str | None = None
@@ -100,6 +108,10 @@ class CodexLog(LogReader[_Line]):
         # What the model has written since its last count: anything at all, and the billed tools among it.
         self._has_uncounted = False
         self._units: list[str] = []
+        # Newer versions also give each response a line. This is the latest, until the total includes it.
+        self._response: _Payload | None = None
+        self._compaction: Counts | None = None
+        self._turn_ids: set[str | None] = {None}
 
     def _can_skip(self, line: bytes) -> bool:
         return _only_content(line) is not None
@@ -113,6 +125,8 @@ class CodexLog(LogReader[_Line]):
         if payload is None:
             if kind in _EXEC_LINES:
                 self._take_exec(line)
+            elif line.usage:
+                raise Unreadable("type: expected turn.completed on a line with `usage`")
         elif kind == "session_meta":
             self._take_session(payload, at)
         elif self._thread is None:
@@ -128,8 +142,25 @@ class CodexLog(LogReader[_Line]):
                 self._units.append(unit)
         elif kind == "turn_context":
             self._model, self._tier = name(payload.model), name(payload.service_tier) or self._tier
-        elif kind == "compacted":  # its call is never recorded
-            self._missed()
+        elif kind == "token_usage_record":
+            self._response = payload
+        elif kind == "compacted":
+            self._take_compaction(payload, at)
+        elif payload.info or (payload.model and payload.turn_id):
+            raise Unreadable(
+                "type: expected event_msg or turn_context on a line with counts or a turn's model"
+            )
+
+    def _take_compaction(self, marker: _Payload, at: datetime | None) -> None:
+        """The running total leaves its call out, and only newer versions record that call at all."""
+        self._missed()
+        response, self._response = self._response, None
+        id = name(marker.compaction_response_id)
+        if self._turn and response and id and id == response.response_id and not self._is_inherited(at):
+            self._compaction = _counts(response.usage)
+            call = Call(None, name(response.model) or self._model, self._tier, provider=self._provider)
+            call.usage = usage_of(self._compaction, count(fields(response.usage).get("total_tokens")))
+            self._turn.calls.append(LoggedCall(id, call, at))
 
     def _take_session(self, meta: _Payload, at: datetime | None) -> None:
         if not (id := name(meta.id)):
@@ -139,7 +170,7 @@ class CodexLog(LogReader[_Line]):
             spawn = fields(fields(fields(meta.source).get("subagent")).get("thread_spawn"))
             self._thread, self._parent = id, name(spawn.get("parent_thread_id") or meta.parent_thread_id)
             self._root = name(meta.forked_from_id) or self._parent or id
-            self._log.opened_at = at
+            self._log.opened_at, self._copies_history = at, bool(meta.forked_from_id)
             self._provider = meta.model_provider if meta.model_provider in _PROVIDERS else None
         elif id != self._thread:
             self._root = id
@@ -167,6 +198,11 @@ class CodexLog(LogReader[_Line]):
                 self._missed()
             case "thread_settings_applied":
                 self._tier = name(fields(event.thread_settings).get("service_tier"))
+            case "item_completed":
+                if (name(fields(event.item).get("kind")) or "").startswith(_PAID_EXTENSIONS):
+                    self._units.append("other_tool_calls")
+            case _ if "total_token_usage" in fields(event.info):
+                raise Unreadable("payload.type: expected token_count on an event with counts")
 
     def _begin(self, turn_id: str | None, at: datetime | None, is_marked: bool) -> None:
         assert self._thread
@@ -177,6 +213,9 @@ class CodexLog(LogReader[_Line]):
         if self._is_replaying:
             self._replayed_job = TurnKey(self._parent or "", str(turn_id)).job_id
             return
+        if turn_id in self._turn_ids:  # some versions number their turns, and start again on a resume
+            turn_id = None
+        self._turn_ids.add(turn_id)
         key = TurnKey(self._thread, turn_id or f"turn-{len(self._log.turns) + 1}")
         turn = self._turn = LoggedTurn(
             key.job_id, *key, at, is_whole=is_marked, parent_session_id=self._parent
@@ -198,14 +237,17 @@ class CodexLog(LogReader[_Line]):
             self._begin(None, at, is_marked=False)
         turn = self._turn
         assert turn
-        starts_anew = total == last and not turn.calls
+        self._response = None
+        # A fork may begin with its parent's total, which after one call looks like a first step.
+        may_be_inherited = self._copies_history and before is None and not self._has_uncounted
+        starts_anew = total == last and not turn.calls and not may_be_inherited
         if not (starts_anew or (before and growth(total, before) == last)):
             turn.is_whole = False
             # A new turn first repeats the latest count, which may have come from another log.
             if total in self._totals_seen or (before is None and not self._has_uncounted):
                 return
         self._totals_seen.add(total)
-        if not last[0]:
+        if not last[0] or last == self._compaction:
             turn.is_whole = False
             return
         call = Call(None, self._model, self._tier, usage=usage_of(last, count(stated.get("total_tokens"))))
@@ -285,6 +327,10 @@ def with_shares(turns: list[LoggedTurn]) -> list[LoggedTurn]:
         before = None
         for total, turn in sorted(runs, key=lambda run: run[0][0] or 0):
             share = growth(total, before) if before else total
+            if before is None:
+                # Nothing shows whether it was resumed, so this turn stands for the thread up to here. Under
+                # one id, runs that are sent one by one cannot count the same tokens twice.
+                turn.job_id, turn.turn_id = TurnKey(turn.session_id, "exec").job_id, "exec"
             turn.reported_usage, before = usage_of(share) if share else None, total
     return turns
 

@@ -11,6 +11,7 @@ import msgspec
 
 from turnstream.files.inputs import InputFile
 from turnstream.files.logs.turns import Log
+from turnstream.model.decoding import Unreadable
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import mismatch
 
@@ -44,7 +45,8 @@ class LogReader(ABC, Generic[Record]):
         """Whether the ends of a long line show that it does not matter."""
 
     @abstractmethod
-    def _take(self, record: Record) -> None: ...
+    def _take(self, record: Record) -> None:
+        """Raises `Unreadable` for a line that has counts in a shape that we do not know."""
 
     def _missed(self) -> None:
         """Told that a line could not be read."""
@@ -65,7 +67,10 @@ class LogReader(ABC, Generic[Record]):
             if first is None and line.strip():
                 first = number, line
             if record is not None:
-                take(record)
+                try:
+                    take(record)
+                except Unreadable as problem:
+                    self._problem(number, problem.detail)
         self._finish()
         if self._recognised:
             return self._log

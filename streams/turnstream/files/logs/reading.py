@@ -24,7 +24,7 @@ Kind = type[LogReader[Any]]
 # Starting a process takes about as long as reading this much.
 _BYTES_FOR_A_PROCESS = 48 << 20
 _MOST_PROCESSES = 8
-_FILES_AT_ONCE = 4
+_MOST_FILES_AT_ONCE = 8
 
 
 def read_logs(kind: Kind, files: Sequence[InputFile], options: Options) -> Iterator[Log]:
@@ -38,7 +38,9 @@ def read_logs(kind: Kind, files: Sequence[InputFile], options: Options) -> Itera
     # Not by fork, since this process may have threads by now.
     pool = ProcessPoolExecutor(processes, get_context("spawn"), _prepare_process)
     try:
-        packed = pool.map(partial(_read_packed, kind, options), files, chunksize=_FILES_AT_ONCE)
+        # A few large files must not all go to one process.
+        at_once = min(_MOST_FILES_AT_ONCE, 1 + len(files) // (32 * processes))
+        packed = pool.map(partial(_read_packed, kind, options), files, chunksize=at_once)
         yield from map(msgpack.Decoder(Log).decode, packed)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

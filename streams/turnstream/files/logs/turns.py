@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
@@ -94,9 +94,13 @@ def _start(turn: LoggedTurn) -> datetime:
     return turn.started_at or _LONG_AGO
 
 
-def _originals_first(log: Log) -> tuple[datetime, datetime, int]:
-    """A copy starts no earlier than its original, and goes on where that one stopped."""
-    return log.opened_at or _LONG_AGO, _start(log.turns[-1]), log.modified_millis or 0
+def _originals_first(log: Log) -> tuple[datetime, list[timedelta], int]:
+    """A copy is made in order to go on, so where two logs part, the original goes on later or never.
+
+    Turns that are added later leave this order as it is, so a turn that was sent stays in its session.
+    """
+    starts = [_LONG_AGO - _start(turn) for turn in log.turns]
+    return log.opened_at or _LONG_AGO, starts, log.modified_millis or 0
 
 
 def _extent(turn: LoggedTurn) -> tuple[int, bool, bool]:

@@ -35,7 +35,10 @@ def verdicts_on(summaries: Iterable[TurnUsage]) -> Iterator[Verdict]:
             continue
         turns += 1
         entries = summary.observed_by_model
-        no_provider.update({model_name(one) for one in entries if one.provider is None and one.model})
+        unserved = [one for one in entries if one.provider is None and one.model]
+        if not unserved and summary.cost_unknown_reason == "no_provider":
+            unserved = [one for one in entries if one.provider is None]  # it names no model either
+        no_provider.update(set(map(model_name, unserved)))
         unpriced = without_price(summary)
         if not unpriced and summary.cost_unknown_reason == "no_price":
             unpriced = entries  # one of them used something that has no price

@@ -71,7 +71,8 @@ def publish(settings, summaries):
     topic, schema = settings.turn_usage_topic, packaged("TurnUsage")
     values = AvroWriter(schema, framing.publish(settings, {topic: schema})[topic]).write(summaries)
     keys = [summary.runtime_job_id.encode() for summary in summaries]
-    clients.deliver(clients.producer(settings), topic, zip(keys, values, strict=True))
+    producer = clients.producer(settings, fixed={"queue.buffering.max.messages": 0})
+    clients.deliver(producer, topic, zip(keys, values, strict=True))
 
 
 def plain_sums(summaries, by=(), where=None, since=None, until=None, zone=UTC):

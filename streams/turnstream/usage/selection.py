@@ -14,7 +14,7 @@ SHARE_KEYS = ("model", "provider")
 
 _COLUMNS = {"model": "model", "provider": "provider", "session": "session_id", "status": "status"}
 _FORMATS = {"hour": "%Y-%m-%dT%H:00:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
-_QUARTER_START = f"epoch_ms(quarter::BIGINT * {QUARTER_MILLIS} + {EARLIEST})"
+_QUARTERS = {"hour": 4, "day": 96}
 
 
 class Selection:
@@ -43,8 +43,14 @@ class Selection:
 
     def group(self, key: str) -> str:
         """What to group by for this key. `shown` makes a value of it."""
+        if key in GRAINS and self._query.zone is not UTC:
+            return f"clock.{key}"
         if key in GRAINS:
-            return f"date_trunc('{key}', epoch_ms(millis))" if self._query.zone is UTC else f"clock.{key}"
+            return (
+                f"quarter // {_QUARTERS[key]}"
+                if key in _QUARTERS
+                else "date_trunc('month', epoch_ms(millis))"
+            )
         if key in _COLUMNS:
             return _COLUMNS[key]
         name, names = key.removeprefix(LABEL), self._snapshot.contents.label_names[:LABEL_COLUMNS]
@@ -54,7 +60,8 @@ class Selection:
 
     def shown(self, key: str, group: str) -> str:
         if key in GRAINS and self._query.zone is UTC:
-            return f"strftime({group}, '{_FORMATS[key]}{'Z' if key == 'hour' else ''}')"
+            start = _start_of(f"{group} * {_QUARTERS[key]}") if key in _QUARTERS else group
+            return f"strftime({start}, '{_FORMATS[key]}{'Z' if key == 'hour' else ''}')"
         return group
 
     def _conditions(self) -> str:
@@ -93,14 +100,18 @@ class Selection:
                     || printf('%s%02d:%02d', if(ahead < 0, '-', '+'), abs(ahead) // 60, abs(ahead) % 60)
                     AS hour
             FROM (
-                SELECT quarter, timezone({zone}, timezone('UTC', {_QUARTER_START})) AS local,
-                    date_diff('minute', {_QUARTER_START}, local) AS ahead
+                SELECT quarter, timezone({zone}, timezone('UTC', {_start_of("quarter")})) AS local,
+                    date_diff('minute', {_start_of("quarter")}, local) AS ahead
                 FROM (SELECT DISTINCT quarter FROM turns WHERE {_within(query.since, query.until)})
             )
         ) clock USING (quarter)"""
 
     def _used_by(self, sql: str) -> dict[str, object]:
         return {name: value for name, value in self._parameters.items() if f"${name}" in sql}
+
+
+def _start_of(quarter: str) -> str:
+    return f"epoch_ms(({quarter})::BIGINT * {QUARTER_MILLIS} + {EARLIEST})"
 
 
 def _within(since: datetime | None, until: datetime | None) -> str:

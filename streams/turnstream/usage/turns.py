@@ -108,7 +108,7 @@ def _at(snapshot: Snapshot, found: Sequence[tuple[int]]) -> list[Row]:
     """Sorting only row ids, and then reading these few rows, spares reading every column of every turn."""
     if not found:
         return []
-    wanted = ", ".join(str(row) for (row,) in found)
+    wanted = f"SELECT unnest({[row for (row,) in found]})"  # as a join, which skips the rows between them
     rows = {
         one["row"]: one
         for one in snapshot.rows(f"SELECT rowid AS row, {_LISTED} FROM turns WHERE rowid IN ({wanted})")

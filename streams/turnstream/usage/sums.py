@@ -124,7 +124,7 @@ class Sums:
         groups = ", ".join(
             f"{group} AS {name}" for group, name in zip(self._groups, self._keys(), strict=True)
         )
-        first = f"SELECT {groups} {self._selection.source()} LIMIT {4 * MAX_ROWS}"
+        first = f"SELECT {groups} {self._selection.source()} LIMIT {15 * MAX_ROWS}"
         ((count,),) = self._selection.run(
             f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({first}))"
         ).fetchall()

@@ -1,7 +1,6 @@
 """A turn's cost, from the prices that its calls were given when they were accepted."""
 
-from turnstream.accounting.state import OpenTurn
-from turnstream.accounting.sums import Sums
+from turnstream.accounting.state import OpenTurn, Sums
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.summary import CostUnknownReason
 from turnstream.pricing.card import Charge
@@ -29,8 +28,9 @@ def doubt_cost(turn: OpenTurn) -> None:
 
 def name_table(turn: OpenTurn, name: str) -> None:
     """A turn that is open while the prices change names each table that priced a call of it."""
-    names = turn.price_table.split(_BETWEEN_TABLES) if turn.price_table else []
-    if name not in names:
+    if turn.price_table is None:
+        turn.price_table = name
+    elif name not in (names := turn.price_table.split(_BETWEEN_TABLES)):
         turn.price_table = _BETWEEN_TABLES.join([*names, name][-_TABLES_NAMED:])
 
 

@@ -2,6 +2,7 @@
 
 from msgspec.structs import astuple
 
+from turnstream.accounting.calls import Price
 from turnstream.accounting.summary import occupancy
 from turnstream.model.events import KINDS, Event, Observation, ObservationEvent, TransformEvent
 from turnstream.model.limits import MAX_COUNT
@@ -10,10 +11,10 @@ from turnstream.pricing.card import USAGE_UNKNOWN
 from turnstream.pricing.prices import Prices
 
 
-def of_event(event: Event, at: int | None, prices: Prices) -> JobEvent:
+def of_event(event: Event, at: int | None, prices: Prices, price: Price | None) -> JobEvent:
     record = _about(KINDS[type(event)], event, at)
     if isinstance(event, ObservationEvent):
-        record.observation = measured(event.observation, at, prices)
+        record.observation = measured(event.observation, at, prices, price)
     elif isinstance(event, TransformEvent):
         record.transform = event.transform
     else:
@@ -27,21 +28,22 @@ def of_summary(summary: Summary[int]) -> JobEvent:
     return record
 
 
-def measured(call: Observation, at: int | None, prices: Prices) -> MeasuredObservation:
-    record = MeasuredObservation(*astuple(call))
-    record.context_occupancy_percent = occupancy(call)
-    charge = USAGE_UNKNOWN
-    if call.scope == "per_call":
-        tariff = prices.tariff(call)
-        record.priced_as = tariff.priced_as
-        charge = tariff.charge(call, at)
-    at_least, reason = charge
+def measured(
+    call: Observation, at: int | None, prices: Prices, price: Price | None = None
+) -> MeasuredObservation:
+    """Works out the price, unless it is given."""
+    priced_as, at_least, reason = price or _price_of(call, at, prices)
     if at_least is not None and at_least > MAX_COUNT:
         at_least, reason = USAGE_UNKNOWN
-    record.cost_nano_usd = None if reason else at_least
-    record.cost_at_least_nano_usd = at_least
-    record.cost_unknown_reason = reason
-    return record
+    added = occupancy(call), priced_as, None if reason else at_least, at_least, reason
+    return MeasuredObservation(*(astuple(call) + added))
+
+
+def _price_of(call: Observation, at: int | None, prices: Prices) -> Price:
+    if call.scope != "per_call":
+        return None, *USAGE_UNKNOWN
+    tariff = prices.tariff(call)
+    return tariff.priced_as, *tariff.charge(call, at)
 
 
 def _about(kind: str, source: Event | Summary[int], at: int | None) -> JobEvent:

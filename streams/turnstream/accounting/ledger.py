@@ -79,14 +79,17 @@ def apply(
     ledger.take(chain(first, arrivals))
     if settled_until:
         ledger.fire_deadlines(settled_until)
-    return ledger.result
+    return ledger.result()
 
 
 class _Ledger:
     """The work on one batch."""
 
     def __init__(self, turns: Turns, rules: Rules, now: int | None) -> None:
-        self.result = Result()
+        self._summaries: list[Summary[int]] = []
+        self._feed: list[JobEvent] = []
+        self._refusals: list[Refusal] = []
+        self._observations = self._transforms = self._outcomes = self._duplicates = 0
         self._turns = turns
         self._tally = turns.tally
         self._projection = rules.projection
@@ -98,18 +101,23 @@ class _Ledger:
         self._retention_ends = (now or 0) + rules.closed_retention_millis
         self._chunks = Chunks(turns)
 
+    def result(self) -> Result:
+        accepted = self._observations, self._transforms, self._outcomes
+        return Result(self._summaries, self._feed, self._refusals, *accepted, self._duplicates)
+
     def take(self, arrivals: Iterable[Arrival[Origin]]) -> None:
         """One at a time, so that each event is used and freed while it is in the processor's cache."""
         changes, load = self._turns.changes, self._turns.load
         for key, event, timestamp, origin in arrivals:
-            turn: Any = changes.get(key)
-            if turn is None:
-                turn = load(key) or self._open(event)
-                if type(turn) is OpenTurn:
-                    changes[key] = turn
-            if type(turn) is ClosedTurn:
-                objection = self._after_close(key, turn, event)
+            stored: Any = changes.get(key)
+            if stored is None:
+                stored = load(key) or self._open(event)
+                if type(stored) is OpenTurn:
+                    changes[key] = stored
+            if type(stored) is ClosedTurn:
+                objection = self._after_close(key, stored, event)
             else:
+                turn: OpenTurn = stored
                 objection = self._admit(key, turn, event, timestamp)
                 if objection:
                     self._mark(turn, event, objection)
@@ -118,7 +126,7 @@ class _Ledger:
                     if promised is not None and turn.observations >= promised:
                         changes[key] = self._close(event.runtime_job_id, turn)
             if objection:
-                self.result.refusals.append(Refusal(origin, event, *objection))
+                self._refusals.append(Refusal(origin, event, *objection))
 
     def fire_deadlines(self, until: int) -> None:
         changes, chunks_deleted = self._turns.changes, 0
@@ -146,7 +154,7 @@ class _Ledger:
             or event.turn_id != turn.turn_id
             or event.generation != turn.generation
         ):
-            return _differs(next(name for name in _NAMING if getattr(event, name) != getattr(turn, name)))
+            return _renaming(turn, event)
         has_new_context = (
             (event.labels and event.labels != turn.labels)
             or (event.trace_id and event.trace_id != turn.trace_id)
@@ -165,23 +173,24 @@ class _Ledger:
         at = timestamp if event.occurred_at is None else to_millis(event.occurred_at)
         if at is not None and not EARLIEST <= at <= LATEST:
             at = None
+        price = None
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
                 return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
             call = event.observation
-            add_call(turn, call, packed, at, event.occurred_at, self._prices)
+            price = add_call(turn, call, packed, at, event.occurred_at, self._prices)
             if call.billed_units or call.price_context:
                 self._keep_extras(key, turn, call)
-            self.result.observations += 1
+            self._observations += 1
         elif type(event) is OutcomeEvent:
             turn.outcome = event.outcome
             self._start_grace(turn)
-            self.result.outcomes += 1
+            self._outcomes += 1
         else:
             if turn.transforms >= MAX_TRANSFORMS:
                 return "capacity", f"transform: expected at most {MAX_TRANSFORMS:,} in a turn"
             turn.transforms += 1
-            self.result.transforms += 1
+            self._transforms += 1
 
         turn.identities += identity
         turn.meanings += meaning
@@ -197,7 +206,7 @@ class _Ledger:
         if not turn.in_grace:
             turn.deadline = self._idle_ends
         if self._feeds:
-            self.result.feed.append(feed.of_event(event, at, self._prices))
+            self._feed.append(feed.of_event(event, at, self._prices, price))
         return None
 
     def _keep_extras(self, key: bytes, turn: OpenTurn, call: Observation) -> None:
@@ -212,7 +221,7 @@ class _Ledger:
     ) -> _Objection | None:
         if meaning != earlier_meaning:
             return _REDEFINED[type(event)]
-        self.result.duplicates += 1
+        self._duplicates += 1
         # What sets a price is in no event's meaning, so a repeat may still contradict the cost.
         is_priced_call = type(event) is ObservationEvent and turn.priced_calls == turn.observations
         if is_priced_call and self._is_priced_otherwise(key, turn, event.observation):  # type: ignore[union-attr]
@@ -246,9 +255,9 @@ class _Ledger:
 
     def _close(self, job_id: str, turn: OpenTurn) -> ClosedTurn:
         summary = summarize(job_id, turn, self._now)
-        self.result.summaries.append(summary)
+        self._summaries.append(summary)
         if self._projection == "whole" == turn.opened_under:
-            self.result.feed.append(feed.of_summary(summary))
+            self._feed.append(feed.of_summary(summary))
         self._tally[turn.opened_under] -= 1
         turn_digest = digests.of_turn(turn.session_id, turn.turn_id, turn.generation)
         return ClosedTurn(self._retention_ends, turn_digest, turn.meanings, turn.chunks)
@@ -257,13 +266,17 @@ class _Ledger:
         if digests.of_turn(event.session_id, event.turn_id, event.generation) == turn.turn_digest:
             _, meaning, _ = digests.of_event(event)
             if meaning in turn.meanings or (turn.chunks and self._chunks.hold(key, turn, meaning)):
-                self.result.duplicates += 1
+                self._duplicates += 1
                 return None
         return "late", "runtime_job_id: expected a turn that is still open"
 
 
 def _differs(name: str) -> _Objection:
     return "conflict", f"{name}: expected the same value as in the turn's earlier events"
+
+
+def _renaming(turn: OpenTurn, event: Event) -> _Objection:
+    return _differs(next(name for name in _NAMING if getattr(event, name) != getattr(turn, name)))
 
 
 def _context_conflict(turn: OpenTurn, event: Event) -> _Objection | None:

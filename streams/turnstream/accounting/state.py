@@ -5,11 +5,37 @@ from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
-from turnstream.accounting.sums import Sums
 from turnstream.errors import TurnstreamError
 from turnstream.model.events import Outcome
+from turnstream.model.limits import MAX_COUNT
 from turnstream.model.summary import Projection
+
+
+class Sums(Struct, array_like=True, gc=False):
+    """The calls of one model, provider, tier and convention. A sum is None until a call supplies it."""
+
+    model: str | None
+    service_tier: str | None
+    input_includes_cache: bool | None
+    calls: int = 0
+    gaps: int = 0
+    """A bit for each of the five counts, in order, set once a call has lacked it."""
+    input: int | None = None
+    output: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+    reasoning: int | None = None
+    cache_write_1h: int | None = None
+    cost: int | None = None
+    """In nano-dollars: each call's cost, or its lower bound."""
+    provider: str | None = None
+    priced_as: str | None = None
+
+
+SUMS = slice(5, 12)
+"""The fields of `Sums` from `input` to `cost`."""
 
 
 class SealedDigests:
@@ -113,8 +139,15 @@ def encode(value: Value) -> bytes:
         return _encode(value)
     except OverflowError:
         assert isinstance(value, OpenTurn)
-        value.by_model = [sums.capped() for sums in value.by_model]
+        value.by_model = list(map(_capped, value.by_model))
         return _encode(value)
+
+
+def _capped(sums: Sums) -> Sums:
+    """With every sum small enough to store. One that has overflowed stays overflowed."""
+    fields = list(astuple(sums))
+    fields[SUMS] = [one and min(one, MAX_COUNT + 1) for one in fields[SUMS]]
+    return Sums(*fields)
 
 
 def decode(stored: bytes) -> Value:

@@ -2,8 +2,8 @@
 
 from turnstream.accounting.costs import cost_of
 from turnstream.accounting.digests import unpack_observation
-from turnstream.accounting.state import OpenTurn
-from turnstream.accounting.sums import Sums, totals
+from turnstream.accounting.state import OpenTurn, Sums
+from turnstream.accounting.sums import lower_bounds, totals
 from turnstream.model.events import NO_USAGE, ModelUsage, Observation, Outcome
 from turnstream.model.summary import SCHEMA_VERSION, ModelTotals, Summary, UnknownReason
 
@@ -18,7 +18,7 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int
     cause = outcome.failure_cause
     if cause is None and outcome.status == "failed" and outcome.fault_code is None:
         cause = last.failure_cause
-    by_model = list(map(_model_totals, turn.by_model))
+    by_model = [_model_totals(sums) for sums in turn.by_model]
     if len(by_model) > 1:
         by_model.sort(key=_nulls_first)
     calls = turn.observations
@@ -93,7 +93,7 @@ def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
 
 
 def _model_totals(sums: Sums) -> ModelTotals:
-    tokens_in, tokens_out, read, written, reasoning, written_1h, cost = sums.lower_bounds()
+    tokens_in, tokens_out, read, written, reasoning, written_1h, cost = lower_bounds(sums)
     usage = ModelUsage(sums.input_includes_cache, tokens_in, tokens_out, read, written, reasoning)
     return ModelTotals(
         sums.model, sums.service_tier, sums.calls, usage, written_1h, sums.provider, sums.priced_as, cost

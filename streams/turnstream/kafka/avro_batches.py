@@ -32,10 +32,10 @@ class AvroWriter:
 
 
 def _column(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+    if not values or (values[0] is None and values.count(None) == len(values)):
+        return pa.nulls(len(values), type)
     if isinstance(type, pa.StructType):
         present = [value for value in values if value is not None]
-        if not present:
-            return pa.nulls(len(values), type)
         fields = list(type)
         by_name = dict(
             zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True)

@@ -1,8 +1,10 @@
 """The accounting's results to records, and to metrics once they are committed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
+from typing import Any
 
 from confluent_kafka import Message
 
@@ -66,4 +68,15 @@ def _avro_records(
     topic: str, writer: AvroWriter, items: Sequence[Summary[int] | JobEvent]
 ) -> Iterator[Outgoing]:
     keys = [item.runtime_job_id.encode() for item in items]
-    return zip(repeat(topic), writer.write(items), keys, repeat(BY_KEY), repeat(None))
+    return zip(repeat(topic), _encoded(writer, items), keys, repeat(BY_KEY), repeat(None))
+
+
+def _encoded(writer: AvroWriter, items: Sequence[Any]) -> list[bytes]:
+    """Each kind of feed event apart, since a column that is all null costs nothing and a sparse one much."""
+    if not isinstance(items[0], JobEvent):
+        return writer.write(items)
+    by_kind: defaultdict[str, list[JobEvent]] = defaultdict(list)
+    for item in items:
+        by_kind[item.kind].append(item)
+    bodies = {kind: iter(writer.write(alike)) for kind, alike in by_kind.items()}
+    return [next(bodies[item.kind]) for item in items]

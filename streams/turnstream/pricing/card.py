@@ -1,15 +1,16 @@
 """One set of rates as whole numbers, and what it charges for a call."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from math import lcm
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from turnstream.model.events import ModelUsage, Observation
+from turnstream.model.events import Observation
 from turnstream.model.money import NANO_PER_USD
 from turnstream.model.summary import CostUnknownReason
 from turnstream.pricing.counts import Counts, counts_of
 from turnstream.pricing.offers import Rates
+from turnstream.pricing.shortcut import Shortcut, rounded
 from turnstream.pricing.units import (
     CACHE_READ,
     CACHE_WRITE,
@@ -35,9 +36,6 @@ class Charge(NamedTuple):
 
 
 USAGE_UNKNOWN = Charge(None, "usage_unknown")
-
-Shortcut = Callable[[ModelUsage, int | None, int | None], int | None]
-"""A call's usage, its one-hour cache writes and its time to its cost. None says: ask `charge`."""
 
 
 class RateCard:
@@ -68,7 +66,7 @@ class RateCard:
             return USAGE_UNKNOWN
         if reason := self._unknown_reason(counts, unknown):
             return Charge(scaled // self._scale or None, reason)
-        return Charge(_rounded(scaled, self._scale))
+        return Charge(rounded(scaled, self._scale))
 
     def _unknown_rated_units(self, counts: Counts) -> set[str]:
         """A unit that is not mentioned was not used, unless the ones that are say that it may have been."""
@@ -150,54 +148,13 @@ class RateCard:
             return None
         if any(unit.is_remainder for unit in self._priced):
             return None
-        fresh_rate, output_rate, scale = rates[INPUT], rates[OUTPUT], self._scale
-        read_rate, write_rate = rates.get(CACHE_READ, fresh_rate), rates.get(CACHE_WRITE, fresh_rate)
-        hour_extra = rates.get(CACHE_WRITE_1H, write_rate) - write_rate
-        # What a missing count may be taken as. None makes the arithmetic below fail, as it should.
-        no_read, no_write, no_hour = (None if name in rates else 0 for name in _CACHE)
-        most = self._starts[0] if self._starts else 0
-
-        # Spelled out, and with no check for None: this runs for every call that a worker accepts.
-        def cost(usage: Any, written_1h: Any, at: Any) -> int | None:
-            tokens, output = usage.input_tokens, usage.output_tokens
-            read, written = usage.cache_read_input_tokens, usage.cache_write_input_tokens
-            try:
-                if (since is not None and at < since) or (until is not None and at >= until):
-                    return None
-                if usage.input_includes_cache:
-                    if read is None:
-                        read = no_read
-                    if written is None:
-                        written = no_write
-                    fresh = tokens - read - written
-                elif usage.input_includes_cache is None:
-                    return None
-                else:
-                    fresh = tokens
-                    tokens += read + written
-                if fresh < 0 or (most and tokens > most) or (usage.reasoning_output_tokens or 0) > output:
-                    return None
-                scaled: int = fresh * fresh_rate + output * output_rate + read * read_rate
-                if written or written_1h:
-                    if written_1h is None:
-                        written_1h = no_hour
-                    if written_1h > written:
-                        return None
-                    scaled += written * write_rate + written_1h * hour_extra
-            except TypeError:
-                return None
-            return scaled if scale == 1 else _rounded(scaled, scale)
-
-        return None if self._starts and not most else cost
+        try:
+            return Shortcut(rates, self._scale, self._starts[0] if self._starts else None, since, until)
+        except OverflowError:
+            return None
 
 
 def _may_be(whole: Unit, part: Unit, unknown: set[str], cache_apart: bool) -> bool:
     """Whether what is left of the whole could really belong to this part of it."""
     between = {part.name, *part.wholes} - {whole.name, *whole.wholes}
     return between <= unknown and not (cache_apart and between & {CACHE_READ, CACHE_WRITE})
-
-
-def _rounded(scaled: int, scale: int) -> int:
-    """A half goes to the even neighbour, so that many calls do not drift upwards."""
-    whole, rest = divmod(scaled, scale)
-    return whole + (2 * rest + (whole & 1) > scale)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from turnstream.model.events import NO_USAGE, Observation
-from turnstream.pricing.card import USAGE_UNKNOWN, Charge, RateCard, Shortcut
+from turnstream.pricing.card import USAGE_UNKNOWN, Charge, RateCard
 from turnstream.pricing.offers import (
     STANDARD,
     Context,
@@ -16,6 +16,7 @@ from turnstream.pricing.offers import (
     changes_around,
     without_surcharges,
 )
+from turnstream.pricing.shortcut import Shortcut
 from turnstream.pricing.units import Units
 
 _WITHOUT_PROVIDER = Charge(None, "no_provider")
@@ -83,7 +84,7 @@ class _Terms:
 
     def charge(self, call: Observation) -> Charge:
         if self._shortcut and not call.billed_units and not call.multi_pass:
-            cost = self._shortcut(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, None)
+            cost = self._shortcut.cost(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, None)
             if cost is not None:
                 return Charge(cost)
         charge = self._card.charge(call)

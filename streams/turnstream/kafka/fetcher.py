@@ -49,6 +49,8 @@ class Fetcher:
         self._group = group
         self._properties: dict[str, object] = {
             "enable.partition.eof": True,
+            # Bounds a decompressed zstd batch. Its buffer grows threefold, so a third is sure to fit.
+            "receive.message.max.bytes": 600_000_000,
             "auto.offset.reset": "earliest" if may_skip else "error",
         }
         self._watched = Watched(f"reader of {topic}", topic, self._connect)

@@ -40,8 +40,8 @@ def add_call(
         if at_least:
             add_at_least(sums, usage, at_least)
         shortcut = tariff.shortcut
-        cost = None if shortcut is None or call.billed_units else shortcut.cost(usage, written_1h, at)
-        if cost is not None:
+        is_plain = not (call.billed_units or call.multi_pass)
+        if is_plain and shortcut is not None and (cost := shortcut.cost(usage, written_1h, at)) is not None:
             sums.cost = cost + (sums.cost or 0)
             turn.priced_calls += 1
             price = tariff.priced_as, cost, None

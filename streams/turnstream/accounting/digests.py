@@ -18,6 +18,9 @@ _OUTCOME_FIELDS = 5
 _TRANSFORM_SEED = 1
 # No id starts so. A seed would not do: with one, a short id gets the digest that its neighbour has without.
 _EXTRAS_PREFIX = b"\xff"
+_MARK_PREFIX = b"\xfe"
+_SPARE_PREFIX = b"\xfd"
+_SHORT_ID = 16
 _THE_OUTCOME = b"outcome."
 
 
@@ -50,6 +53,23 @@ def of_extras(call: Observation) -> tuple[bytes, bytes | None]:
         return identity, None
     extras = [sorted((one or {}).items()) for one in (call.price_context, call.billed_units)]
     return identity, xxh3_64_digest(_pack(extras))
+
+
+def has_short_id(event: Event) -> bool:
+    """Then the other kind may have its identity: the transform `e10` has the observation `e17`'s."""
+    if isinstance(event, ObservationEvent):
+        return len(event.observation.id) <= _SHORT_ID
+    return isinstance(event, TransformEvent) and len(event.transform.id) <= _SHORT_ID
+
+
+def mark_of(identity: bytes) -> bytes:
+    """Kept beside the identity of a transform with a short id, to tell it from an observation's."""
+    return xxh3_64_digest(_MARK_PREFIX + identity)
+
+
+def spare_for(identity: bytes) -> bytes:
+    """For an event whose identity one of the other kind took first."""
+    return xxh3_64_digest(_SPARE_PREFIX + identity)
 
 
 def of_turn(session_id: str, turn_id: str, generation: int) -> bytes:

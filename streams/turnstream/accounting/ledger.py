@@ -163,10 +163,13 @@ class _Ledger:
         if has_new_context and (objection := _context_conflict(turn, event)):
             return objection
         identity, meaning, packed = digests.of_event(event)
-        if (place := turn.identities.find(identity)) >= 0:
-            return self._repeated(key, turn, event, meaning, turn.meanings[place : place + digests.SIZE])
-        if turn.chunks and (earlier := self._chunks.meaning_of(key, turn, identity)):
-            return self._repeated(key, turn, event, meaning, earlier)
+        if turn.chunks or turn.identities.find(identity) >= 0:
+            earlier = self._meaning_of(key, turn, identity)
+            if earlier and earlier != meaning and self._is_other_kinds(key, turn, event, identity):
+                identity = digests.spare_for(identity)
+                earlier = self._meaning_of(key, turn, identity)
+            if earlier:
+                return self._repeated(key, turn, event, meaning, earlier)
         if has_new_context and len((turn.labels or {}) | (event.labels or {})) > MAX_LABELS:
             return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
 
@@ -190,6 +193,9 @@ class _Ledger:
             if turn.transforms >= MAX_TRANSFORMS:
                 return "capacity", f"transform: expected at most {MAX_TRANSFORMS:,} in a turn"
             turn.transforms += 1
+            turn.marked_transforms += 1
+            if digests.has_short_id(event):
+                self._keep(key, turn, digests.mark_of(identity), meaning)
             self._transforms += 1
 
         turn.identities += identity
@@ -211,10 +217,26 @@ class _Ledger:
 
     def _keep_extras(self, key: bytes, turn: OpenTurn, call: Observation) -> None:
         identity, meaning = digests.of_extras(call)
+        self._keep(key, turn, identity, meaning or b"")
+
+    def _keep(self, key: bytes, turn: OpenTurn, identity: bytes, meaning: bytes) -> None:
         turn.identities += identity
-        turn.meanings += meaning or b""
+        turn.meanings += meaning
         if len(turn.meanings) == CHUNK_BYTES:
             self._chunks.seal(key, turn)
+
+    def _meaning_of(self, key: bytes, turn: OpenTurn, identity: bytes) -> bytes | None:
+        if (place := turn.identities.find(identity)) >= 0:
+            return turn.meanings[place : place + digests.SIZE]
+        return self._chunks.meaning_of(key, turn, identity) if turn.chunks else None
+
+    def _is_other_kinds(self, key: bytes, turn: OpenTurn, event: Event, identity: bytes) -> bool:
+        """Whether a transform surely holds this observation's identity, or the other way round."""
+        if not digests.has_short_id(event):
+            return False
+        if self._meaning_of(key, turn, digests.mark_of(identity)):
+            return type(event) is ObservationEvent
+        return type(event) is TransformEvent and turn.marked_transforms == turn.transforms
 
     def _repeated(
         self, key: bytes, turn: OpenTurn, event: Event, meaning: bytes, earlier_meaning: bytes
@@ -235,9 +257,7 @@ class _Ledger:
         if (call.model, call.provider) not in served and len(served) < MAX_MODEL_ENTRIES:
             return True
         identity, meaning = digests.of_extras(call)
-        if (place := turn.identities.find(identity)) >= 0:
-            return meaning != turn.meanings[place : place + digests.SIZE]
-        return meaning != (self._chunks.meaning_of(key, turn, identity) if turn.chunks else None)
+        return meaning != self._meaning_of(key, turn, identity)
 
     def _mark(self, turn: OpenTurn, event: Event, objection: _Objection) -> None:
         """What a refused event still says about its turn."""

@@ -84,6 +84,8 @@ class OpenTurn(Stored, tag="open.1"):
     cost_gaps: int = 0
     """A bit for each reason why a call had no cost."""
     price_table: str | None = None
+    marked_transforms: int = 0
+    """While this equals `transforms`, an identity without a transform's mark is an observation's."""
 
 
 class ClosedTurn(Stored, tag="closed.1"):

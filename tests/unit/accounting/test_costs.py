@@ -185,3 +185,11 @@ def test_an_assumed_provider_prices_calls_that_name_none(tmp_path):
     call = observation("j", "a", model="gpt-4o", usage=usage(cache_read_input_tokens=0))
     summary = books.take(call, outcome("j", 1)).summary
     assert (summary["cost_nano_usd"], summary["observed_by_model"][0]["provider"]) == (350_000, "openai")
+
+
+def test_an_assumed_provider_leaves_only_a_bound_for_a_call_that_ran_tools(tmp_path):
+    (tmp_path / "prices.toml").write_text('assume_provider."claude-*" = "anthropic"')
+    books = Books(prices=load_prices(tmp_path / "prices.toml"))
+    calls = priced("j", "a", provider=None), priced("j", "b", provider=None, multi_pass=True)
+    books.take(*calls, outcome("j", 2), timestamps=[1_800_000_000_000] * 3)
+    assert cost(books.summary) == (None, 2 * CALL, "usage_unknown")

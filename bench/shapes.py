@@ -78,7 +78,10 @@ def measure(bench):
             report.add(name, figures)
     for name in list(chosen)[1:]:
         report.target(
-            f"{name}: {SPEED}, over the headline's", report.ratio(name, HEADLINE, SPEED), "at least", 1 / 3
+            f"{name}: {SPEED}, over the headline's",
+            report.ratio(name, HEADLINE, SPEED),
+            "at least",
+            0.75 if name == "feed" else 1 / 3,
         )
 
 

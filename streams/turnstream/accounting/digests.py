@@ -35,8 +35,9 @@ unpack_observation = msgpack.Decoder(_PackedObservation).decode
 def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
     """Its identity, its meaning, and the packed payload that the meaning is the digest of."""
     if isinstance(event, ObservationEvent):
-        packed = _pack(astuple(event.observation)[:_OBSERVATION_FIELDS])
-        identity = xxh3_64_digest(event.observation.id.encode())
+        call = event.observation
+        packed = _pack(astuple(call)[:_OBSERVATION_FIELDS])
+        identity = xxh3_64_digest(call.id.encode())
     elif isinstance(event, TransformEvent):
         packed = _pack(astuple(event.transform)[:_TRANSFORM_FIELDS])
         identity = xxh3_64_digest(event.transform.id.encode(), _TRANSFORM_SEED)

@@ -1,6 +1,9 @@
 """Writing many Avro records at once. Through Arrow it costs a twentieth of fastavro, for the same bytes."""
 
+import json
+import struct
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, chain
 from typing import Any
 
@@ -14,12 +17,15 @@ from turnstream.kafka.schemas import Schema
 # Arrow's own allocator keeps what it frees; the system's lets the next batch of anything use it.
 pa.set_memory_pool(pa.system_memory_pool())
 
+_MANY = 64
+
 
 class AvroWriter:
     """Encodes structs that have the schema's fields."""
 
     def __init__(self, schema: Schema, header: bytes) -> None:
-        self._text = schema.text
+        # The encoder copies the schema for each call, so it is spared the descriptions.
+        self._text = json.dumps(json.loads(schema.text, object_hook=_without_doc))
         self._header = header
         self._type = pa.struct(pyruhvro.avro_to_arrow_schema(schema.text))
 
@@ -31,24 +37,43 @@ class AvroWriter:
         return [self._header + body for body in bodies.to_pylist()]
 
 
+def _without_doc(node: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in node.items() if key != "doc"}
+
+
 def _column(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+    """Arrow takes long over each Python value, so it is handed as few as may be."""
     if not values or (values[0] is None and values.count(None) == len(values)):
         return pa.nulls(len(values), type)
     if isinstance(type, pa.StructType):
-        present = [value for value in values if value is not None]
-        fields = list(type)
-        by_name = dict(
-            zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True)
-        )
-        dense = pa.StructArray.from_arrays(
-            [_column(by_name[field.name], field.type) for field in fields], fields=fields
-        )
-        if len(present) == len(values):
-            return dense
-        rows = iter(range(len(present)))
-        return dense.take(pa.array([None if value is None else next(rows) for value in values], pa.int32()))
+        return _structs(values, type)
     if isinstance(type, pa.ListType) and not isinstance(type, pa.MapType):
         offsets = pa.array(list(accumulate(map(len, values), initial=0)), pa.int32())
         items = _column(list(chain.from_iterable(values)), type.value_type)
         return pa.ListArray.from_arrays(offsets, items, type)
+    if len(values) >= _MANY:
+        if values[0] == values[-1] == values[len(values) // 2] and values.count(values[0]) == len(values):
+            return pa.repeat(pa.scalar(values[0], type), len(values))
+        if type == pa.int64() or pa.types.is_timestamp(type):
+            with suppress(struct.error):  # one of them is None
+                packed = pa.py_buffer(struct.pack(f"{len(values)}q", *values))
+                return pa.Array.from_buffers(type, len(values), [None, packed])
     return pa.array(values, type)
+
+
+def _structs(values: Sequence[Any], type: pa.StructType) -> pa.Array:
+    places = [place for place, value in enumerate(values) if value is not None]
+    first, past = places[0], places[-1] + 1
+    is_one_run = past - first == len(places)
+    present = values[first:past] if is_one_run else [values[place] for place in places]
+    fields = list(type)
+    by_name = dict(zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True))
+    dense = pa.StructArray.from_arrays(
+        [_column(by_name[one.name], one.type) for one in fields], fields=fields
+    )
+    if len(present) == len(values):
+        return dense
+    if is_one_run:
+        return pa.concat_arrays([pa.nulls(first, type), dense, pa.nulls(len(values) - past, type)])
+    rows = iter(range(len(present)))
+    return dense.take(pa.array([None if value is None else next(rows) for value in values], pa.int32()))

@@ -1,6 +1,5 @@
 """The accounting's results to records, and to metrics once they are committed."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import repeat
@@ -72,11 +71,12 @@ def _avro_records(
 
 
 def _encoded(writer: AvroWriter, items: Sequence[Any]) -> list[bytes]:
-    """Each kind of feed event apart, since a column that is all null costs nothing and a sparse one much."""
+    """Feed events are encoded by kind, since nulls that come in one run cost next to nothing."""
     if not isinstance(items[0], JobEvent):
         return writer.write(items)
-    by_kind: defaultdict[str, list[JobEvent]] = defaultdict(list)
-    for item in items:
-        by_kind[item.kind].append(item)
-    bodies = {kind: iter(writer.write(alike)) for kind, alike in by_kind.items()}
-    return [next(bodies[item.kind]) for item in items]
+    kinds = [item.kind for item in items]
+    order = sorted(range(len(items)), key=kinds.__getitem__)
+    bodies = [b""] * len(items)
+    for place, body in zip(order, writer.write([items[place] for place in order]), strict=True):
+        bodies[place] = body
+    return bodies

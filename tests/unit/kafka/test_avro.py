@@ -46,6 +46,18 @@ def test_the_batch_writer_writes_fastavros_bytes(one, two, three):
     assert_writes_fastavros_bytes(Books("whole").take(*one, *two, *three).wait(IDLE).feed)
 
 
+@pytest.mark.parametrize("by_kind", [False, True])
+def test_the_batch_writer_takes_long_columns_that_are_constant_or_nearly_so(by_kind):
+    events = []
+    for number in range(100):
+        job, is_odd_one = f"j{number}", number == 17
+        call = observation(job, "a", 2**63 - 1 - number, history_bytes=None if is_odd_one else number)
+        call["observation"] |= {"finish_reason": "b" if is_odd_one else "a", "price_context": {"a": "b"}}
+        events += [call | {"labels": {"team": "x"}}, outcome(job, 1)]
+    feed = Books("whole").take(*events).feed
+    assert_writes_fastavros_bytes(sorted(feed, key=lambda one: one.kind) if by_kind else feed)
+
+
 def test_the_batch_writer_takes_the_extremes():
     call = observation(
         "j\0", "a", 2**63 - 1, context_limit_tokens=1, context_window_source="provider_reported"

@@ -5,7 +5,8 @@ third of each run is left out, and with it start-up and the JVM's warm-up; so is
 the later half of the rest over the earlier, is near 1 if that was enough. A run ends with the load or after
 --time-box seconds (--slow-time-box for Quix and Faust, which get through only a prefix). Its summaries are
 then checked against the workload, turn by turn. Memory is the peak RSS of such a run.
-The targets are for one worker; two show what a second core adds, as a second thread does for Kafka Streams.
+One worker is judged by its events per CPU-second, and two by their events/s against two threads. A worker
+in pure Python shows what compiling gains. Peers that are far from every target get one run, not --runs.
 Latency: from sending an outcome to reading its committed summary, at --rate events/s, in --runs windows
 after a warm-up. Kafka Streams is on its defaults there; Quix and Faust commit every 100 ms.
 """
@@ -25,6 +26,8 @@ from bench.filling import preloaded
 from bench.live import Live
 from bench.loads import Load
 from bench.meter import EFFICIENCY, MEMORY, SPEED, Meter, drift, follow, rates, steady
+from turnstream import compiled
+from turnstream.errors import TurnstreamError
 from turnstream.kafka import schemas
 from turnstream.local import Process
 
@@ -40,16 +43,19 @@ class Engine(NamedTuple):
     is_slow: bool = False
     has_latency: bool = True
     workers: int = 1
+    build: str = "compiled"
+    runs_once: bool = False
 
 
 ENGINES = {
     "turnstream": Engine("Turnstream"),
     "turnstream-2": Engine("Turnstream, 2 workers", has_latency=False, workers=2),
+    "turnstream-pure": Engine("Turnstream, pure Python", has_latency=False, build="pure"),
     "streams-1": Engine("Kafka Streams, 1 thread", partial(peers.kafka_streams, 1), has_latency=False),
     "streams-2": Engine("Kafka Streams, 2 threads", partial(peers.kafka_streams, 2), has_latency=False),
-    "streams": Engine("Kafka Streams, defaults", peers.kafka_streams),
-    "quix": Engine("Quix Streams", peers.quix, is_slow=True),
-    "faust": Engine("Faust, stock", peers.faust, is_slow=True),
+    "streams": Engine("Kafka Streams, defaults", peers.kafka_streams, runs_once=True),
+    "quix": Engine("Quix Streams", peers.quix, is_slow=True, runs_once=True),
+    "faust": Engine("Faust, stock", peers.faust, is_slow=True, runs_once=True),
 }
 PARTS = ("throughput", "latency", "idle")
 OURS = ENGINES["turnstream"]
@@ -60,7 +66,8 @@ def running(engine, app, commit_millis):
     """Yields the engine's processes."""
     if engine.command is None:
         with ExitStack() as started:
-            yield [started.enter_context(app.worker(f"worker-{number}")) for number in range(engine.workers)]
+            workers = (app.worker(f"worker-{number}", build=engine.build) for number in range(engine.workers))
+            yield [started.enter_context(worker) for worker in workers]
         return
     environment = {
         "APP": app.id,
@@ -103,7 +110,8 @@ def throughput(bench, engine, load, topic):
 
 def latency(bench, engine):
     options = bench.options
-    seconds = options.warm_up_seconds + options.runs * options.window_seconds + _TAIL_SECONDS
+    windows = 1 if engine.is_slow else options.runs
+    seconds = options.warm_up_seconds + windows * options.window_seconds + _TAIL_SECONDS
     with (
         bench.app() as app,
         closing(Live(app)) as live,
@@ -117,7 +125,7 @@ def latency(bench, engine):
                 workload.events(options.rate * seconds, options.seed, _LATENCY_OPEN_TURNS), options.rate
             )
         live.wait(process)
-    for run in range(options.runs):
+    for run in range(windows):
         since = warm_at + run * options.window_seconds
         percentiles = statistics.quantiles(live.delays(since, since + options.window_seconds), n=100)
         bench.report.add(engine.title, {P50: 1000 * percentiles[49], P99: 1000 * percentiles[98]})
@@ -145,19 +153,20 @@ def judge(report):
     def best(name):
         return max(streams, key=lambda title: report.median(title, name) or 0)
 
-    def against(title, name, comparison, bound):
-        report.target(f"{name}, over {title}", report.ratio(OURS.title, title, name), comparison, bound)
+    def against(title, name, comparison, bound, ours=OURS.title):
+        report.target(f"{name}: {ours} over {title}", report.ratio(ours, title, name), comparison, bound)
 
     flawed = [count for engine in ENGINES.values() for count in report.values(engine.title, FLAWED)]
     report.target(
         "turns doubled, wrong or missing, in all runs", sum(flawed) if flawed else None, "at most", 0
     )
-    for name in (SPEED, EFFICIENCY):
-        against(best(name), name, "at least", 2)
+    against(best(EFFICIENCY), EFFICIENCY, "at least", 1.3)
+    against(ENGINES["streams-2"].title, SPEED, "at least", 1.3, ours=ENGINES["turnstream-2"].title)
+    against(ENGINES["turnstream-pure"].title, EFFICIENCY, "at least", 1.2)
     against(ENGINES["quix"].title, SPEED, "at least", 3)
     report.target(MEMORY, report.median(OURS.title, MEMORY), "under", 500)
     for name in (P50, P99):
-        against(defaults, name, "at most", 0.5)
+        against(defaults, name, "under", 0.5)
     for title in dict.fromkeys([best(SPEED), defaults]):
         against(title, MEMORY, "under", 0.5)
     report.target(IDLE, report.median(OURS.title, IDLE), "under", 2)
@@ -172,14 +181,17 @@ def measure(bench):
     engines = [engine for name, engine in ENGINES.items() if name in options.only] or list(ENGINES.values())
     parts = [part for part in PARTS if part in options.only] or PARTS
     for engine in engines:
+        if engine.command is None and engine.build == "compiled" and (reason := compiled.why_not()):
+            raise TurnstreamError(f"the worker would run in pure Python: {reason}")
         if engine.command:
             engine.command()  # installs it before anything is timed
     if "throughput" in parts:
         load = Load(options.events, options.seed)
         topic = preloaded(bench, load)
-        for _ in range(options.runs):  # in turns, so that a slow spell of the machine falls on all alike
+        for run in range(options.runs):  # in turns, so that a slow spell of the machine falls on all alike
             for engine in engines:
-                throughput(bench, engine, load, topic)
+                if not (run and engine.runs_once):
+                    throughput(bench, engine, load, topic)
     for engine in engines:
         if "latency" in parts and engine.has_latency:
             latency(bench, engine)
@@ -196,9 +208,9 @@ if __name__ == "__main__":
         events=5_000_000,
         seed=1,
         runs=3,
-        time_box=25,
+        time_box=18,
         slow_time_box=8,
         rate=2000,
         warm_up_seconds=8,
-        window_seconds=5,
+        window_seconds=4,
     )

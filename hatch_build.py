@@ -1,0 +1,125 @@
+"""Compiles each module that has a `.pxd` file of C types beside it. A hook of the build, and a script.
+
+`turnstream/compiled.py` decides whether the result is used.
+"""
+
+import ast
+import importlib.metadata
+import importlib.util
+import json
+import os
+import shutil
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+ROOT = Path(__file__).resolve().parent
+PACKAGE = ROOT / "streams/turnstream"
+
+# These stay in Python, since msgspec makes their classes. Compiled code reads their fields in place.
+_WITH_STRUCTS = ("model/events.py", "accounting/state.py")
+_DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # annotations are for mypy: only a .pxd file gives a C type
+    "overflowcheck": True,
+    "nonecheck": True,
+    "binding": False,
+    "auto_pickle": False,
+}
+_FLAGS = [] if os.name == "nt" else ["-O2", "-g0"]
+
+_spec = importlib.util.spec_from_file_location("compiled", PACKAGE / "compiled.py")
+compiled = importlib.util.module_from_spec(_spec)
+_spec.loader.exec_module(compiled)
+
+
+class Hook(BuildHookInterface):
+    def initialize(self, version, build_data):
+        if build() and version != "editable":
+            build_data.update(pure_python=False, infer_tag=True)
+            build_data["force_include"][str(compiled.FOLDER)] = str(
+                compiled.FOLDER.relative_to(PACKAGE.parent)
+            )
+
+
+def build():
+    """Whether it worked: it takes a C compiler and Python's headers. Compiles only what has changed."""
+    from setuptools.errors import CCompilerError, ExecError, PlatformError
+
+    typed = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.pxd"))
+    names = [one.with_suffix(suffix).as_posix() for one in typed for suffix in (".py", ".pxd")]
+    sources = {name: (PACKAGE / name).read_bytes() for name in (*names, *_WITH_STRUCTS)}
+    modules = [".".join(("turnstream", *one.with_suffix("").parts)) for one in typed]
+    work = _stage(sources)
+    try:
+        with chdir(work):
+            files = _compile(modules)
+    except (CCompilerError, ExecError, PlatformError) as error:
+        print(f"Turnstream is not compiled, and will run in pure Python: {error}", file=sys.stderr)
+        return False
+    shutil.rmtree(compiled.FOLDER, ignore_errors=True)
+    compiled.FOLDER.mkdir(parents=True)
+    for module, file in zip(modules, files, strict=True):
+        shutil.copy(work / file, compiled.file_of(module))
+    digests = {name: compiled.digest(text) for name, text in sources.items()}
+    compiled.MANIFEST.write_text(json.dumps({"modules": modules, "sources": digests}))
+    return True
+
+
+def _stage(sources):
+    """Returns the folder to build in. A file that is the same keeps its time, so it is not compiled again."""
+    files = {name: text for name, text in sources.items() if name not in _WITH_STRUCTS}
+    files |= {f"{name[:-3]}.pxd": _layouts(sources[name]).encode() for name in _WITH_STRUCTS}
+    # Any module may rest on any type, so a change of one starts afresh.
+    types = {name: text for name, text in files.items() if name.endswith(".pxd")}
+    recipe = compiled.digest(
+        repr((types, Path(__file__).read_bytes(), importlib.metadata.version("cython"))).encode()
+    )
+    work = ROOT / "build" / compiled.FOLDER.name / recipe
+    if not work.exists():
+        shutil.rmtree(work.parent, ignore_errors=True)
+    files |= {folder / "__init__.py": b"" for name in sources for folder in Path(name).parents}
+    for name, text in files.items():
+        path = work / "turnstream" / name
+        if not path.exists() or path.read_bytes() != text:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text)
+    return work
+
+
+def _layouts(source):
+    """Declares each struct as it lies in memory: its base's fields, then its own in alphabetical order."""
+    lines, fields = [], {"Struct": set()}
+    for node in ast.parse(source).body:
+        if isinstance(node, ast.ClassDef) and node.bases and (base := ast.unparse(node.bases[0])) in fields:
+            own = {one.target.id for one in node.body if isinstance(one, ast.AnnAssign)} - fields[base]
+            fields[node.name] = fields[base] | own
+            lines.append(f"cdef class {node.name}({'object' if base == 'Struct' else base}):")
+            lines += [f"    cdef object {name}" for name in sorted(own)] or ["    pass"]
+    return "\n".join(lines) + "\n"
+
+
+def _compile(modules):
+    from Cython.Build import cythonize
+    from setuptools import Distribution, Extension
+
+    Path("probe.c").write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+
+    def link(extensions):
+        command = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
+        command.build_lib, command.build_temp, command.parallel = "lib", "temp", True
+        command.ensure_finalized()
+        command.run()
+        return [command.get_ext_fullpath(one.name) for one in extensions]
+
+    link([Extension("probe", ["probe.c"])])  # without a compiler, fail before Cython has spent its time
+    extensions = [
+        Extension(one, [f"{one.replace('.', '/')}.py"], extra_compile_args=_FLAGS) for one in modules
+    ]
+    return link(cythonize(extensions, compiler_directives=_DIRECTIVES, quiet=True))
+
+
+if __name__ == "__main__":
+    build()

@@ -1,0 +1,1 @@
+cpdef forwarded_from(record)

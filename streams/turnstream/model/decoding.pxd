@@ -1,0 +1,1 @@
+# No C types: compiling spares each record an interpreted call.

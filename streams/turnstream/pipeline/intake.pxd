@@ -1,0 +1,1 @@
+from turnstream.kafka.forwarding cimport forwarded_from

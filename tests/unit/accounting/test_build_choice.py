@@ -1,0 +1,71 @@
+"""Which build a process takes. The built files here are made up, so no compiler is needed."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from turnstream import compiled
+
+SOURCES = ["one.py", "one.pxd", "two.py", "two.pxd", "structs.py"]
+ASK = """
+from importlib.util import find_spec
+from turnstream import compiled
+{before}
+compiled.prefer()
+print([find_spec(f"turnstream.{{name}}").origin.endswith(".py") for name in ("one", "two")])
+print(compiled.why_not())
+"""
+PURE, COMPILED = "[True, True]", "[False, False]"
+
+
+@pytest.fixture
+def package(tmp_path):
+    folder = tmp_path / "turnstream"
+    built = folder / "_built" / compiled.FOLDER.name
+    built.mkdir(parents=True)
+    shutil.copy(compiled.__file__, folder)
+    for name in ("__init__.py", *SOURCES):
+        (folder / name).touch()
+    sources = dict.fromkeys(SOURCES, compiled.digest(b""))
+    manifest = {"modules": ["turnstream.one", "turnstream.two"], "sources": sources}
+    (built / compiled.MANIFEST.name).write_text(json.dumps(manifest))
+    return folder
+
+
+def choice(package, before="", build=""):
+    command = [sys.executable, "-c", ASK.format(before=before)]
+    variables = os.environ | {"TURNSTREAM_BUILD": build}
+    return subprocess.check_output(command, cwd=package.parent, env=variables, text=True).splitlines()
+
+
+def test_a_fresh_build_is_used_unless_the_user_says_no(package):
+    assert choice(package) == [COMPILED, "None"]
+    assert choice(package, build="pure") == [PURE, "TURNSTREAM_BUILD is pure"]
+
+
+@pytest.mark.parametrize("name", ["one.py", "two.pxd", "structs.py"])
+def test_one_edit_sets_every_compiled_module_aside(package, name):
+    (package / name).write_text("#")
+    assert choice(package) == [PURE, f"{name} has changed since it was compiled; run `make compile`"]
+
+
+def test_a_missing_source_or_build_means_pure_python(package):
+    (package / "one.pxd").unlink()
+    assert choice(package)[0] == PURE
+    shutil.rmtree(package / "_built")
+    build, reason = choice(package)
+    assert (build, "without a C compiler" in reason) == (PURE, True)
+
+
+def test_the_builds_never_mix(package):
+    assert choice(package, before="import turnstream.one")[0] == PURE
+
+
+def test_structs_that_lie_otherwise_mean_pure_python(package):
+    wider = "functools.partial(msgspec.defstruct, cache_hash=True, frozen=True)"
+    build, reason = choice(package, before=f"import functools, msgspec; msgspec.defstruct = {wider}")
+    assert (build, "msgspec" in reason) == (PURE, True)

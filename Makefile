@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint chaos frameworks exporters packages bench bench-all
+.PHONY: demo compile test lint chaos frameworks exporters packages bench bench-all
 
 demo: .venv/run-ready
 	$(BIN)/turnstream demo
 
-test: .venv/dev-ready
+compile: .venv/dev-ready
+	$(BIN)/python hatch_build.py
+
+test: compile
 	$(BIN)/pytest
+	TURNSTREAM_BUILD=pure $(BIN)/pytest tests/unit/accounting tests/unit/model tests/unit/pricing/test_charges.py tests/stored
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .
@@ -16,7 +20,7 @@ lint: .venv/dev-ready
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-chaos: .venv/dev-ready
+chaos: compile
 	$(BIN)/pytest -m chaos
 
 frameworks: .venv/frameworks/ready
@@ -28,7 +32,7 @@ exporters: .venv/dev-ready
 packages: .venv/dev-ready
 	$(BIN)/pytest -m packages
 
-bench: .venv/dev-ready
+bench: compile
 	$(BIN)/python -m bench.engines
 
 bench-all: bench

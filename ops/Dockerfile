@@ -1,7 +1,8 @@
 # From the repository's root: docker build --file ops/Dockerfile --tag turnstream:0.2.0 .
-FROM python:3.12.12-slim-bookworm AS build
+# Unlike the slim image, this one has a C compiler.
+FROM python:3.12.12-bookworm AS build
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md LICENSE ./
+COPY pyproject.toml constraints.txt hatch_build.py README.md LICENSE ./
 # streams/turnstream/schemas is a link to this folder.
 COPY schemas schemas
 COPY streams streams

@@ -8,12 +8,20 @@ import pytest
 from hypothesis import settings
 
 from tests.support.processes import Worker
+from turnstream import compiled
 from turnstream.local import Kafka, Redis, Temporal
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 
 STARTED_WORKERS = pytest.StashKey[list[Worker]]()
+
+compiled.prefer()
+BUILD = f"pure Python, as {reason}" if (reason := compiled.why_not()) else "compiled"
+
+
+def pytest_report_header():
+    return f"turnstream: {BUILD}"
 
 
 def serve(server_class, tmp_path_factory):
@@ -43,7 +51,7 @@ def redis_server(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def no_inherited_settings(monkeypatch):
     for name in list(os.environ):
-        if name.startswith("TURNSTREAM_"):
+        if name.startswith("TURNSTREAM_") and name != "TURNSTREAM_BUILD":
             monkeypatch.delenv(name)
 
 

@@ -224,6 +224,7 @@ class Settings(EmitterSettings, ReaderSettings):
     web_host: str = "127.0.0.1"
     web_port: Port = 6066
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    build: Literal["compiled", "pure"] = "compiled"  # `compiled.py` reads it, before any setting is loaded
 
     grace_seconds: Seconds = 60
     idle_seconds: Seconds = 86400

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Iterator
 
+from turnstream import compiled
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
 from turnstream.monitoring import cluster
@@ -118,6 +119,11 @@ def _budgets(settings: Settings) -> Iterator[Verdict]:
     yield "ok", f"budgets in the file: {len(read_budgets(settings.budgets_file))}"
 
 
+def _build(_: Settings) -> Iterator[Finding]:
+    reason = compiled.why_not()
+    yield Finding("ok", "build", f"pure Python, which is slower: {reason}" if reason else "compiled")
+
+
 CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "kafka": _kafka,
     "registry": lambda settings: findings("registry", _registry(settings)),
@@ -125,4 +131,5 @@ CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "temporal": lambda settings: findings("temporal", _temporal(settings)),
     "prices": _prices,
     "budgets": lambda settings: findings("budgets", _budgets(settings)),
+    "build": _build,
 }

@@ -6,12 +6,14 @@ from importlib import import_module
 
 import typer
 
+from turnstream import compiled
 from turnstream.cli import commands
 from turnstream.cli.output import complain
 from turnstream.errors import TurnstreamError
 
 
 def main() -> None:
+    compiled.prefer()
     cli = typer.Typer(
         help="Per-turn token accounting for AI agents. Settings come from TURNSTREAM_* variables.",
         no_args_is_help=True,

@@ -194,10 +194,11 @@ def test_the_dockerfile_installs_a_working_program(deploy, tmp_path):
                     shutil.copy(ROOT / one, source / words[-1])
         elif name == "RUN":
             command = [re.sub(r"^/opt/", f"{tmp_path}/opt/", word) for word in words]
-            # The image has no compiler.
-            variables = os.environ | {"PATH": str(python.parent), "CC": "false", "CXX": "false"}
+            variables = os.environ | {"PATH": f"{python.parent}:{os.defpath}"}  # with the host's compiler
             subprocess.run(command, cwd=source, env=variables, check=True)
     shutil.rmtree(source)
+    doctor = [tmp_path / "opt/turnstream/bin/turnstream", "doctor", "--only", "build"]
+    assert json.loads(subprocess.check_output(doctor))["detail"] == "compiled"
     frozen = subprocess.check_output([tmp_path / "opt/turnstream/bin/pip", "freeze"], text=True).splitlines()
     unpinned = set(frozen) - set((ROOT / "constraints.txt").read_text().splitlines())
     assert [one.split()[0] for one in unpinned] == ["turnstream"]

@@ -4,7 +4,8 @@ import json
 import struct
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate, chain
+from itertools import accumulate, chain, compress, repeat
+from operator import is_not
 from typing import Any
 
 import pyarrow as pa
@@ -53,19 +54,21 @@ def _column(values: Sequence[Any], type: pa.DataType) -> pa.Array:
         return pa.ListArray.from_arrays(offsets, items, type)
     if len(values) >= _MANY:
         if values[0] == values[-1] == values[len(values) // 2] and values.count(values[0]) == len(values):
-            return pa.repeat(pa.scalar(values[0], type), len(values))
+            zeros = _numbers(pa.int8(), len(values), bytes(len(values)))
+            return pa.array(values[:1], type).take(zeros)  # for text, far faster than `pa.repeat`
         if type == pa.int64() or pa.types.is_timestamp(type):
             with suppress(struct.error):  # one of them is None
-                packed = pa.py_buffer(struct.pack(f"{len(values)}q", *values))
-                return pa.Array.from_buffers(type, len(values), [None, packed])
+                return _numbers(type, len(values), struct.pack(f"{len(values)}q", *values))
     return pa.array(values, type)
 
 
+def _numbers(type: pa.DataType, count: int, packed: bytes) -> pa.Array:
+    return pa.Array.from_buffers(type, count, [None, pa.py_buffer(packed)])
+
+
 def _structs(values: Sequence[Any], type: pa.StructType) -> pa.Array:
-    places = [place for place, value in enumerate(values) if value is not None]
-    first, past = places[0], places[-1] + 1
-    is_one_run = past - first == len(places)
-    present = values[first:past] if is_one_run else [values[place] for place in places]
+    is_present = bytes(map(is_not, values, repeat(None)))
+    present = list(compress(values, is_present))
     fields = list(type)
     by_name = dict(zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True))
     dense = pa.StructArray.from_arrays(
@@ -73,7 +76,8 @@ def _structs(values: Sequence[Any], type: pa.StructType) -> pa.Array:
     )
     if len(present) == len(values):
         return dense
-    if is_one_run:
+    first, past = is_present.find(1), is_present.rfind(1) + 1
+    if past - first == len(present):
         return pa.concat_arrays([pa.nulls(first, type), dense, pa.nulls(len(values) - past, type)])
     rows = iter(range(len(present)))
     return dense.take(pa.array([None if value is None else next(rows) for value in values], pa.int32()))

@@ -2,10 +2,11 @@
 
 import shutil
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Generic
@@ -28,6 +29,7 @@ from turnstream.runtime.state import PartitionState
 from turnstream.runtime.store import Store
 from turnstream.runtime.waiting_records import WaitingRecords
 from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer_pool import WriterPool
 from turnstream.settings import Settings
 
 _SWEPT_PARTITIONS = 2
@@ -43,10 +45,11 @@ _WRITE_BUFFER_BYTES = 32 << 20
 
 
 @dataclass
-class _Transaction:
+class _Uncommitted:
     """The work since the last commit."""
 
-    outbox: Outbox = field(default_factory=Outbox)
+    outboxes: list[Outbox]
+    """One for each writer."""
     admitted: set[int] = field(default_factory=set)
     """The partitions that the agent was given a batch of."""
     touched: set[int] = field(default_factory=set)
@@ -83,7 +86,8 @@ class Assignment(Generic[V]):
         self._waiting = WaitingRecords()
         self._positions: dict[int, int] = {}
         self._sweeping = False
-        self._next = _Transaction()
+        self._ranks = {partition: rank for rank, partition in enumerate(grant.partitions)}
+        self._begin_next()
         stateful = [partition for partition in grant.partitions if partition < changelog.partitions]
         _remove_stale_stores(folder, stateful, changelog.tombstone_seconds)
         with ExitStack() as owned:
@@ -153,9 +157,23 @@ class Assignment(Generic[V]):
         coming.touched.update(dict(self._positions.items() - self._committed.items()))
         now, owners = int(time.time() * 1000), self._changelog.partitions
         return [
-            Batch(self._input.name, one, taken.get(one, []), owners, now, sweeps.get(one, 0), coming.outbox)
+            Batch(
+                self._input.name,
+                one,
+                taken.get(one, []),
+                owners,
+                now,
+                sweeps.get(one, 0),
+                coming.outboxes[self._writer_of(one)],
+            )
             for one in taken | sweeps
         ]
+
+    def _begin_next(self) -> None:
+        self._next = _Uncommitted([Outbox() for _ in range(self._size.writers)])
+
+    def _writer_of(self, partition: int) -> int:
+        return self._ranks[partition] % len(self._next.outboxes)
 
     def _admit(self, partition: int) -> bool:
         """Gives the partition a place in the coming transaction, if it has room."""
@@ -187,37 +205,47 @@ class Assignment(Generic[V]):
         return self.has_work and (
             (self._reader.is_drained and not self._sweeping)
             or time.monotonic() - coming.began >= _COMMIT_SECONDS
-            or coming.outbox.size_bytes >= _COMMIT_OUTPUT_BYTES
+            or sum(outbox.size_bytes for outbox in coming.outboxes) >= _COMMIT_OUTPUT_BYTES
             or coming.records >= self._size.records
             or self._changed_keys() >= min(_COMMIT_CHANGED_KEYS, self._size.records)
             or sum(state.loaded_bytes for state in self.states.values()) >= _COMMIT_LOADED_BYTES
             or self._waiting.is_full
         )
 
-    def commit(self, writer: Writer) -> None:
+    def commit(self, writers: WriterPool) -> None:
         """Call it only when the agent has finished every batch. If it raises, drop the assignment."""
         self._reader.finished()
         ending, owned_at = self._next, time.time()
-        positions = {partition: self._positions[partition] for partition in ending.touched}
         states = {partition: self.states[partition] for partition in ending.touched & self.states.keys()}
-        with self._timed(ending):
-            changes = {partition: state.encode_changes() for partition, state in states.items()}
+        positions: dict[int, dict[int, int]] = defaultdict(dict)
+        for partition in ending.touched:
+            positions[self._writer_of(partition)][partition] = self._positions[partition]
+        changelog_ends: dict[int, int] = {}
+
+        def transact(number: int, writer: Writer) -> None:
             # 1. The outputs, and one changelog record for each changed key.
             writer.begin()
-            writer.send(ending.outbox.take_records())
-            for partition, records in changes.items():
-                if records:
+            writer.send(ending.outboxes[number].take_records())
+            for partition in positions[number]:
+                if records := changes.get(partition):
                     writer.send_changes(self._changelog.name, partition, records)
             # 2. Offsets for every partition touched, even by a deadline alone: they are what is fenced.
-            writer.send_offsets(self._input, positions, self.grant)
+            writer.send_offsets(self._input, positions[number], self.grant)
             # 3. All of it becomes visible at once.
-            changelog_ends = writer.commit()
+            changelog_ends.update(writer.commit())
+
+        with self._timed(ending):
+            changes = {partition: state.encode_changes() for partition, state in states.items()}
+            for outbox in ending.outboxes:
+                outbox.encode_the_rest()  # here, since encoders are not made for threads
+            writers.run({number: partial(transact, number) for number in positions}, len(ending.outboxes))
         # 4. Count what was committed.
-        self._committed |= positions
-        self._next = _Transaction()
+        self._committed |= {partition: self._positions[partition] for partition in ending.touched}
+        self._begin_next()
         self._reader.committed()
-        for effect in ending.outbox.effects:
-            effect()
+        for outbox in ending.outboxes:
+            for effect in outbox.effects:
+                effect()
         # 5. Only now the disk, so that it is never ahead of Kafka.
         for partition, state in states.items():
             state.committed(changes[partition], changelog_ends.get(partition), owned_at)
@@ -226,7 +254,7 @@ class Assignment(Generic[V]):
             max(self.states.values(), key=lambda state: state.cached_bytes).evict()
 
     @contextmanager
-    def _timed(self, ending: _Transaction) -> Iterator[None]:
+    def _timed(self, ending: _Uncommitted) -> Iterator[None]:
         started, failed = time.monotonic(), True
         try:
             yield

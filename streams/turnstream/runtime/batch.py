@@ -38,10 +38,13 @@ class Outbox:
         if len(waiting) >= _ENCODED_AT_ONCE:
             self._encode(output)
 
-    def take_records(self) -> Iterator[Outgoing]:
-        """Lets go of them on the way, since the producer makes its own copies."""
+    def encode_the_rest(self) -> None:
         for output in list(self._waiting):
             self._encode(output)
+
+    def take_records(self) -> Iterator[Outgoing]:
+        """Lets go of them on the way, since the producer makes its own copies."""
+        self.encode_the_rest()
         while self._encoded:
             yield from self._encoded.popleft()
 

@@ -3,7 +3,9 @@
 _FIRST_PARTITIONS = 16
 _MOST_RECORDS = 1_000_000
 _SLOW_SECONDS = 1.0
+_QUICK_SECONDS = 0.1
 _SLOW_LINK_PARTS = 4
+_MOST_WRITERS = 4
 
 
 class TransactionSize:
@@ -13,12 +15,17 @@ class TransactionSize:
     """
 
     def __init__(self, timeout_seconds: float) -> None:
+        self.writers = 1
         self.partitions = _FIRST_PARTITIONS
         self.records = _MOST_RECORDS
         self._risky_seconds = timeout_seconds / 2
 
     def learn(self, seconds: float, partitions: int, records: int, *, held: int, failed: bool) -> None:
         """A commit of `records` from `partitions`, of all that are `held`, took or failed in `seconds`."""
+        if seconds > _SLOW_SECONDS / 2:
+            self.writers = min(-(-held // _FIRST_PARTITIONS), _MOST_WRITERS) or 1
+        elif seconds < _QUICK_SECONDS and records and not failed:
+            self.writers = 1
         if seconds > self._risky_seconds:
             divisor = 4 if failed else 2
             self.partitions = max(partitions // divisor, 1)
@@ -40,5 +47,5 @@ class TransactionSize:
 
         But only in a few: where each partition's outputs scatter, a smaller part is no quicker.
         """
-        smallest = max(-(-held // _SLOW_LINK_PARTS), _FIRST_PARTITIONS)
+        smallest = max(-(-held // _SLOW_LINK_PARTS), _FIRST_PARTITIONS * self.writers)
         self.partitions = min(self.partitions, max(int(partitions * _SLOW_SECONDS / seconds), smallest))

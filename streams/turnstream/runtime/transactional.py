@@ -24,7 +24,8 @@ from turnstream.runtime.membership import Grant
 from turnstream.runtime.sizing import TransactionSize
 from turnstream.runtime.stage import Stage
 from turnstream.runtime.table import Table
-from turnstream.runtime.writer import Writer, transaction_timeout_seconds
+from turnstream.runtime.writer import transaction_timeout_seconds
+from turnstream.runtime.writer_pool import WriterPool
 
 _SIZE_SECONDS = 5.0
 _LOOK_FOR_INPUT_SECONDS = 2.0
@@ -53,7 +54,7 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
         self._size = TransactionSize(transaction_timeout_seconds(app.settings))
         self._store_bytes = GaugePart(metrics.STORE_BYTES)
         self._folder: MemberFolder | None = None
-        self._writer: Writer | None = None
+        self._writers: WriterPool | None = None
         self._fetch_failure: Exception | None = None
         self._has_committed = False
         self._committed_at = time.monotonic()
@@ -167,8 +168,8 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
     def _commit_if_due(self) -> None:
         assert self._folder is not None
         # Also with no work, since it ends the transaction that a crash or a failure left open.
-        self._writer = self._writer or Writer(
-            self._settings, self._stage.transactional_id(self._folder.member_id)
+        self._writers = self._writers or WriterPool(
+            self._settings, self._stage.transactional_id(self._folder.member_id), self._folder.path
         )
         if (assignment := self._work) is None:
             return
@@ -176,11 +177,11 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
             if state.failure:
                 raise state.failure
         if assignment.should_commit():
-            assignment.commit(self._writer)
+            assignment.commit(self._writers)
             self._committed_at = time.monotonic()
             self._has_committed, self._failures = True, 0
-            if self._writer.is_suspect:
-                self._drop_writer()
+            if self._writers.is_suspect:
+                self._drop_writers()
         if time.monotonic() - self._sized_at > _SIZE_SECONDS:
             self._store_bytes.set(assignment.size_bytes())
             self._sized_at = time.monotonic()
@@ -193,9 +194,9 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
                 metrics.ABORTS.labels(cause).inc()
             assignment.close()
         if cause != "rebalance":
-            self._drop_writer()
+            self._drop_writers()
 
-    def _drop_writer(self) -> None:
-        writer, self._writer = self._writer, None
-        if writer:
-            writer.close()
+    def _drop_writers(self) -> None:
+        writers, self._writers = self._writers, None
+        if writers:
+            writers.close()

@@ -27,7 +27,7 @@ class Trap:
     def enter_commit(self, assignment, _writer):
         """A commit with no output would prove little, so it springs nothing."""
         self.kinds = set()
-        if (outbox := assignment._next.outbox)._waiting or outbox.size_bytes:
+        if any(outbox._waiting or outbox.size_bytes for outbox in assignment._next.outboxes):
             unmoved = assignment._positions.items() <= assignment._committed.items()
             self.kinds = {"any", "deadline-only"} if unmoved else {"any"}
         self.reach("processed")
@@ -37,9 +37,10 @@ class Trap:
         self.reach("restoring")
 
     def reach(self, step, writer=None):
-        if not self.path.exists():
+        try:
+            wanted, number, kind = self.path.read_text().split()
+        except FileNotFoundError:
             return
-        wanted, number, kind = self.path.read_text().split()
         if wanted == step and kind in self.kinds:
             if writer:
                 writer._producer.flush()  # or the broker would have nothing to abort

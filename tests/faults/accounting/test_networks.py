@@ -1,16 +1,20 @@
 """A broker that is far away, behind a narrow link, or forgotten by its clients."""
 
+import re
 import time
+from signal import SIGKILL
 
 import pytest
 
 from tests.faults.accounting.scene import PATIENCE
+from tests.faults.accounting.wire import ends_transaction
 from tests.support.events import turn
 from turnstream.kafka.gate import GatedProducer
 from turnstream.kafka.scanning import scan
 
 chaos = pytest.mark.chaos
 
+FOURTH_WRITER = re.compile(rb"\.[0-9a-f]{32}\.3")
 USUAL_PERIODS = {
     "kafka_session_timeout_ms": 10_000,
     "kafka_heartbeat_interval_ms": 1000,
@@ -26,6 +30,25 @@ def test_a_distant_broker_with_many_partitions_aborts_nothing(stage, own_kafka):
         worker = scene.worker(**USUAL_PERIODS)
         scene.until(lambda: worker.metric("summaries_total") > 1000 or worker.metric("aborts_total"), "turns")
         assert worker.metric("aborts_total") == 0
+    scene.check(early_deadlines=True)
+
+
+@chaos
+def test_faults_among_the_transactions_that_a_distant_worker_commits_side_by_side(stage, own_kafka):
+    """Some of them commit while the others do not."""
+    scene = stage(own_kafka, partitions=64, grace_seconds=3)
+    scene.flow(rate=200, kind=GatedProducer)
+    with own_kafka.proxy.slow(0.07):
+        # A transaction that the restart did not end would hold up the test for longer than it waits.
+        worker = scene.worker(**USUAL_PERIODS | {"kafka_transaction_timeout_ms": 600_000})
+        for step in ("offsets-sent", "committed"):
+            scene.catch_up()
+            assert own_kafka.proxy.cut(
+                lambda sent: ends_transaction(sent) and FOURTH_WRITER.search(sent)
+            ).fired.wait(PATIENCE)
+            scene.spring(worker, step, SIGKILL)
+            worker.start()
+        scene.catch_up()
     scene.check(early_deadlines=True)
 
 

@@ -22,9 +22,12 @@ def test_a_near_broker_soon_gets_every_partition_and_record_at_once():
 
 @pytest.mark.parametrize("held", [64, 256, 1000])
 def test_at_a_round_trip_of_70_ms_no_commit_times_out(held):
-    seen = commits(TransactionSize(TIMEOUT), lambda partitions, _: 0.07 * (3 * partitions / 5 + 2), held)
+    size = TransactionSize(TIMEOUT)
+    seen = commits(size, lambda partitions, _: 0.07 * (3 * partitions / size.writers / 5 + 3), held)
     assert max(seconds for seconds, *_ in seen) < TIMEOUT / 2
-    assert 16 <= seen[-1][1] <= held / 3
+    assert (size.writers, seen[-1][1]) == (4, pytest.approx(max(64, held / 4), rel=0.2))
+    commits(size, lambda *_: 0.05, held, count=1)
+    assert size.writers == 1
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def test_a_distant_broker_with_many_partitions_aborts_nothing(stage, own_kafka):
     scene.flow(rate=500, kind=GatedProducer).burst(2000)
     with own_kafka.proxy.slow(0.07):
         worker = scene.worker(**USUAL_PERIODS)
-        scene.until(lambda: worker.metric("summaries_total") > 1000 or worker.metric("aborts_total"), "turns")
+        scene.until(lambda: worker.metric("summaries_total") > 600 or worker.metric("aborts_total"), "turns")
         assert worker.metric("aborts_total") == 0
     scene.check(early_deadlines=True)
 

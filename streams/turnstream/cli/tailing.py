@@ -99,7 +99,7 @@ def _summary_filter(key: str, values: Sequence[str]) -> Callable[[Any], bool]:
     """An empty value stands for none. A turn fits a model or a provider if any of its calls does."""
     if key in GRAINS:
         spans = [span(key, value, UTC) for value in values]
-        return lambda one: bool(time := _turn_time(one)) and any(start <= time < end for start, end in spans)
+        return lambda one: any(start <= time < end for start, end in spans if (time := _turn_time(one)))
     if key.startswith(LABEL):
         return lambda one: one.labels.get(key.removeprefix(LABEL), "") in values
     if key in ("model", "provider"):

@@ -52,3 +52,10 @@ def test_subagents_and_parallel_tools(emitter, provider, model, vendor, how):
     }[how]
     assert totals(run_turn(emitter, work)) == provider.truth()
     assert len(provider.served) == 4
+
+
+def test_its_message_is_not_misread_as_anthropics(emitter, provider):
+    agent = Agent(AnthropicModel("m", provider=AnthropicProvider(base_url=provider.url, api_key="none")))
+    with emitter.turn(session_id="s") as turn:
+        turn.observe(agent.run_sync("hi").all_messages()[-1], format="anthropic")
+    assert (emitter.totals(turn)[1:], emitter.drops) == ((None, None), {"invalid": 1})

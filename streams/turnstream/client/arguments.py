@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from hashlib import sha256
 from numbers import Integral, Real
 from typing import Any, TypedDict, get_args
 from uuid import UUID
@@ -84,6 +83,8 @@ def identifier(argument: str, value: object, complain: Complain) -> Any:
     """An id that does not fit becomes its digest, so that it still names the same thing each time."""
     fitting = optional(argument, value, text, complain)
     if fitting is None and type(value) is str and value:
+        from hashlib import sha256  # slow to import
+
         return sha256(value.encode(errors="surrogatepass")).hexdigest()
     return fitting
 

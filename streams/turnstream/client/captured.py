@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 from weakref import WeakSet
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from turnstream.client import current
 from turnstream.client.forks import LOCK
@@ -15,12 +15,13 @@ from turnstream.client.turn_writer import Shared, TurnWriter
 from turnstream.model.events import FailureCause
 from turnstream.providers.calls import Call, CallReader
 from turnstream.providers.failures import failure_cause
-from turnstream.providers.fields import name
 from turnstream.recording.matching import Captured
+from turnstream.recording.slots import Request
 
 __all__ = ["CapturedCall", "Request", "begin", "begin_poll", "doubt", "is_refusal", "wanted"]
 
 NO_USAGE_IN_STREAM = 'saw a reply without usage; a chat stream needs stream_options={"include_usage": True}'
+_NO_USAGE = "saw a reply without usage, so its turn has no total"
 _OUTSIDE = (
     "saw a model call outside any open turn, and does not count it; make the call within "
     "`with emitter.turn(...)`, or `with turn.attach()` if the work comes through a queue or a generator"
@@ -29,17 +30,6 @@ _OUTSIDE = (
 # Replaced whole, so that it can be read without the lock.
 _capturing: tuple[Shared, ...] = ()
 _warned = WeakSet[Shared]()
-
-
-class Request(Struct):
-    """What a request says of its call. `provider` is that of a well-known host."""
-
-    host: str
-    model: str | None = None
-    provider: str | None = None
-    model_messages: int | None = None
-    model_messages_bytes: int | None = None
-    price_context: dict[str, str] | None = None
 
 
 class CapturedCall:
@@ -85,7 +75,7 @@ class CapturedCall:
         elif not reader.polled:  # else it stays under way until its result is fetched
             call = reader.call()
             if reader.finished and call.usage is None and call.failure_cause is None:
-                self.warn(NO_USAGE_IN_STREAM)
+                self.warn(NO_USAGE_IN_STREAM if reader._streaming else _NO_USAGE)
             self._finish(call, is_reply=reader.finished)
 
     def unreadable(self, problem: str) -> None:
@@ -148,9 +138,11 @@ def begin(request: Request, reader: CallReader | None) -> CapturedCall | None:
     writers, requests = [], []
     for turn, declared in current.turns_of(head):
         writer = turn._writer
-        if not writer.shared.captures or writer.recorder.ended:
+        shared = writer.shared
+        if not shared.captures or writer.recorder.ended:
             continue
-        captured = Captured({}, None, reader, _requested(request, writer.shared), within=declared)
+        requested = _with_provider(request, shared.providers) if shared.providers else request
+        captured = Captured({}, None, reader, requested, within=declared)
         writer.run_quietly(_begin, writer, captured, current.workers_for(turn, head))
         writers.append(writer)
         requests.append(captured)
@@ -175,22 +167,15 @@ def doubt(problem: str) -> None:
 
 def _begin(writer: TurnWriter, request: Captured, workers: list[Any]) -> None:
     writer.recorder.begin_request(request)
-    writer.add_workers(workers)
+    if workers:
+        writer.add_workers(workers)
 
 
-def _requested(request: Request, shared: Shared) -> dict[str, Any]:
-    provider = request.provider
-    if providers := shared.providers:
-        host = request.host.lower()
-        provider = providers.get(host) or providers.get(host.rpartition(":")[0]) or provider
-    known = {
-        "model": name(request.model),
-        "provider": provider,
-        "model_messages": request.model_messages,
-        "model_messages_bytes": request.model_messages_bytes,
-        "price_context": request.price_context,  # which the hooks may yet correct
-    }
-    return {field: value for field, value in known.items() if value is not None}
+def _with_provider(request: Request, providers: dict[str, str]) -> Request:
+    """The copy shares its `price_context`, which the hooks may yet correct."""
+    host = request.host.lower()
+    named = providers.get(host) or providers.get(host.rpartition(":")[0])
+    return replace(request, provider=named) if named else request
 
 
 def _count_outside(head: current.Binding | None) -> None:

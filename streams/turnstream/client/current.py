@@ -148,6 +148,8 @@ def chain(binding: Binding | None) -> Iterator[Binding]:
 
 def turns_of(head: Binding | None) -> list[tuple["Turn", "Declared | None"]]:
     """Each Emitter's innermost turn, even if it has ended, with the call of it that is being declared."""
+    if head and head.turn and not (head.outer or head.declared):  # the usual case, without a search
+        return [(head.turn, None)]
     found: dict[object, tuple[Turn, Declared | None]] = {}
     for binding in chain(head):
         if turn := binding.turn:
@@ -166,6 +168,8 @@ def task() -> "Task[Any] | None":
 
 def workers_for(turn: "Turn", head: Binding | None) -> list["Binding | Task[Any]"]:
     """The tasks, the jobs and the attached blocks through which the running code came to work for `turn`."""
+    if head and head in turn._blocks and head.runner() is (task() or threading.current_thread()):
+        return []  # the usual case: the code that opened the turn
     path = []
     for binding in chain(head):
         path.append(binding)

@@ -1,7 +1,6 @@
 """The sizes of a context and of changes to it. Content comes in; only counts and a digest go out."""
 
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import Any
 
 import msgspec
@@ -50,6 +49,8 @@ def measure_context(
 def measure_transform(id: str, source: TransformSource, before: object, after: object) -> Transform:
     """Raises `Unreadable` for a tool's output that is neither text nor bytes and has no JSON."""
     if source == "tool_output_artifact":
+        from hashlib import sha256  # slow to import
+
         whole, elided = _as_bytes(before), _as_bytes(after)
         if whole is None or elided is None:
             raise Unreadable("before, after: expected the output as text, bytes or JSON data")

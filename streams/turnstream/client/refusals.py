@@ -1,6 +1,5 @@
 """Requests that the provider never served, and which are therefore no calls."""
 
-import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -13,10 +12,11 @@ from turnstream.providers.hosts import provider_at
 _UNAVAILABLE = 503
 _FIRST_ERROR = 400
 _MOST_WRAPPED = 16
-# Of httpx, aiohttp, urllib3, requests and botocore, none of which need be imported here.
+# Of Python, httpx, aiohttp, urllib3, requests and botocore. By name, nothing need be imported here.
 _NEVER_CONNECTED = frozenset(
     {"ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
     | {"NewConnectionError", "ConnectTimeoutError", "EndpointConnectionError"}
+    | {"ConnectionRefusedError", "gaierror"}
 )
 
 
@@ -32,8 +32,6 @@ def call_of(error: BaseException) -> Call:
 
 def was_refused(error: BaseException) -> bool:
     for one in _wrapped(error):
-        if isinstance(one, ConnectionRefusedError | socket.gaierror):
-            return True
         if any(kind.__name__ in _NEVER_CONNECTED for kind in type(one).__mro__):
             return True
         with suppress(Exception):  # any attribute may be a property that raises

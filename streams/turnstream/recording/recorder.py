@@ -219,21 +219,22 @@ class Recorder:
         return made_up_id(slot.sequence) + self._id_suffix
 
     def _fill(self, slot: Slot, call: Call, id: str, at: datetime | None) -> None:
-        self._count += len(call.passes)
         del self._open[slot.sequence]
         own = own_observation(slot, call, id, self._windows)
         self._emit(own, at)
-        for number, side in enumerate(call.passes, 1) if call.passes else ():
-            self._emit(pass_observation(side, f"{self._made_up_id(slot)}.{number}", own), at)
+        if call.passes:
+            self._count += len(call.passes)
+            for number, side in enumerate(call.passes, 1):
+                self._emit(pass_observation(side, f"{self._made_up_id(slot)}.{number}", own), at)
 
     def _emit(self, observation: Observation, at: datetime | None) -> None:
         self._offered += 1
-        # The first one too many is sent, so that the summary gives the reason.
-        if self._offered > MAX_OBSERVATIONS + 1:
-            self.problems.append(Problem("over_capacity", _FULL))
-            return
         if self._offered > MAX_OBSERVATIONS:
-            self.problems.append(Problem("full", _FULL))
+            # The first one too many is sent, so that the summary gives the reason.
+            is_first = self._offered == MAX_OBSERVATIONS + 1
+            self.problems.append(Problem("full" if is_first else "over_capacity", _FULL))
+            if not is_first:
+                return
         # A late one is sent so that the rejects topic has it. As a call, it could stand in for a lost one.
         if self.ended:
             observation.scope = "provider_snapshot"

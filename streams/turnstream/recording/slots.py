@@ -15,6 +15,17 @@ Given = dict[str, Any]
 _MOST_PAIRS = {"price_context": MAX_PRICE_CONTEXT, "billed_units": MAX_BILLED_UNITS}
 
 
+class Request(Struct):
+    """What a request says of its call. The reply wins over it."""
+
+    host: str
+    model: str | None = None
+    provider: str | None = None
+    model_messages: int | None = None
+    model_messages_bytes: int | None = None
+    price_context: dict[str, str] | None = None
+
+
 class Slot(Struct, eq=False):
     """One call from the moment it is counted. `given` and `id` are the caller's, and win over the reply."""
 
@@ -22,8 +33,7 @@ class Slot(Struct, eq=False):
     id: str | None = None
     # Whoever feeds it needs no lock. If the turn ends first, the call is taken as it stands.
     reader: CallReader | None = None
-    # What the request says. The reply wins over it.
-    requested: Given | None = None
+    requested: Request | None = None
     sequence: int = 0
     lost: bool = False
 
@@ -35,21 +45,22 @@ def made_up_id(sequence: int) -> str:
 
 def own_observation(slot: Slot, call: Call, id: str, windows: Mapping[str, int]) -> Observation:
     own = _of_reply(call, id, slot.sequence)
-    given, requested = slot.given, slot.requested
-    for field, value in requested.items() if requested else ():
-        if (replied := getattr(own, field)) is None:
-            setattr(own, field, value or None if field in _MOST_PAIRS else value)
-        elif field in _MOST_PAIRS:
-            setattr(own, field, value | replied)
-    for field, value in given.items():
+    if requested := slot.requested:
+        own.model, own.provider = own.model or requested.model, own.provider or requested.provider
+        own.model_messages = requested.model_messages
+        own.model_messages_bytes = requested.model_messages_bytes
+        if requested.price_context:
+            own.price_context = requested.price_context | (own.price_context or {})
+    for field, value in slot.given.items():
         setattr(own, field, (getattr(own, field) or {}) | value if field in _MOST_PAIRS else value)
-    for field, most in _MOST_PAIRS.items() if own.price_context or own.billed_units else ():
-        if len(getattr(own, field) or ()) > most:
-            setattr(own, field, None)
-            own.provider = None  # or the call would be priced without them
+    if own.price_context or own.billed_units:
+        for field, most in _MOST_PAIRS.items():
+            if len(getattr(own, field) or ()) > most:
+                setattr(own, field, None)
+                own.provider = None  # or the call would be priced without them
     if windows and own.context_limit_tokens is None:
         # The reply's name comes first, since a router or a fallback may have chosen another model.
-        names = (own.model, call.model, requested.get("model") if requested else None)
+        names = (own.model, call.model, requested.model if requested else None)
         if window := next((windows[name] for name in names if name and name in windows), None):
             own.context_limit_tokens = window
             own.context_window_source = own.context_window_source or "configured_model_endpoint"

@@ -1,7 +1,9 @@
 """Ordinary code in which a call never returns to whoever made it."""
 
 import asyncio
+import os
 import random
+import subprocess
 from contextlib import aclosing, suppress
 
 import anthropic
@@ -211,3 +213,23 @@ def test_a_random_mix_of_faults_gives_no_wrong_figure(emitter, provider, monkeyp
         assert all(bound <= true for bound, true in zip(at_least(summary), truth[1:], strict=True))
         unknown += summary.usage.input_tokens is None
     assert count / 4 < unknown < count * 3 / 4
+
+
+def test_a_tool_runs_a_program_and_a_subagent_has_its_own_turn(emitter, provider):
+    chat = client_of(openai.OpenAI, provider).chat.completions
+    with emitter.turn(session_id="s", labels={"customer": "acme"}) as turn:
+        chat.create(**CHAT)
+        subprocess.run(["true"], preexec_fn=os.setsid, check=True)
+        with emitter.turn() as child:
+            chat.create(**CHAT)
+    assert [emitter.totals(one) for one in (turn, child)] == [
+        (1, one.input_tokens, one.output_tokens) for one in provider.served
+    ]
+    assert dict(emitter.summary(child).labels) == {"customer": "acme"}
+
+
+def test_a_whole_reply_without_usage_is_not_blamed_on_a_streams_option(emitter, provider):
+    provider.script(Reply(body=b'{"choices":[{"message":{"content":"hi"},"finish_reason":"stop"}]}'))
+    chat = client_of(openai.OpenAI, provider).chat.completions
+    assert totals(run_turn(emitter, lambda: chat.create(**CHAT))) == (1, None, None)
+    assert emitter.warnings == ["saw a reply without usage, so its turn has no total"]

@@ -61,10 +61,11 @@ class Exchange:
         try:
             self._status = status
             # A redirect serves nothing, and the request that follows it is seen too.
-            if 300 <= status < 400 or captured.is_refusal(status, self._is_own_host):
+            if status >= 300 and (status < 400 or captured.is_refusal(status, self._is_own_host)):
                 self.refuse()
                 return
-            self._encoding = headers.get("content-encoding", "").strip().lower().replace("identity", "")
+            if encoding := headers.get("content-encoding"):
+                self._encoding = encoding.strip().lower().replace("identity", "")
             if not self._encoding and (length := headers.get("content-length", "")).isdigit():
                 self._bytes_left = int(length)
             if status >= 400:

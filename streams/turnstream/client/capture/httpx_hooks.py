@@ -59,10 +59,12 @@ def _wrap(client_class: type, stock: type, method: str, send: Callable[..., Any]
     """Hooks the stock transport, which sees each attempt of one that retries around it, and the client,
     which sees any other. The client's `send` would also count what its auth or an event hook stops."""
     hooked = wrap_function_wrapper(stock, method, send)
+    stock_or_none = {stock, type(None)}
 
     def send_unless_stock(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
         is_stock = type(getattr(client, "_transport", None)) is stock and vars(stock).get(method) is hooked
-        if is_stock and not getattr(client, "_mounts", True):
+        # A proxy in the environment mounts further stock transports.
+        if is_stock and stock_or_none.issuperset(map(type, getattr(client, "_mounts", {}).values())):
             return wrapped(*args, **kwargs)
         return send(wrapped, client, args, kwargs)
 

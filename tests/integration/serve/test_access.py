@@ -2,6 +2,7 @@
 
 import json
 import uuid
+from datetime import datetime
 from urllib.parse import quote
 
 import pytest
@@ -117,3 +118,27 @@ def test_a_huge_url_gets_a_400_and_what_is_not_there_a_404(unlocked):
 def test_a_turn_says_that_the_feed_and_the_mirror_are_off(unlocked):
     page = unlocked.request("/turns/a")[2].decode()
     assert "The job-events feed is off" in page and "The Temporal mirror is off" in page
+
+
+def test_the_oddest_ids_and_times_that_a_summary_can_hold_break_no_view(environment, tmp_path):
+    odd = {
+        "\0\n%2F": "0001-01-01T00:00Z",
+        "a/../b": "9999-12-31T23:59Z",
+        "\u202e😀": "1969-12-31T23:59Z",
+    }
+    events = [
+        event
+        for id, at in odd.items()
+        for event in priced_turn(
+            id, at=datetime.fromisoformat(at), window=9, session_id=id, labels={id: id, "": ""}
+        )
+    ]
+    publish(Topics(environment).settings, summaries_of(events))
+    with Serve(tmp_path, environment) as serve:
+        days = [row["day"] for row in serve.wait_ready(120).json("/api/usage?by=day")["rows"]]
+        assert days == ["0001-01-01", "1969-12-31", "9999-12-31"]
+        for zone in ("UTC", "Asia/Tokyo", "America/Lima"):
+            for id in (quote(id, safe="") for id in odd):
+                views = f"/?by=label.{id}&", "/usage?by=hour&", "/turns?", "/sessions?"
+                for view in (*views, f"/turns/{id}?", f"/sessions/{id}?"):
+                    assert serve.request(f"{view}zone={zone}")[0] == 200, (view, serve.log())

@@ -1,199 +1,131 @@
 """A span's attributes to what is kept of it. Only those in `vocabulary` and the labels are ever looked at."""
 
-import re
-from collections.abc import Iterable
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeGuard
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, partial
+from typing import Any
 
-from msgspec.structs import astuple
-from xxhash import xxh3_64_intdigest, xxh32_intdigest
-
-from turnstream.model.events import ModelUsage
 from turnstream.model.limits import MAX_LABELS
-from turnstream.providers.consistency import checked_usage
-from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import count, name
-from turnstream.providers.hosts import provider_at
-from turnstream.traces import vocabulary
-from turnstream.traces.spans import Attribution, ModelWork, Span
-from turnstream.traces.vocabulary import FACTS, LABEL_PREFIX, ROLES, Role
+from turnstream.traces.spans import Attribution, Span, StreamPart
+from turnstream.traces.vocabulary import FACTS, KNOWN_SPAN_NAMES, LABEL_PREFIX, ROLES, Role
+from turnstream.traces.work import Facts, Source, identifier, work_of
 
-Values = dict[str, Any]
-"""Strings, numbers and booleans by name. An array stands for its first item."""
+Encoded = Mapping[str, Any]
+"""Attributes by name, each value still as the export's bytes."""
+Decode = Callable[[bytes], object]
+"""Gives a string, a number or a boolean, or None for anything else. An array stands for its first item."""
 
-# A model's or a tool's name has no spaces, which keeps a misplaced sentence out.
-_IDENTIFIER = re.compile(r"[\w.:/@+=~-]+")
-_WORD = re.compile(r"[a-z_]+")
+_Named = list[tuple[str, str]]
+
+_LONGEST_VALUE_BYTES = 4096
 _UNNAMED_TOOL = "unnamed"
-_COUNTS = {  # by whether they are Claude Code's
-    False: ("input", "output", "cache_read", "cache_write", "reasoning", "total"),
-    True: ("claude_input", "claude_output", "claude_cache_read", "claude_cache_write", "reasoning", "total"),
-}
-_AUDIO_UNITS = ("input_audio_tokens", "output_audio_tokens")
+_REMEMBERED = 1024
 
 
-class Source(NamedTuple):
-    """What the spans of one library in one service have in common."""
+class _Values(dict[bytes, object]):
+    def __init__(self, decode: Decode) -> None:
+        self._decode = decode
 
-    service: Attribution | None
-    instrumentation: int
-    cache_may_be_apart: bool
-
-    @classmethod
-    def of(cls, service: Attribution | None, library: object) -> "Source":
-        library = (name(library) or "").lower()
-        may_be_apart = any(word in library for word in vocabulary.CACHE_MAY_BE_APART)
-        return cls(service, xxh32_intdigest(library.encode()), may_be_apart)
+    def __missing__(self, encoded: bytes) -> object:
+        if len(encoded) > _LONGEST_VALUE_BYTES:
+            return None
+        if len(self) >= _REMEMBERED:
+            self.clear()
+        value = self[encoded] = self._decode(encoded)
+        return value
 
 
 class AllowList:
-    """Reads the attributes called `wanted`, and those whose names start with `LABEL_PREFIX`."""
+    """Reads the attributes of an export in one encoding.
 
-    def __init__(self, label_attributes: Iterable[str] = ()) -> None:
-        self._label_attributes = frozenset(label_attributes)
-        self.wanted = self._label_attributes.union(FACTS)
+    A library's spans have the same few sets of attributes, and mostly the same values, so it remembers both.
+    """
 
-    def service(self, resource: Values) -> Attribution | None:
-        return _attribution(*self._sorted_out(resource))
+    def __init__(self, label_attributes: Iterable[str], decode: Decode) -> None:
+        self._chosen = lru_cache(_REMEMBERED)(partial(_choose, frozenset(label_attributes)))
+        self._values = _Values(decode)
 
-    def fill(self, span: Span, span_name: object, values: Values, source: Source) -> None:
+    def service(self, resource: Encoded) -> Attribution | None:
+        of_facts, of_labels = self._chosen(tuple(resource))
+        return self._attribution(self._read(resource, of_facts), resource, of_labels)
+
+    def fill(self, span: Span, span_name: object, attributes: Encoded, source: Source) -> None:
         """Adds what the attributes say. The name is only compared with known names, and never kept."""
-        if not values and span.parent and not _is_known(span_name):  # as most spans of a web service are
-            return
-        facts, labels = self._sorted_out(values)
+        of_facts, of_labels = self._chosen(tuple(attributes))
+        if type(span_name) is not str or not span_name.startswith(KNOWN_SPAN_NAMES):
+            if span.parent and not (of_facts or of_labels):  # as most spans of a web service are
+                return
+            span_name = ""
+        facts = self._read(attributes, of_facts)
         role, is_claude_code = _role(facts, span_name)
         if is_claude_code and facts.get("claude_success") in (False, "false"):
             span.failed = True
-        if labels or "session" in facts:
-            span.attribution = _attribution(facts, labels)
+        if of_labels or "session" in facts:
+            span.attribution = self._attribution(facts, attributes, of_labels)
         if role == "tool":
-            span.tool = _identifier(facts.get("tool")) or _UNNAMED_TOOL
+            span.tool = identifier(facts.get("tool")) or _UNNAMED_TOOL
         elif role == "tool_run":
             span.fails_parent = span.failed
         if role in ("model", "embedding") or (role in (None, "tool") and _has_counts(facts)):
-            span.work = _work(facts, role, is_claude_code, span.failed, source)
+            if source.splits_streams:
+                span.stream_part = _stream_part(facts, span)
+            if span.stream_part != "start":
+                span.work = work_of(facts, role, is_claude_code, span.failed, source)
+                span.service = source.service
         if not span.parent:
-            span.observation_count = count(facts.get("observation_count"))
-        if source.service and (span.work or not span.parent):
-            span.service = source.service
+            span.observation_count, span.service = count(facts.get("observation_count")), source.service
 
-    def _sorted_out(self, values: Values) -> tuple[Values, dict[str, str]]:
-        facts: Values = {}
-        ranks: dict[str, int] = {}
+    def _read(self, attributes: Encoded, named: _Named) -> Facts:
+        values, facts = self._values, {}
+        for fact, attribute in named:
+            if (value := values[b"" + attributes[attribute]]) is not None:  # far quicker than `bytes()`
+                facts[fact] = value
+        return facts
+
+    def _attribution(self, facts: Facts, attributes: Encoded, of_labels: _Named) -> Attribution | None:
+        session = _text(facts.get("session"))
         labels: dict[str, str] = {}
-        for attribute, value in values.items():
-            if value is None or value == "":
-                continue
-            if known := FACTS.get(attribute):
-                fact, rank = known
-                if rank <= ranks.get(fact, rank):
-                    facts[fact], ranks[fact] = value, rank
-                if attribute not in self._label_attributes:
-                    continue
-            if (label := name(attribute.removeprefix(LABEL_PREFIX))) and (text := _text(value)):
+        for label, value in self._read(attributes, of_labels).items():
+            if len(labels) < MAX_LABELS and (text := _text(value)):
                 labels[label] = text
-        return facts, labels
+        return Attribution(session, labels or None) if session or labels else None
 
 
-def _is_known(span_name: object) -> TypeGuard[str]:
-    return type(span_name) is str and span_name.startswith(("claude_code.", "ai."))
+def _choose(label_attributes: frozenset[str], attributes: tuple[object, ...]) -> tuple[_Named, _Named]:
+    """Those that state a fact, the best spelling last; and those that give a label."""
+    texts = [one for one in attributes if type(one) is str]
+    known = sorted(FACTS.keys() & texts, key=FACTS.__getitem__, reverse=True)
+    labelling = [one for one in texts if one in label_attributes or one.startswith(LABEL_PREFIX)]
+    labels = [(label, one) for one in labelling if (label := name(one.removeprefix(LABEL_PREFIX)))]
+    return [(FACTS[one][0], one) for one in known], sorted(labels)
 
 
-def _role(facts: Values, span_name: object) -> tuple[Role | None, bool]:
+def _role(facts: Facts, span_name: str) -> tuple[Role | None, bool]:
     """Also says whether the span is Claude Code's."""
-    if facts.get("logfire_kind") == "pending_span":
+    get = facts.get
+    if get("logfire_kind") == "pending_span":
         return "unfinished", False
-    if not _is_known(span_name):
-        span_name = ""
-    if span_name.startswith("claude_code.") or facts.get("claude_kind") == "llm_request":
+    if (span_name and span_name.startswith("claude_code.")) or get("claude_kind") == "llm_request":
         return ROLES.get(span_name, "model" if not span_name else None), True
-    for word in (facts.get("vercel_operation"), facts.get("operation"), facts.get("kind"), span_name):
+    for word in (get("vercel_operation"), get("operation"), get("kind"), span_name):
         if word and type(word) is str and (role := ROLES.get(word.lower())):
             return role, False
     return "agent" if "agent" in facts and "model" not in facts else None, False
 
 
-def _has_counts(facts: Values) -> bool:
-    return bool(count(facts.get("input")) or count(facts.get("output")))
-
-
-def _work(facts: Values, role: Role | None, is_claude_code: bool, failed: bool, source: Source) -> ModelWork:
-    get = facts.get
-    usage = _usage(facts, role, is_bare=is_claude_code and "input" not in facts)
-    model, provider = _identifier(get("model")), _provider(name(get("provider")), name(get("host")))
-    is_partial = failed  # it may have the counts of half a stream
-    if usage and (provider in ("anthropic", "aws") or "claude" in (model or "")):
-        is_partial |= _may_lack_cache(usage, facts, source)
-    response = name(get("response"))
-    work = ModelWork(
-        usage and astuple(usage),  # type: ignore[arg-type]
-        is_partial,
-        model,
-        provider,
-        response and xxh3_64_intdigest(response.encode()),  # type: ignore[arg-type]
-        source.instrumentation,
-        _finish_reason(name(get("finish_reason"))),
+def _has_counts(facts: Facts) -> bool:
+    return ("input" in facts or "output" in facts) and bool(
+        count(facts.get("input")) or count(facts.get("output"))
     )
-    if tier := name(get("service_tier")):  # one that we do not know must not get the standard price
-        work.service_tier = tier if tier in vocabulary.SERVICE_TIERS else "other"
-    if failed:
-        work.failure_cause = cause_of_error(_last_part(get("error")), get("claude_status"), "other")
-    work.is_embedding = role == "embedding"
-    if is_claude_code and get("claude_speed") == "fast":
-        work.price_context = {"speed": "fast"}
-    if _AUDIO_UNITS[0] in facts or _AUDIO_UNITS[1] in facts:
-        work.billed_units = {unit: units for unit in _AUDIO_UNITS if (units := count(get(unit)))} or None
-    return work
 
 
-def _usage(facts: Values, role: Role | None, is_bare: bool) -> ModelUsage | None:
-    tokens_in, tokens_out, read, written, reasoning, total = map(count, map(facts.get, _COUNTS[is_bare]))
-    if role == "embedding" and tokens_in and tokens_out is None:
-        tokens_out = 0
-    usage = checked_usage(tokens_in, tokens_out, read, written, reasoning, total, cache_apart=is_bare)
-    # Two zeros come from a library that saw no counts.
-    return usage if usage and (usage.input_tokens or usage.output_tokens) else None
-
-
-def _may_lack_cache(usage: ModelUsage, facts: Values, source: Source) -> bool:
-    """Anthropic counts cached input apart, and some libraries pass its figure on as the whole input."""
-    if source.cache_may_be_apart and (usage.cache_read_input_tokens or usage.cache_write_input_tokens):
-        return usage.input_tokens == count(facts.get("input"))  # else the figures themselves settled it
-    # The Vercel AI SDK did so in versions that do not split the input.
-    return "vercel_operation" in facts and "uncached_input" not in facts
-
-
-def _last_part(error: object) -> object:
-    """`openai.RateLimitError` as `RateLimitError`, and `429` as a status."""
-    text = (name(error) or "").rpartition(".")[2]
-    return {"status": text} if text.isdigit() else text
-
-
-def _attribution(facts: Values, labels: dict[str, str]) -> Attribution | None:
-    session = _text(facts.get("session"))
-    if not (session or labels):
-        return None
-    return Attribution(session, dict(sorted(labels.items())[:MAX_LABELS]) if labels else None)
+def _stream_part(facts: Facts, span: Span) -> StreamPart | None:
+    kind = facts.get("logfire_kind")
+    if kind == "log":
+        return "end"
+    has_reply = span.failed or "response" in facts or _has_counts(facts)
+    return "start" if kind == "span" and not has_reply else None
 
 
 def _text(value: object) -> str | None:
-    return name(str(value).lower() if isinstance(value, int | float) else value)
-
-
-def _identifier(value: object) -> str | None:
-    text = name(value)
-    return text if text and _IDENTIFIER.fullmatch(text) else None
-
-
-@lru_cache(256)
-def _provider(said: str | None, host: str | None) -> str | None:
-    """A known host comes first: OpenAI's instrumentation says `openai` of whoever its client talks to."""
-    if host and (known := provider_at(host if "://" in host else f"https://{host}/")):
-        return known
-    return vocabulary.PROVIDERS.get((said or "").lower().partition(".")[0])
-
-
-@lru_cache(256)
-def _finish_reason(said: str | None) -> str | None:
-    word = _WORD.search((said or "").lower().replace("-", "_"))  # some write a JSON array into a string
-    return word[0] if word and word[0] in vocabulary.FINISH_REASONS else None
+    return name(value if type(value) is str or value is None else str(value).lower())

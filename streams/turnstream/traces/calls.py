@@ -1,5 +1,6 @@
 """Which of a trace's spans are model calls. The answer does not depend on their order or on repeats."""
 
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import TypeVar
 
@@ -71,10 +72,31 @@ def find_calls(tree: Tree) -> tuple[list[Span], bool]:
             for ancestor in tree.ancestry(parent, wrappers):
                 wrappers.add(ancestor.id)
     innermost = [span for span in working if span.id not in wrappers]
+    if any(span.stream_part for span in tree.spans.values()):
+        innermost = _one_record_of_streams(tree, innermost)
     innermost.sort(key=lambda span: (span.end, -span.start, span.id))
     if len(innermost) < 2:
         return innermost, False
     return _without_doubles(innermost, tree.inherited(lambda highest: highest.parent, lambda id, _: id))
+
+
+def _one_record_of_streams(tree: Tree, spans: list[Span]) -> list[Span]:
+    """An SDK's own spans below the starts of streams record the same calls as the ends beside them."""
+    start_above: Callable[[Span], Span | None] = tree.inherited(
+        lambda _: None, lambda above, span: span if span.stream_part == "start" else above
+    )
+    calls: list[Span] = []
+    by_parent: dict[bytes, tuple[list[Span], list[Span]]] = defaultdict(lambda: ([], []))
+    for span in spans:
+        if span.stream_part == "end":
+            by_parent[span.parent][0].append(span)
+        elif (start := start_above(span)) is None:
+            calls.append(span)
+        elif start.parent:  # the end of a root is in a trace of its own
+            by_parent[start.parent][1].append(span)
+    for records in by_parent.values():
+        calls += max(records, key=lambda some: (sum(bool(_work(one).counts) for one in some), len(some)))
+    return calls
 
 
 def _without_doubles(spans: list[Span], branch_of: Callable[[Span], bytes]) -> tuple[list[Span], bool]:
@@ -86,7 +108,7 @@ def _without_doubles(spans: list[Span], branch_of: Callable[[Span], bytes]) -> t
     calls: list[Span] = []
     by_counts: dict[object, list[Span]] = {}
     doubted: set[bytes] = set()
-    for span in spans:
+    for span in _one_for_each_reply(spans):
         counts, branch = _in_and_out(span), branch_of(span)
         alike = by_counts.setdefault(counts, []) if counts else []
         nearby = alike[-_MOST_COMPARED:]
@@ -107,6 +129,26 @@ def _without_doubles(spans: list[Span], branch_of: Callable[[Span], bytes]) -> t
         calls.append(span)
         alike.append(span)
     return [call for call in calls if call.id not in doubted], bool(doubted)
+
+
+def _one_for_each_reply(spans: list[Span]) -> list[Span]:
+    """Two libraries' spans of one reply are one call, even if one has no counts or leaves the cache out."""
+    latest: dict[int, Span] = {}
+    copies: set[bytes] = set()
+    for span in spans:
+        if (response := _work(span).response) is None:
+            continue
+        kept, other = span, latest.get(response)
+        if other and other.end > span.start and _work(other).instrumentation != _work(span).instrumentation:
+            copy, kept = sorted((span, other), key=_completeness)
+            copies.add(copy.id)
+        latest[response] = kept
+    return [span for span in spans if span.id not in copies]
+
+
+def _completeness(span: Span) -> tuple[bool, bool, int]:
+    work = _work(span)
+    return work.counts is not None, not work.is_partial, sum(one is not None for one in work.counts or ())
 
 
 def _work(span: Span) -> ModelWork:

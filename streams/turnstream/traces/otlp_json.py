@@ -9,14 +9,14 @@ import msgspec
 from msgspec import Raw, Struct
 
 from turnstream.model.decoding import Unreadable
-from turnstream.traces.attributes import Source, Values
+from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
+from turnstream.traces.nesting import TOO_DEEP, is_too_deep
 from turnstream.traces.spans import Span
-from turnstream.traces.vocabulary import LABEL_PREFIX
+from turnstream.traces.work import Source
 
 _FAILED = (2, "STATUS_CODE_ERROR")
 _NOT_AN_ID = b"?"
-_LONGEST_VALUE_BYTES = 4096
 # An escaped backslash or a whole surrogate pair, in group 1; else half a pair.
 _ESCAPES = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
 
@@ -90,22 +90,25 @@ _decode_value = msgspec.json.Decoder(_Value).decode
 
 def read(body: bytes, export: Export) -> None:
     """Reads one export or a list of them. Raises `Unreadable`, and nothing else, whatever the bytes."""
+    allowed = export.allow_list(_plain)
     for request in _requests(body):
         resources = request.resource_spans or request.batches or []
         export.expect("resources", len(resources))
         for of_resource in resources:
             attributes = of_resource.resource.attributes if of_resource.resource else None
-            service = export.allowed.service(_values(attributes, export.allowed.wanted))
+            service = allowed.service({one.key: one.value for one in attributes or ()})
             scopes = of_resource.scope_spans or of_resource.instrumentation_library_spans or []
             export.expect("scopes", len(scopes))
             for of_scope in scopes:
                 scope = of_scope.scope or of_scope.instrumentation_library
-                _read_spans(of_scope.spans or [], Source.of(service, scope and scope.name), export)
+                _read_spans(of_scope.spans or [], Source.of(service, scope and scope.name), allowed, export)
 
 
 def _requests(body: bytes) -> list[_Request]:
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise Unreadable("export: expected UTF-8, got UTF-16")
+    if is_too_deep(body):
+        raise Unreadable(f"export: {TOO_DEEP}")
     body = body.removeprefix(codecs.BOM_UTF8)
     try:
         try:
@@ -119,8 +122,6 @@ def _requests(body: bytes) -> list[_Request]:
         # Say so, or spans in some other layout would vanish with a success.
         if all(one.resource_spans is one.batches is None for one in requests) and _decode_members(body):
             raise Unreadable("export: expected an OTLP export of traces, with `resourceSpans`")
-    except RecursionError:
-        raise Unreadable("export: expected less nesting") from None
     except UnicodeDecodeError:
         raise Unreadable("export: expected UTF-8") from None
     except msgspec.DecodeError as error:  # it names types, fields and offsets, and never a value
@@ -128,9 +129,8 @@ def _requests(body: bytes) -> list[_Request]:
     return requests
 
 
-def _read_spans(spans: list[Raw], source: Source, export: Export) -> None:
+def _read_spans(spans: list[Raw], source: Source, allowed: AllowList, export: Export) -> None:
     export.expect("spans", len(spans))
-    wanted = export.allowed.wanted
     for raw in spans:
         try:
             one: _Span = _decode_span(raw)
@@ -144,15 +144,16 @@ def _read_spans(spans: list[Raw], source: Source, export: Export) -> None:
             _micros(one.end_time_unix_nano),
             one.status is not None and one.status.code in _FAILED,
         )
-        export.add(_id(one.trace_id), span, one.name, _values(one.attributes, wanted), source)
+        if export.add(_id(one.trace_id), span):
+            allowed.fill(span, one.name, {pair.key: pair.value for pair in one.attributes or ()}, source)
 
 
 def _id(text: str | None) -> bytes:
     """OTLP says hex, and protobuf's own JSON printer writes base64, which always ends in `=` for an id."""
+    if not text:
+        return b""
     try:
-        if text and text[-1] == "=":
-            return binascii.a2b_base64(text, strict_mode=True)
-        return bytes.fromhex(text or "")
+        return binascii.a2b_base64(text, strict_mode=True) if text[-1] == "=" else binascii.a2b_hex(text)
     except ValueError:
         return _NOT_AN_ID
 
@@ -166,25 +167,15 @@ def _micros(nanos: Any) -> int:
     return whole // 1000 if 0 <= whole < 2**64 else 0
 
 
-def _values(attributes: list[_Attribute] | None, wanted: frozenset[str]) -> Values:
-    return {
-        one.key: _plain(one.value)
-        for one in attributes or ()
-        if one.key in wanted or one.key.startswith(LABEL_PREFIX)
-    }
-
-
-def _plain(raw: Raw) -> object:
-    if len(raw) > _LONGEST_VALUE_BYTES:
-        return None
+def _plain(encoded: bytes) -> object:
     try:
-        value: _Value = _decode_value(raw)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        value: _Value = _decode_value(encoded)
+    except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     if value.string_value is not None:
-        return value.string_value
-    if value.int_value is not None:
-        return value.int_value
+        return value.string_value or None
+    if (whole := value.int_value) is not None:
+        return int(whole) if type(whole) is str and whole.isdecimal() and len(whole) < 20 else whole
     if value.array_value and value.array_value.values:
-        return value.array_value.values[0].string_value
+        return value.array_value.values[0].string_value or None
     return value.bool_value if value.double_value is None else value.double_value

@@ -15,10 +15,10 @@ from opentelemetry.proto.resource.v1 import resource_pb2 as resource
 from opentelemetry.proto.trace.v1 import trace_pb2 as trace
 
 from turnstream.model.decoding import Unreadable
-from turnstream.traces.attributes import Source, Values
+from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
 from turnstream.traces.spans import Span
-from turnstream.traces.vocabulary import LABEL_PREFIX
+from turnstream.traces.work import Source
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _READ: dict[Any, str] = {
@@ -34,7 +34,6 @@ _READ: dict[Any, str] = {
     common.ArrayValue: "values",
 }
 _LEFT_AS_BYTES = {"resource", "spans", "array_value", "values"}
-_LONGEST_ARRAY_BYTES = 1024
 _FAILED = trace.Status.STATUS_CODE_ERROR
 
 
@@ -52,7 +51,7 @@ def _narrowed() -> dict[str, Any]:
             elif name == "attributes":  # on the wire, a list of keys and values is a map
                 entry = message.nested_type.add(name="AttributesEntry", options={"map_entry": True})
                 entry.field.add(name="key", number=1, type=_Field.TYPE_STRING)
-                entry.field.add(name="value", number=2, type=_Field.TYPE_MESSAGE, type_name="AnyValue")
+                entry.field.add(name="value", number=2, type=_Field.TYPE_BYTES)
                 field.type_name = entry.name
             elif known.message_type:
                 field.type_name = known.message_type.name
@@ -69,22 +68,21 @@ _PARSE = _narrowed()
 
 def read(body: bytes, export: Export) -> None:
     """Raises `Unreadable`, and nothing else, whatever the bytes."""
+    allowed = export.allow_list(_plain)
     try:
         resources = _PARSE["TracesData"](body).resource_spans
         export.expect("resources", len(resources))
         for of_resource in resources:
-            attributes = _PARSE["Resource"](of_resource.resource).attributes
-            service = export.allowed.service(_values(attributes, export.allowed.wanted))
+            service = allowed.service(_PARSE["Resource"](of_resource.resource).attributes)
             export.expect("scopes", len(of_resource.scope_spans))
             for of_scope in of_resource.scope_spans:
-                _read_spans(of_scope.spans, Source.of(service, of_scope.scope.name), export)
+                _read_spans(of_scope.spans, Source.of(service, of_scope.scope.name), allowed, export)
     except DecodeError:
         raise Unreadable("export: expected an ExportTraceServiceRequest in protobuf") from None
 
 
-def _read_spans(spans: Sequence[bytes], source: Source, export: Export) -> None:
+def _read_spans(spans: Sequence[bytes], source: Source, allowed: AllowList, export: Export) -> None:
     export.expect("spans", len(spans))
-    wanted = export.allowed.wanted
     for one in map(_PARSE["Span"], spans):
         span = Span(
             one.span_id,
@@ -93,19 +91,16 @@ def _read_spans(spans: Sequence[bytes], source: Source, export: Export) -> None:
             one.end_time_unix_nano // 1000,
             one.status.code == _FAILED,
         )
-        export.add(one.trace_id, span, one.name, _values(one.attributes, wanted), source)
+        if export.add(one.trace_id, span):
+            allowed.fill(span, one.name, one.attributes, source)
 
 
-def _values(attributes: Any, wanted: frozenset[str]) -> Values:
-    return {
-        key: (value := attributes[key]).string_value or value.int_value or _rarer(value)
-        for key in attributes
-        if key in wanted or (type(key) is str and key.startswith(LABEL_PREFIX))
-    }
-
-
-def _rarer(value: Any) -> object:
-    if array := value.array_value:
-        items = _PARSE["ArrayValue"](array).values if len(array) <= _LONGEST_ARRAY_BYTES else None
-        return _PARSE["AnyValue"](items[0]).string_value if items else None
-    return next((held for _, held in value.ListFields()), None)
+def _plain(encoded: bytes) -> object:
+    value = _PARSE["AnyValue"](encoded)
+    held = value.string_value or value.int_value
+    if not held and (array := value.array_value):
+        items = _PARSE["ArrayValue"](array).values
+        held = _PARSE["AnyValue"](items[0]).string_value if items else None
+    elif not held:
+        held = next((one for _, one in value.ListFields()), None)
+    return None if held == "" or type(held) is bytes else held  # bytes are a string that is not UTF-8

@@ -11,7 +11,6 @@ from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
 from turnstream.traces import otlp_json, otlp_protobuf
-from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
 from turnstream.traces.turns import report
 
@@ -22,7 +21,7 @@ class Recordings:
     """Holds only what is kept of each span."""
 
     def __init__(self, label_attributes: Iterable[str] = ()) -> None:
-        self._export = Export(AllowList(label_attributes))
+        self._export = Export(label_attributes)
 
     def add(self, file: BinaryIO) -> Iterator[tuple[int, Unreadable]]:
         """Reads a file of protobuf, JSON or JSON Lines. Yields its problems, each with its line."""

@@ -4,7 +4,7 @@ These are stored data: a field is only ever added at the end of its type, with a
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -20,9 +20,11 @@ TraceId = Annotated[str, Meta(pattern=r"^[0-9a-f]{32}$(?!\n)")]
 Micros = Annotated[int, Meta(ge=0, le=2**64 // 1000)]
 Counts = tuple[bool | None, Count | None, Count | None, Count | None, Count | None, Count | None]
 """The fields of a `ModelUsage`, without their names."""
+StreamPart = Literal["start", "end"]
+"""Logfire records a stream as a span that ends before the reply comes, and a log beside it at the end."""
 
 
-class Compact(Struct, array_like=True, omit_defaults=True, gc=False):
+class Compact(Struct, array_like=True, gc=False):
     pass
 
 
@@ -51,6 +53,7 @@ class ModelWork(Compact):
     is_embedding: bool = False
     price_context: dict[Name, Name] | None = None
     billed_units: dict[Name, Count] | None = None
+    hourly_cache_writes: Count | None = None
 
 
 class Span(Compact):
@@ -68,6 +71,7 @@ class Span(Compact):
     observation_count: Count | None = None
     fails_parent: bool = False
     """It ran its parent's tool, and that failed."""
+    stream_part: StreamPart | None = None
 
     @property
     def is_reportable(self) -> bool:

@@ -86,6 +86,7 @@ def _recorded(trace_id: str, job_id: str, whose: Attribution, calls: list[Span])
             usage=None if work.is_partial else usage,
             usage_at_least=usage if work.is_partial else None,
             failure_cause=work.failure_cause,
+            cache_write_1h_input_tokens=None if work.is_partial else work.hourly_cache_writes,
             provider=work.provider,
             price_context=work.price_context,
             billed_units=work.billed_units,

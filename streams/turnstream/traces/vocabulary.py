@@ -15,19 +15,26 @@ _SPELLINGS = {
     "cache_read": """gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens
         gen_ai.usage.cache_read_tokens gen_ai.usage.prompt_tokens_details.cached_tokens
         gen_ai.usage.details.cache_read_tokens ai.usage.inputTokenDetails.cacheReadTokens
-        ai.usage.cachedInputTokens llm.token_count.prompt_details.cache_read""",
+        gen_ai.usage.details.cache_read_input_tokens gen_ai.usage.input_tokens.cached
+        gen_ai.usage.cached_input_tokens ai.usage.cachedInputTokens
+        llm.token_count.prompt_details.cache_read""",
     "cache_write": """gen_ai.usage.cache_write.input_tokens gen_ai.usage.cache_creation.input_tokens
         gen_ai.usage.cache_creation_input_tokens gen_ai.usage.cache_write_tokens
         gen_ai.usage.details.cache_write_tokens ai.usage.inputTokenDetails.cacheWriteTokens
+        gen_ai.usage.cache_write_input_tokens gen_ai.usage.details.cache_creation_input_tokens
+        gen_ai.usage.prompt_tokens_details.cache_creation_tokens gen_ai.usage.input_tokens.cache_write
         llm.token_count.prompt_details.cache_write""",
     "reasoning": """gen_ai.usage.reasoning.output_tokens gen_ai.usage.reasoning_tokens
         gen_ai.usage.details.reasoning_tokens llm.usage.reasoning_tokens
         ai.usage.outputTokenDetails.reasoningTokens ai.usage.reasoningTokens
-        llm.token_count.completion_details.reasoning""",
+        gen_ai.usage.completion_tokens_details.reasoning_tokens gen_ai.usage.reasoning_output_tokens
+        gen_ai.usage.output_tokens.reasoning llm.token_count.completion_details.reasoning""",
     "total": "gen_ai.usage.total_tokens llm.usage.total_tokens ai.usage.totalTokens llm.token_count.total",
+    "reply_usage": "gen_ai.usage.raw",
     "uncached_input": "ai.usage.inputTokenDetails.noCacheTokens",
     "input_audio_tokens": "gen_ai.usage.audio.input_tokens llm.token_count.prompt_details.audio",
-    "output_audio_tokens": "gen_ai.usage.audio.output_tokens llm.token_count.completion_details.audio",
+    "output_audio_tokens": """gen_ai.usage.audio.output_tokens llm.token_count.completion_details.audio
+        gen_ai.usage.completion_tokens_details.audio_tokens""",
     "model": """gen_ai.response.model ai.response.model llm.model_name embedding.model_name
         gen_ai.request.model ai.model.id""",
     "provider": "gen_ai.provider.name llm.provider gen_ai.system ai.model.provider llm.system",
@@ -35,11 +42,14 @@ _SPELLINGS = {
     "response": "gen_ai.response.id ai.response.id",
     "finish_reason": """gen_ai.response.finish_reasons ai.response.finishReason llm.finish_reason
         gen_ai.completion.0.finish_reason""",
-    "service_tier": "openai.response.service_tier gen_ai.openai.response.service_tier",
+    "service_tier": """openai.response.service_tier gen_ai.openai.response.service_tier
+        anthropic.response.service_tier""",
+    "asked_tier": """openai.request.service_tier gen_ai.openai.request.service_tier
+        gen_ai.request.service_tier""",
     "error": "error.type",
     "session": "gen_ai.conversation.id session.id",
     "observation_count": "turnstream.observation_count",
-    "tool": "gen_ai.tool.name tool.name ai.toolCall.name tool_name",
+    "tool": "gen_ai.tool.name tool.name ai.toolCall.name tool_name traceloop.entity.name",
     "agent": "gen_ai.agent.name agent_name",
     "vercel_operation": "ai.operationId",
     "operation": "gen_ai.operation.name",
@@ -65,9 +75,9 @@ FACTS = {
 _ROLES: dict[Role, str] = {
     "model": """chat text_completion generate_content completion llm generation claude_code.llm_request
         ai.generatetext.dogenerate ai.streamtext.dostream ai.generateobject.dogenerate
-        ai.streamobject.dostream""",
+        ai.streamobject.dostream image audio speech_to_text text_to_speech""",
     "embedding": "embeddings embedding ai.embed.doembed ai.embedmany.doembed",
-    "agent": """invoke_agent create_agent invoke_workflow agent_step agent workflow chain task
+    "agent": """invoke_agent create_agent invoke_workflow agent_step execute_task agent workflow chain task
         claude_code.interaction ai.generatetext ai.streamtext ai.generateobject ai.streamobject ai.embed
         ai.embedmany ai.workflowagent.stream""",
     "tool": "execute_tool tool ai.toolcall claude_code.tool",
@@ -76,6 +86,8 @@ _ROLES: dict[Role, str] = {
     "unfinished": "pending_span",
 }
 ROLES = {word: role for role, words in _ROLES.items() for word in words.split()}
+KNOWN_SPAN_NAMES = ("claude_code.", "ai.")
+"""How the names start that say what a span is."""
 
 _PROVIDERS = {
     "anthropic": "",
@@ -105,7 +117,11 @@ PROVIDERS = {word: id for id, words in _PROVIDERS.items() for word in (id, *word
 _FINISH_REASONS = """stop length tool_calls tool_call function_call content_filter error end_turn max_tokens
     stop_sequence tool_use pause_turn refusal safety completed incomplete"""
 FINISH_REASONS = frozenset(_FINISH_REASONS.split())
-SERVICE_TIERS = frozenset({"auto", "default", "standard", "on_demand", "batch", "flex", "priority", "scale"})
+PRICED_TIERS = frozenset({"batch", "flex", "priority", "scale"})
+SERVICE_TIERS = PRICED_TIERS | {"auto", "default", "standard", "on_demand"}
+PRICE_CONTEXTS = frozenset({"fast", "us", "global", "not_available", "low", "medium", "high"})
 
 # For Anthropic's models, some versions of these libraries leave the cache out of the input.
 CACHE_MAY_BE_APART = ("openlit", "logfire")
+# These record a streamed call as two spans, side by side.
+SPLITS_STREAMS = ("logfire.openai", "logfire.anthropic")

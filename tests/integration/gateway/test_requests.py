@@ -75,6 +75,18 @@ def test_events_are_written_with_known_fields_only_and_each_rejected_one_is_list
     ]
 
 
+@pytest.mark.parametrize("layout", ["\n".join, lambda items: f"[{','.join(items)}]"])
+def test_what_javascript_or_python_puts_in_an_unknown_field_costs_no_event(gateway, layout):
+    items = [json.dumps(outcome("j", 1) | {"note": one}) for one in ("cut \ud83d", float("nan"), 1)]
+    assert gateway.deliver("/v1/events", layout(items)).json() == {"accepted": 3, "rejected": []}
+
+
+def test_a_line_that_is_nested_too_deeply_is_rejected_alone(gateway):
+    lines = [json.dumps(outcome("j", 1))[:-1] + f', "a": {"[" * n}{"]" * n}}}' for n in (199, 200)]
+    [rejected] = gateway.deliver("/v1/events", "\n".join(lines)).json()["rejected"]
+    assert (rejected["index"], "200 levels" in rejected["detail"]) == (1, True)
+
+
 def test_one_indented_event_is_taken_and_a_body_with_none_is_a_bad_request(gateway):
     assert gateway.deliver("/v1/events", json.dumps(outcome("j", 1), indent=2)).json()["accepted"] == 1
     answer = gateway.post("/v1/events", SECRET)
@@ -88,7 +100,9 @@ def test_traces_come_gzipped_or_in_chunks_and_are_answered_in_kind(app, gateway,
     answer = gateway.deliver("/v1/traces", gzip.compress(body), media_type, GZIP)
     assert (answer.status, answer.body) == (200, b"{}" if media_type == JSON else b"")
     assert answer.headers["Content-Type"] == media_type
-    assert gateway.post("/v1/traces", iter([body[:9], body[9:]]), media_type).status == 200
+    assert (
+        gateway.post("/v1/traces", iter([body[:9], body[9:]]), f"{media_type}; charset=UTF-8").status == 200
+    )
     records = [decode_record(one) for one in written(app, "spans_topic", trace_id(trace))]
     assert len(records) >= 2
     assert {record.spans[0].work.counts[1:3] for record in records} == {(100, 10)}
@@ -164,6 +178,17 @@ def test_requests_past_the_limit_in_flight_are_told_to_come_back(gateway):
         assert gateway.get("/healthz")[0] == 200
     wait_for(lambda: gateway.metric("gateway_requests_in_flight") == 0, "the room to be given back")
     assert gateway.post("/v1/events", "").status == 200
+
+
+def test_an_upload_that_is_broken_off_writes_nothing(app, gateway):
+    job = uuid.uuid4().hex
+    line = json.dumps(outcome(job, 1)).encode() + b"\n"
+    with closing(gateway.connect()) as connection:
+        connection.request("POST", "/v1/events", line, {"Content-Length": str(2 * len(line))})
+        wait_for(lambda: gateway.metric("gateway_requests_in_flight") == 1, "the upload")
+        assert gateway.deliver("/v1/events", json.dumps(outcome("j", 1))).status == 200
+    wait_for(lambda: gateway.metric("gateway_requests_in_flight") == 0, "the room to be given back")
+    assert written(app, "observations_topic", job) == []
 
 
 def test_what_is_not_http_is_not_logged(gateway):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import uuid
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -23,14 +24,17 @@ from tests.integration.relay.front import Authority
 from tests.integration.relay.scene import call, mirror_variables
 from tests.support.cluster import Topics, settings_of
 from tests.support.events import observation, turn
+from tests.support.gateway import Gateway
+from tests.support.otlp import chat, counted, span, tool
 from tests.support.processes import run_cli
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients
 from turnstream.kafka.topics import specs
 from turnstream.local import Kafka, free_port
 
-PAGE = (Path(__file__).parents[3] / "docs/operations.md").read_text()
-USERS = ("worker", "producer", "reader", "monitor")
+DOCS = Path(__file__).parents[3] / "docs"
+PAGE = (DOCS / "operations.md").read_text()
+USERS = ("worker", "producer", "reader", "monitor", "gateway")
 RESOURCES = {"Topic": "TOPIC", "Group": "GROUP", "TransactionalId": "TRANSACTIONAL_ID"}
 READ_SUMMARIES = """
 import sys
@@ -43,12 +47,12 @@ def password(user):
     return f"s3cret-of-{user}"
 
 
-def documented_acls():
-    for user, operation, resource, names in re.findall(
-        r"^\| (\w+) \| (\w+) \| (\w+) \| (`.*) \|$", PAGE, re.M
+def documented_acls(page=PAGE):
+    for user, operations, resource, names in re.findall(
+        r"^\| (\w+) \| ([\w, ]+) \| (\w+) \| (`.*) \|$", page, re.M
     ):
         if user in USERS:
-            yield from ((user, operation, resource, name) for name in re.findall(r"`(.+?)`", names))
+            yield from product([user], operations.split(", "), [resource], re.findall(r"`(.+?)`", names))
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +171,25 @@ def test_the_documented_acls_are_enough_for_every_role(app, temporal, workers):
     assert {json.loads(line)["level"] for line in worker.log().splitlines()} <= {"debug", "info", "warning"}
     assert "going back" not in worker.log()
     assert "s3cret" not in worker.log()
+    assert not re.search("authorization|spans|traces", worker.log(), re.I)
+
+
+def test_traces_need_only_their_documented_acls_which_a_running_worker_can_be_given(app, workers, tmp_path):
+    topics = Topics(app.as_administrator)
+    app.grant(documented_acls())
+    worker = workers(app.as_user("worker"), trace_quiet_seconds=1).wait_ready()
+    app.grant(documented_acls((DOCS / "traces.md").read_text()))
+    with Gateway(tmp_path, app.as_user("gateway")) as gateway:
+        gateway.wait_ready().export(
+            span(1, 0, counted(1)), span(2, 1, chat(100, 10)), span(3, 1, tool("read"))
+        )
+    assert [summary["usage"]["input_tokens"] for summary in topics.summaries(1)] == [100]
+    assert app.settings.assemble_group in {
+        row["group"] for row in rows(run_cli(app.as_user("monitor"), "lag"))
+    }
+    assert doctor(app.as_user("worker"), "--only", "kafka") == {}
+    assert worker.stop() == 0
+    assert "authorization" not in worker.log().lower()
 
 
 def test_where_creation_is_forbidden_the_error_names_each_topic_and_its_settings(app, workers):

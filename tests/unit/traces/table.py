@@ -2,14 +2,13 @@
 
 from tests.support.otlp import JSON, encoded, export
 from turnstream.traces import assembly, otlp_json, stored
-from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
 
 PERIODS = assembly.Periods(quiet_millis=30_000, closed_retention_millis=86_400_000)
 
 
 def by_trace(*spans):
-    otlp_json.read(encoded(export(spans), JSON), found := Export(AllowList()))
+    otlp_json.read(encoded(export(spans), JSON), found := Export())
     return found.traces
 
 

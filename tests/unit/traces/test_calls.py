@@ -100,6 +100,37 @@ def test_two_libraries_that_record_one_call_side_by_side_count_once():
     assert at_least(summary) == (1, 100, 10)
 
 
+@pytest.mark.parametrize("poorer", [chat(), chat(40, 10)])
+def test_two_libraries_spans_of_one_reply_count_once_whatever_their_counts(poorer):
+    fuller = chat(100, 10) | {"gen_ai.usage.cache_read.input_tokens": 60}
+    files = [
+        encoded(export([span(1, 0, counted(1)), span(2, 1, fuller | replied("a"), during=(1, 4))]), JSON),
+        encoded(export([span(3, 1, poorer | replied("a"), during=(2, 3))], library="other"), JSON),
+    ]
+    [summary] = summarize(records_of_files(*files)[0])
+    assert (summary.call_count, summary.usage.input_tokens) == (1, 100)
+
+
+@pytest.mark.parametrize("parent", [1, 0])
+def test_logfires_span_and_log_of_a_stream_are_one_call(parent):
+    opening = span(2, parent, chat() | {"logfire.span_type": "span"}, trace=2 - parent)
+    log = span(3, parent, chat(100, 10) | {"logfire.span_type": "log"})
+    assert at_least(summary_of(opening, log, library="logfire.openai")) == (1, 100, 10)
+
+
+@pytest.mark.parametrize(
+    ("logs", "sdks"), [(chat(100, 10), chat()), (chat(), chat(100, 10)), (chat(100, 10),) * 2]
+)
+def test_logfires_log_of_a_stream_and_the_sdks_own_span_are_one_call(logs, sdks):
+    opening = span(2, 1, chat() | {"logfire.span_type": "span"}, during=(1, 2))
+    log = span(4, 1, logs | {"logfire.span_type": "log"}, during=(5, 5))
+    files = [
+        encoded(export([span(1), opening, log], library="logfire.anthropic"), JSON),
+        encoded(export([span(3, 2, sdks | replied("a"), during=(1, 4.9))], library="sdk"), JSON),
+    ]
+    assert at_least(*summarize(records_of_files(*files)[0])) == (1, 100, 10)
+
+
 def test_equal_calls_at_the_same_time_are_two():
     calls = [span(id, 1, chat(100, 10), during=(1, 2)) for id in (2, 3)]
     assert at_least(summary_of(span(1), *calls)) == (2, 200, 20)

@@ -28,8 +28,8 @@ from tests.unit.traces.reading import at_least, records_of, records_of_files, su
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import ModelUsage
 from turnstream.traces import otlp_json, otlp_protobuf, vocabulary
-from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
+from turnstream.traces.nesting import MAX_NESTING
 from turnstream.traces.recordings import Recordings
 from turnstream.traces.spans import decode_record
 from turnstream.traces.spans import records_of as topic_records
@@ -44,7 +44,7 @@ def observation_of(attributes, **options):
 
 
 def read(body, media_type, most_spans=None):
-    READERS[media_type](body, found := Export(AllowList(), most_spans))
+    READERS[media_type](body, found := Export((), most_spans))
     return found
 
 
@@ -100,6 +100,65 @@ def test_input_that_may_leave_the_cache_out_is_a_lower_bound():
     assert call(500, "opentelemetry.instrumentation.anthropic") == (500, None)
     assert call(500, "openlit.instrumentation.anthropic") == (None, 500)
     assert call(5, "openlit.instrumentation.anthropic") == (305, None)
+
+
+def test_a_total_that_leaves_the_cache_out_too_does_not_cost_the_input():
+    apart = chat(5, 20) | {"gen_ai.usage.cache_read_input_tokens": 300, "gen_ai.usage.total_tokens": 25}
+    assert observation_of(apart).usage.input_tokens == 305
+
+
+@pytest.mark.parametrize("library", ["logfire.anthropic", "openlit.instrumentation.anthropic"])
+def test_anthropics_input_with_no_word_of_the_cache_is_a_lower_bound(library):
+    call = observation_of(chat(5, 20) | {"gen_ai.provider.name": "anthropic"}, library=library)
+    assert (call.usage, call.usage_at_least.input_tokens) == (None, 5)
+
+
+@in_each_encoding
+def test_logfires_copy_of_the_replys_usage_gives_the_cache_and_what_sets_the_price(media_type):
+    def call(**usage):
+        attributes = chat(345, 20, model="claude-sonnet-4-5") | {"gen_ai.usage.raw": json.dumps(usage)}
+        return observation_of(attributes, library="logfire.anthropic", media_type=media_type)
+
+    anthropic = call(
+        input_tokens=5,
+        output_tokens=20,
+        cache_read_input_tokens=300,
+        cache_creation_input_tokens=40,
+        cache_creation={"ephemeral_1h_input_tokens": 40},
+        server_tool_use={"web_search_requests": 2},
+        speed=SECRET,
+        service_tier=SECRET,
+    )
+    assert (anthropic.usage, anthropic.cache_write_1h_input_tokens) == (
+        ModelUsage(True, 345, 20, 300, 40),
+        40,
+    )
+    assert (anthropic.billed_units, anthropic.price_context) == ({"web_searches": 2}, {"speed": "other"})
+    assert anthropic.service_tier == "other"
+    cached = {"cached_tokens": 300}
+    for openai in (
+        call(prompt_tokens=345, completion_tokens=20, total_tokens=365, prompt_tokens_details=cached),
+        call(input_tokens=345, output_tokens=20, total_tokens=365, input_tokens_details=cached),
+    ):
+        assert openai.usage == ModelUsage(True, 345, 20, 300)
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "tier"),
+    [("flex", None, "other"), ("flex", "default", "default"), ("auto", None, None)],
+)
+def test_a_tier_that_was_only_asked_for_gets_no_standard_price(asked, served, tier):
+    tiers = {"openai.request.service_tier": asked, "openai.response.service_tier": served}
+    assert observation_of(chat(1, 1) | tiers).service_tier == tier
+
+
+@pytest.mark.parametrize(("levels", "is_read"), [(MAX_NESTING, True), (MAX_NESTING + 1, False)])
+def test_nesting_has_one_limit_and_brackets_in_strings_are_none(levels, is_read):
+    nested = '\\"[' * 300 + "\\"
+    for _ in range(levels - 1):
+        nested = ["]", nested, {}] if isinstance(nested, list) else [nested]
+    records, problems = records_of_files(encoded(TRACE | {"unknown": nested}, JSON))
+    assert (bool(records), any("200 levels" in detail for _, detail in problems)) == (is_read, not is_read)
 
 
 @pytest.mark.parametrize(("uncached", "is_whole"), [(None, False), (100, True)])

@@ -40,8 +40,7 @@ def recorded(request):
 
 def test_a_stored_table_finishes_its_open_traces_and_remembers_its_closed_ones(recorded):
     table = Table(recorded("traces-changelog.jsonl"))
-    result = table.send(*CLOSED, *OPEN, *LONG)
-    assert (result.accepted, result.late) == (0, [])
+    assert table.send(*CLOSED, OPEN[1], LONG[0]).late == []  # these come again, and count once
     records = table.wait(700).records
     assert records == records_of(*OPEN, *LONG)
     assert [at_least(one) for one in summarize(records)] == [(1, 100, 10), (150, sum(range(2, 152)), 150)]

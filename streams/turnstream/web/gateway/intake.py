@@ -1,6 +1,7 @@
 """A request's body to records for Kafka, and to the reply that is due once Kafka has them."""
 
 import codecs
+import json
 import re
 from collections.abc import Sequence
 from itertools import islice
@@ -16,10 +17,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 from turnstream.files.events import decode_either
 from turnstream.kafka.inputs import Record, record_of
 from turnstream.model.decoding import UnknownKind, Unreadable
+from turnstream.model.events import Event
+from turnstream.model.tool_call import ToolCall
 from turnstream.settings import Settings
 from turnstream.traces import otlp_json, otlp_protobuf
-from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
+from turnstream.traces.nesting import TOO_DEEP, is_too_deep
 from turnstream.traces.spans import records_of
 from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS, MAX_VALUES
 
@@ -47,11 +50,10 @@ class Intake:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._allowed = AllowList(settings.trace_labels)
 
     def traces(self, body: bytes, media_type: str) -> Taken:
         _limit_values(body, media_type)
-        export = Export(self._allowed, MAX_ITEMS)
+        export = Export(self._settings.trace_labels, MAX_ITEMS)
         (otlp_protobuf if media_type == PROTOBUF else otlp_json).read(body, export)
         records: list[Record] = []
         room = MAX_HELD_BYTES
@@ -72,7 +74,7 @@ class Intake:
         rejected: list[dict[str, object]] = []
         for index, raw in enumerate(_items(body)):
             try:
-                item = decode_either(bytes(raw))
+                item = _decode_item(bytes(raw))
             except Unreadable as problem:
                 rejected.append({"index": index, "reason": problem.reason, "detail": problem.detail})
             except UnknownKind:
@@ -97,16 +99,34 @@ def _items(body: bytes) -> Sequence[bytes | msgspec.Raw]:
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise Unreadable("body: expected UTF-8, got UTF-16")
     items: Sequence[bytes | msgspec.Raw]
-    try:
-        items = _decode_array(body) if body.startswith(b"[") else [_decode_one(body)]
-    except (msgspec.DecodeError, RecursionError) as error:
-        if body.startswith(b"["):
-            why = "less nesting" if isinstance(error, RecursionError) else f"a JSON array ({error})"
-            raise Unreadable(f"body: expected {why}") from None
-        items = [line[0] for line in islice(_LINE.finditer(body), MAX_ITEMS + 1)]
+    if body.startswith(b"["):
+        items = _array_items(body)
+    else:
+        try:
+            items = [_decode_one(body)]
+        except (msgspec.DecodeError, RecursionError):
+            items = [line[0] for line in islice(_LINE.finditer(body), MAX_ITEMS + 1)]
     if len(items) > MAX_ITEMS:
         raise Unreadable(f"body: expected at most {MAX_ITEMS:,} events", reason="too_large")
     return items
+
+
+def _array_items(body: bytes) -> Sequence[bytes | msgspec.Raw]:
+    if is_too_deep(body):
+        raise Unreadable(f"body: {TOO_DEEP}")
+    try:
+        return _decode_array(body)
+    except msgspec.DecodeError as error:
+        try:  # it refuses NaN and half a surrogate pair, which must not cost the other events
+            return [json.dumps(item).encode() for item in json.loads(body)[: MAX_ITEMS + 1]]
+        except ValueError:
+            raise Unreadable(f"body: expected a JSON array ({error})") from None
+
+
+def _decode_item(raw: bytes) -> Event | ToolCall:
+    if is_too_deep(raw):
+        raise Unreadable(f"record: {TOO_DEEP}")
+    return decode_either(raw)
 
 
 def problem_reply(why: str, media_type: str) -> bytes:

@@ -10,8 +10,9 @@ demo: .venv/run-ready
 compile: .venv/dev-ready
 	$(BIN)/python hatch_build.py
 
+# Most tests wait for servers, so several run at a time.
 test: compile
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 	TURNSTREAM_BUILD=pure $(BIN)/pytest tests/unit/accounting tests/unit/model tests/unit/pricing/test_charges.py tests/stored
 
 lint: .venv/dev-ready
@@ -21,7 +22,7 @@ lint: .venv/dev-ready
 	$(BIN)/lint-imports
 
 chaos: compile
-	$(BIN)/pytest -m chaos
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m chaos
 
 frameworks: .venv/frameworks/ready
 	.venv/frameworks/bin/pytest --confcutdir tests/frameworks tests/frameworks

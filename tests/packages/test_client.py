@@ -37,7 +37,7 @@ def test_it_installs_from_a_git_url_and_runs_on_its_oldest_dependencies(
 ):
     installed = new_environment("3.11")
     oldest = [requirement.replace(">=", "==") for requirement in PROJECT["dependencies"]]
-    installed.install(f"turnstream-client @ git+{repository.as_uri()}#subdirectory=client", *oldest)
+    installed.install(f"git+{repository.as_uri()}#subdirectory=client", *oldest)
     assert does_its_job(installed)
 
 

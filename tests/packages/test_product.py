@@ -22,6 +22,6 @@ def test_the_wheel_runs_the_demo_on_the_newest_python(new_environment, repositor
 
 def test_it_installs_from_a_git_url_and_runs_the_demo(new_environment, repository):
     installed = new_environment("3.12")
-    installed.install(f"turnstream @ git+{repository.as_uri()}")
+    installed.install(f"git+{repository.as_uri()}")
     assert "without a C compiler" in installed.run("turnstream", "doctor", "--only", "build")
     assert "plain-sum" in installed.run("turnstream", "demo")

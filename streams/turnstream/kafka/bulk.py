@@ -1,6 +1,8 @@
 """Writing many records as fast as they come, from the caller's thread."""
 
+import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 
 from confluent_kafka import KafkaError, Message
@@ -16,6 +18,7 @@ Record = tuple[str, bytes | None, bytes | None]
 
 _QUEUED_RECORDS = 50_000
 _TIMEOUT_SECONDS = 30
+_IDLE_SECONDS = 0.05
 _ATTEMPTS = 3
 
 
@@ -45,18 +48,30 @@ def _until_a_failure(
         {"message.timeout.ms": timeout_ms, "linger.ms": 20},
         on_failure=lambda *failure: failures.append(failure),
     )
-    sent = 0
-    with clients.explained("send"):
+    sent, lock, is_done = 0, threading.Lock(), threading.Event()
+
+    def open_gates() -> None:
+        """A pipe may keep the caller waiting for the next record, and the earlier ones must not wait too."""
+        while not is_done.wait(_IDLE_SECONDS):
+            with lock:
+                producer.poll(0)
+
+    with clients.explained("send"), ThreadPoolExecutor(1) as threads:
+        opening = threads.submit(open_gates)
         try:
             for topic, value, key in records:
-                producer.produce(topic, value, key)
-                sent += 1
-                if sent % 1000 == 0:
-                    producer.poll(0)
-                    while len(producer) > _QUEUED_RECORDS:
-                        producer.poll(0.01)
-                    if failures:
-                        break
+                with lock:
+                    producer.produce(topic, value, key)
+                    sent += 1
+                    if sent % 1000 == 0:
+                        producer.poll(0)
+                        while len(producer) > _QUEUED_RECORDS:
+                            producer.poll(0.01)
+                if failures:
+                    break
         finally:
-            producer.flush()
+            is_done.set()
+            with lock:
+                producer.flush()
+        opening.result()
     return sent, failures

@@ -246,8 +246,10 @@ class Courier:
                 self._settings, error, self._compression
             ):
                 self._unfit_because = self._unfit_because or error.str()
-            elif error.code() != KafkaError._MSG_TIMED_OUT:  # `_tidy` goes by each record's own age
+            elif error.code() != KafkaError._MSG_TIMED_OUT:
                 self._lose(lane.take_sent(number), "refused", f"{lane.topic}: {error.str()}")
+            elif lane.sent[number][3] > self._expired_before():  # it only shared an older record's fate
+                self._unfit_because = self._unfit_because or error.str()
 
     def _note_error(self, error: KafkaError) -> None:
         if error.code() == KafkaError._AUTHENTICATION:
@@ -260,7 +262,7 @@ class Courier:
 
     def _tidy(self) -> None:
         """Drops what is too old, compresses what still waits, and says how far everything has got."""
-        expired = 1000 * (time.time() - self._timeout_seconds) if self._timeout_seconds else -math.inf
+        expired = self._expired_before()
         with self._lock:
             through = self.accepted
             for lane in tuple(self._lanes.values()):
@@ -273,6 +275,9 @@ class Courier:
             self.settled_through = through
             if not self.queued:
                 self.waiting_since = None
+
+    def _expired_before(self) -> float:
+        return 1000 * (time.time() - self._timeout_seconds) if self._timeout_seconds else -math.inf
 
     def _give_up(self, lane: Lane, reason: LossReason, why: str) -> None:
         with self._lock:

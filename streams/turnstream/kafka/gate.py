@@ -8,6 +8,7 @@ each partition has a gate: one record goes through alone, and the others wait un
 import math
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -38,6 +39,11 @@ class _Gates:
         self.open: set[int] = set()
         self.waiting: dict[int, list[tuple[Any, ...]]] = {}
 
+    def shut(self) -> None:
+        self.trusted_until = time.monotonic() + _TRUSTED_SECONDS
+        self.is_counted = False
+        self.open.clear()
+
 
 class GatedProducer:
     """Use it from one thread at a time, and write only through its `produce`.
@@ -67,7 +73,7 @@ class GatedProducer:
         self._on_failure: Any = on_failure
         self.client = clients.producer(settings, properties, fixed=fixed)
         self.list_topics = self.client.list_topics
-        self._topics: dict[str, _Gates] = {}
+        self._topics = defaultdict[str, _Gates](_Gates)
         self._answered: list[tuple[_Gates, int, KafkaError | None]] = []
 
     def __len__(self) -> int:
@@ -77,7 +83,9 @@ class GatedProducer:
 
     def count_partitions(self, topic: str, seconds: float = clients.REQUEST_SECONDS) -> None:
         """Asks the cluster, unless it did so lately. Raises `KafkaException` if the count stays unknown."""
-        gates = self._gates(topic)
+        gates = self._topics[topic]
+        if time.monotonic() > gates.trusted_until:
+            gates.shut()
         if gates.is_counted:
             return
         try:
@@ -105,7 +113,9 @@ class GatedProducer:
 
         Records that wait behind one that fails get its error, as if in one batch with it.
         """
-        gates = self._gates(topic)
+        gates = self._topics[topic]
+        if time.monotonic() > gates.trusted_until:
+            gates.shut()
         if partition == BY_KEY:
             if not gates.is_counted:
                 self.count_partitions(topic)
@@ -137,14 +147,6 @@ class GatedProducer:
             self._open_gates()
             if not (missing := len(self)) or time.monotonic() >= give_up:
                 return missing
-
-    def _gates(self, topic: str) -> _Gates:
-        gates = self._topics.get(topic) or self._topics.setdefault(topic, _Gates())
-        if time.monotonic() > gates.trusted_until:
-            gates.trusted_until = time.monotonic() + _TRUSTED_SECONDS
-            gates.is_counted = False
-            gates.open.clear()
-        return gates
 
     def _open_gates(self) -> None:
         while self._answered:

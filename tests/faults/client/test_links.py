@@ -10,6 +10,7 @@ from tests.faults.accounting.wire import produces
 from tests.faults.client.app import one_turn
 from tests.support.events import observation
 from tests.support.processes import run_cli
+from tests.support.waiting import wait_for
 from turnstream.kafka import bulk, clients, gate
 from turnstream.kafka.gate import GatedProducer
 
@@ -52,6 +53,16 @@ def test_a_bulk_write_keeps_a_refused_first_batch(new_app, proxy):
     with proxy.slow(0.2):
         assert bulk.write_all(app.settings, two_batches()) == 2
     assert [record.value() for record in app.records()] == [b"first", b"second"]
+
+
+def test_a_bulk_write_holds_nothing_back_while_its_source_pauses(new_app):
+    app = new_app(1)
+
+    def a_slow_pipe():
+        yield from [(app.settings.observations_topic, b"same", b"same")] * 3
+        wait_for(lambda: len(list(app.records())) == 3, "the records so far")
+
+    assert bulk.write_all(app.settings, a_slow_pipe()) == 3
 
 
 def test_gates_shut_again_before_a_broker_could_forget_the_producer(app, monkeypatch):

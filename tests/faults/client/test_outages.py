@@ -6,6 +6,7 @@ import time
 import pytest
 from prometheus_client import REGISTRY
 
+from tests.faults.accounting.wire import produces
 from tests.faults.client.app import USAGE, one_turn
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
@@ -93,6 +94,23 @@ def test_an_outage_is_told_before_anything_is_lost_and_brings_no_storm_of_connec
         front.refusing = False
         emitter.close(60)
     assert app.whole_turns() == {job}
+
+
+@pytest.mark.chaos
+def test_a_record_that_times_out_takes_no_younger_one_with_it(new_app, proxy):
+    app = new_app(1)
+    with app.emitter(kafka={"message.timeout.ms": 10_000}) as emitter:
+        held = proxy.hold(produces, times=None)
+        one_turn(emitter, calls=0)
+        assert held.fired.wait(60)
+        time.sleep(8)
+        younger = one_turn(emitter, calls=0)
+        wait_for(lambda: emitter.drops, "the first record's timeout")
+        time.sleep(2.5)  # librdkafka looks for timeouts once a second
+        held.release()
+        assert emitter.flush(60)
+    assert emitter.drops == {"timeout": 1}
+    assert younger in app.whole_turns()
 
 
 def test_a_missing_topic_holds_up_no_other(app):

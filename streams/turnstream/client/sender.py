@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.util import Finalize
+from multiprocessing.util import Finalize, register_after_fork
 from weakref import WeakSet
 
 from turnstream.client import sigterm
@@ -83,6 +83,8 @@ class Sender:
         self._at_exit: Finalize | None = None
         with LOCK:
             _open_senders.append(self)
+        # A child of a fork server forgets the exit hooks that were set while it imported its modules.
+        register_after_fork(self, Sender._close_at_exit)
         self.start()
 
     @property
@@ -100,10 +102,9 @@ class Sender:
                         on_loss=self.losses.report,
                         warn=self.losses.warn,
                     )
-                    # Unlike `atexit`, this also runs when a child of `multiprocessing` ends.
-                    self._at_exit = Finalize(None, self.close, exitpriority=0)
-                    sigterm.handle(_drained)
+                    self._close_at_exit()
                     native.start_thread(self._tick_until_closed, self.courier)
+                    sigterm.handle(_drained)
             return self.courier
 
     def send(
@@ -156,6 +157,11 @@ class Sender:
                 sigterm.stop_handling()
         log(self.losses.take_warnings(everything=True))
 
+    def _close_at_exit(self) -> None:
+        """Unlike `atexit`, this also runs when a child of `multiprocessing` ends."""
+        if self.courier and not self._closed:
+            self._at_exit = Finalize(None, self.close, exitpriority=0)
+
     def _drop(self, reason: DropReason, why: str, ends_turn: bool) -> str:
         self.losses.drop(reason, why, 1, ends_turn)
         return why
@@ -189,17 +195,21 @@ class Sender:
 def _drained() -> Iterator[None]:
     """Delivers what is queued. It keeps the lock, so no turn can end between that and the process's end."""
     give_up = time.monotonic() + _SIGTERM_SECONDS
-    with LOCK:
-        try:
-            for sender in _open_senders:
-                sender._tick(is_last=True)
-            for sender in _open_senders:
-                # Not `flush`: gevent runs a handler in its event loop, which may not yield.
-                while sender.courier and sender.courier.queued and time.monotonic() < give_up:
-                    native.sleep(0.005)
+    # Its holder may be waiting for something that the interrupted code holds, as a fork does for an import.
+    is_locked = LOCK.acquire(timeout=_SIGTERM_SECONDS / 2)
+    try:
+        for sender in _open_senders if is_locked else ():
+            sender._tick(is_last=True)
+        for sender in _open_senders:
+            # Not `flush`: gevent runs a handler in its event loop, which may not yield.
+            while sender.courier and sender.courier.queued and time.monotonic() < give_up:
+                native.sleep(0.005)
+        if is_locked:
             _log_before_death([line for sender in _open_senders for line in _last_warnings(sender)])
-        finally:
-            yield
+    finally:
+        yield
+        if is_locked:
+            LOCK.release()
 
 
 def _last_warnings(sender: Sender) -> list[str]:
@@ -231,4 +241,3 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
-sigterm.guard_forks()

@@ -25,6 +25,7 @@ def work(job):
 """
 
 
+@pytest.mark.chaos
 def test_with_the_broker_frozen_calls_return_memory_is_bounded_and_the_records_add_up(environment, kafka):
     app, process, memory = App(environment), psutil.Process(), []
     with app.emitter(max_queued=5000) as emitter:

@@ -1,6 +1,7 @@
 """Events and tool calls to their topics, rightly keyed."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from turnstream.kafka import bulk, clients, topics
 from turnstream.kafka.inputs import record_of
@@ -12,5 +13,5 @@ from turnstream.settings import Settings
 def send(settings: Settings, items: Iterable[Event | ToolCall]) -> int:
     """Sends known fields only. Returns how many, once the broker has them all; else raises."""
     topics.ensure(clients.admin(settings), settings, (settings.observations_topic, settings.tool_calls_topic))
-    records = (record_of(settings, item) for item in items)
+    records = map(partial(record_of, settings), items)
     return bulk.write_all(settings, ((topic, value, key) for topic, key, value in records))

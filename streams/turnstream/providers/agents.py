@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator
-from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
 from turnstream.model.events import Observation, Outcome
@@ -20,7 +19,11 @@ class TurnKey(NamedTuple):
     @property
     def job_id(self) -> str:
         joined = f"{self.session_id}:{self.turn_id}"
-        return name(joined) or sha256(joined.encode()).hexdigest()
+        if fitting := name(joined):
+            return fitting
+        from hashlib import sha256  # slow to import
+
+        return sha256(joined.encode()).hexdigest()
 
 
 Report = tuple[TurnKey, Observation | Outcome]

@@ -78,15 +78,15 @@ def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
         return
     inputs, outputs = fields(usage.get(keys.input_details)), fields(usage.get(keys.output_details))
     places = [inputs] if is_usual else [usage, *(fields(usage.get(key)) for key in _INPUT_DETAILS)]
-    reads = [place.get(key) for place in places for key in _READS]
+    reads = _stated(places, _READS)
     read = agreed(*reads)
     if read is None and input and any((count(one) or 0) > input for one in reads if one):
         input = None  # it leaves out the cache, whose size is in doubt
-    write = agreed(*[place.get(key) for place in places for key in _WRITES])
+    write = agreed(*_stated(places, _WRITES))
     reasoning = count(outputs.get("reasoning_tokens"))
     if not is_usual:
         places = [usage, *(fields(usage.get(key)) for key in _OUTPUT_DETAILS)]
-        reasoning = agreed(*[place.get(key) for place in places for key in _REASONING])
+        reasoning = agreed(*_stated(places, _REASONING))
         if (missed := count(usage.get("prompt_cache_miss_tokens"))) and total(read, missed) != input:
             read = None
         # Perplexity, known by these members, leaves its reasoning out of both the output and the total.
@@ -119,16 +119,19 @@ def _under_both_names(
     return renamed if total(*renamed) == whole else (input, output)
 
 
+def _stated(places: list[Fields], keys: tuple[str, ...]) -> list[object]:
+    return [one for place in places if place for one in map(place.get, keys) if one is not None]
+
+
 def _detail(details: Fields, group: str, key: str) -> object:
     return fields(details.get(group)).get(key)
 
 
 def _add_modalities(call: Call, inputs: Fields, outputs: Fields) -> None:
-    for key in _MODALITY_KEYS:
-        if stated := inputs.get(key):
-            add_units(call, f"input_{key}", stated)
-        if stated := outputs.get(key):
-            add_units(call, f"output_{key}", stated)
+    for key in filter(inputs.get, _MODALITY_KEYS):
+        add_units(call, f"input_{key}", inputs.get(key))
+    for key in filter(outputs.get, _MODALITY_KEYS):
+        add_units(call, f"output_{key}", outputs.get(key))
     if cached := fields(inputs.get("cached_tokens_details")):
         add_cached_parts(call, {one: cached.get(f"{one}_tokens") for one in MODALITIES})
 

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -69,3 +70,12 @@ def test_structs_that_lie_otherwise_mean_pure_python(package):
     wider = "functools.partial(msgspec.defstruct, cache_hash=True, frozen=True)"
     build, reason = choice(package, before=f"import functools, msgspec; msgspec.defstruct = {wider}")
     assert (build, "msgspec" in reason) == (PURE, True)
+
+
+@pytest.mark.parametrize("entry", ["turnstream.cli.main", "tests.support.processes, turnstream.local"])
+def test_commands_and_tests_choose_before_they_import_a_module_that_is_compiled(entry):
+    source = Path(compiled.__file__).parents[1]
+    typed = {".".join(one.relative_to(source).with_suffix("").parts) for one in source.rglob("*.pxd")}
+    command = [sys.executable, "-c", f"import sys, {entry}; print(*sys.modules)"]
+    assert "turnstream.accounting.ledger" in typed
+    assert typed.isdisjoint(subprocess.check_output(command, cwd=source.parent, text=True).split())

@@ -11,6 +11,7 @@ from turnstream.kafka import clients, framing
 from turnstream.kafka.avro_batches import AvroWriter
 from turnstream.kafka.schemas import packaged
 from turnstream.model.decoding import decode_event
+from turnstream.model.events import NO_USAGE
 from turnstream.model.times import to_datetime, to_millis
 from turnstream.model.totals import standing
 
@@ -114,12 +115,14 @@ def _shares(summary):
         (entry.model, entry.provider, _amounts(entry.usage) | {"cost": entry.cost_at_least_nano_usd or 0})
         for entry in summary.observed_by_model
     ]
-    if summary.reported_usage and summary.usage_known_calls is None:
+    if (summary.reported_usage or summary.last_model) and summary.usage_known_calls is None:
         beyond = {
             name: max(0, count - sum(amounts[name] for *_, amounts in shares))
-            for name, count in _amounts(summary.reported_usage).items()
+            for name, count in _amounts(summary.reported_usage or NO_USAGE).items()
         }
         shares.append((None, None, beyond))
+        if summary.last_model not in [model for model, *_ in shares]:
+            shares.append((summary.last_model, None, {}))
     return shares or [(None, None, {})]
 
 

@@ -22,7 +22,7 @@ def write_csv(file: BinaryIO, keys: Sequence[str], batches: Iterable[list[Row]])
     """Null is an empty cell. The costs come once more at the end, in dollars."""
     text = io.TextIOWrapper(file, encoding="utf-8", newline="")
     writer = csv.writer(text)
-    writer.writerow([*keys, *FIELDS, *_DOLLARS])
+    writer.writerow([*map(_as_text, keys), *FIELDS, *_DOLLARS])
     for rows in batches:
         writer.writerows(
             [

@@ -6,7 +6,7 @@ from datetime import timedelta
 from turnstream.usage.query import GRAINS, LABEL, BadQuery, Query
 from turnstream.usage.selection import SHARE_KEYS, Selection
 from turnstream.usage.store import Snapshot
-from turnstream.usage.sums import Row, Sums, added
+from turnstream.usage.sums import COUNTS, Row, Sums, added
 from turnstream.usage.tables import GAP
 
 SERIES = 7
@@ -48,17 +48,18 @@ def overview(snapshot: Snapshot, query: Query) -> Overview:
     if others or key in GRAINS:
         raise BadQuery("by: expected one label, or model, provider, session or status")
     whole = replace(query, by=())
-    (total,) = Sums(snapshot, whole, _CHARTED).rows()
-    grain, ranked_by = _grain(snapshot, whole), "cost" if total["cost_at_least_nano_usd"] else "input"
-    kept = Sums(snapshot, replace(query, by=(key,))).leaders(ranked_by, SERIES)
+    grain, kept = _grain(snapshot, whole), Sums(snapshot, replace(query, by=(key,))).leaders(SERIES)
     rows = Sums(snapshot, replace(query, by=(key, grain)), _CHARTED).with_the_rest_together(key, kept)
+    # Adding the rows up spares a scan, but under a model or a provider they may share turns.
+    (total,) = Sums(snapshot, whole, _CHARTED).rows() if key in SHARE_KEYS or not rows else [added(rows)]
     series = []
     for index, value in [*enumerate(kept), (None, None)]:
         if own := [row for row in rows if row[key] == index]:
             by_time = {row[grain]: row for row in own if row[grain]}
             series.append(Series(value, index is None, added(own), by_time))
             if index is None and key in SHARE_KEYS:  # a turn that used two of them would count twice
-                series[-1].total["turns"] = None
+                for row in (series[-1].total, *own):
+                    row.update(dict.fromkeys(COUNTS))
     return Overview(key, total, grain, series, _cache_hit_rate(snapshot, whole), *_problems(snapshot, whole))
 
 

@@ -53,11 +53,16 @@ class Sums:
         order = ", ".join(["cost_at_least_nano_usd DESC", "turns DESC", *self._keys()])
         return self._fetch(f"ORDER BY {order} LIMIT {limit} OFFSET {offset}")
 
-    def leaders(self, figure: str, limit: int) -> list[str | None]:
-        """The values of the first key that have the most of one figure. It sums nothing else."""
-        ranked = f"GROUP BY 1 ORDER BY sum({figure}) DESC, 1 LIMIT {limit}"
-        found = self._selection.run(f"SELECT {self._groups[0]} {self._selection.source()} {ranked}")
-        return [value for (value,) in found.fetchall()]
+    def leaders(self, limit: int) -> list[str | None]:
+        """The values of the first key that cost most; or, if nothing has a cost, that have most input."""
+        for figure in ("cost", "input"):
+            found = self._selection.run(
+                f"SELECT {self._groups[0]}, sum({figure}) {self._selection.source()} "
+                f"GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}"
+            ).fetchall()
+            if any(amount for _, amount in found):
+                break
+        return [value for value, _ in found]
 
     def latest(self, limit: int, offset: int) -> list[Row]:
         """For a query whose first key is a time."""

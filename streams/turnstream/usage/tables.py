@@ -89,13 +89,13 @@ _MEASURED = f"""
             coalesce(unknown_reason = 'no_observations', false)
                 AND coalesce(reported_usage.input_tokens, 0) = 0
                 AND coalesce(reported_usage.output_tokens, 0) = 0 AS is_empty,
-            -- Snapshots are in no entry, so the provider's own figure speaks for them.
-            usage_known_calls IS NULL AND reported_usage IS NOT NULL AND NOT is_empty AS is_reported,
+            -- Snapshots are in no entry, so the provider's own figure and the last model speak for them.
+            usage_known_calls IS NULL AND NOT is_empty
+                AND (reported_usage IS NOT NULL OR last_model IS NOT NULL) AS is_reported,
             {", ".join(f"{_observed(figure)} AS observed_{figure}" for figure in _TOKENS)}
         FROM batch
     )
-    SELECT * EXCLUDE (labels),
-        CASE WHEN $has_more_labels THEN labels END AS more_labels,
+    SELECT *,
         hash(session_id) AS session_key,
         len(observed_by_model) > 1 OR is_reported AS is_split,
         ((millis - {EARLIEST}) // {QUARTER_MILLIS})::INTEGER AS quarter,
@@ -115,8 +115,7 @@ _MEASURED = f"""
             ELSE coalesce(cost_unknown_reason, 'not_priced')
         END AS why,
         {", ".join(map(_at_least, _TOKENS))},
-        coalesce(cost_nano_usd, cost_at_least_nano_usd, 0) AS cost,
-        {", ".join(f"labels[${label}::VARCHAR] AS {label}" for label in LABELS)}
+        coalesce(cost_nano_usd, cost_at_least_nano_usd, 0) AS cost
     FROM observed
 """
 _TURNS = f"""
@@ -159,6 +158,12 @@ _OTHER_SHARES = f"""
         {_listed("{0} - observed_{0} AS {0}", _TOKENS)}, 0 AS cost
     FROM ({_MEASURED}) WHERE is_reported
 """
+# A snapshot's model was used, but not how much. Without this share, that model's sums would look exact.
+_SNAPSHOT_SHARES = f"""
+    SELECT {_SHARED}, last_model, NULL, true, false, true, {", ".join("0" for _ in FIGURES)}
+    FROM ({_MEASURED}) WHERE is_reported AND last_model IS NOT NULL
+        AND len(list_filter(observed_by_model, lambda entry: entry.model = last_model)) = 0
+"""
 _SHARES = f"""
     FROM splits UNION ALL
     SELECT {_SHARED}, model, provider, true, true, true, {", ".join(FIGURES)} FROM turns WHERE NOT is_split
@@ -167,19 +172,20 @@ _STEPS = """
     SELECT place, hash(runtime_job_id) AS key, runtime_job_id, occurred_at, observation, transform
     FROM batch WHERE observation IS NOT NULL OR transform IS NOT NULL
 """
-DEFINITION = _TURNS + _ENTRY_SHARES + _OTHER_SHARES + _SHARES + _STEPS
+DEFINITION = _TURNS + _ENTRY_SHARES + _OTHER_SHARES + _SNAPSHOT_SHARES + _SHARES + _STEPS
 
 
 def create(database: DuckDBPyConnection, summaries: pa.Table, feed: pa.Table) -> None:
     """Makes the tables in the shape of these two, which are empty."""
-    database.register("batch", summaries)
+    database.register("batch", _with_label_columns(summaries, []))
     columns = [
         f'"{name}" {type} {"USING COMPRESSION uncompressed" if name in _UNCOMPRESSED else ""}'
-        for name, type, *_ in database.execute(_TURNS, _label_parameters([])).description
+        for name, type, *_ in database.execute(_TURNS).description
     ]
     database.execute(f"CREATE TABLE turns ({', '.join(columns)})")
-    database.execute(f"CREATE TABLE splits AS {_ENTRY_SHARES}", _label_parameters([]))
+    database.execute(f"CREATE TABLE splits AS {_ENTRY_SHARES}")
     database.execute(f"CREATE VIEW shares AS {_SHARES}")
+    database.register("batch", summaries)
     database.execute("CREATE TABLE repeats AS FROM batch")
     database.register("batch", feed)
     database.execute(f"CREATE TABLE steps AS {_STEPS}")
@@ -194,11 +200,15 @@ def add_summaries(database: DuckDBPyConnection, batch: pa.Table, label_names: Se
         database.register("batch", batch.filter(is_repeat))
         database.execute("INSERT INTO repeats FROM batch")
         batch = batch.filter(pc.invert(is_repeat))
-        database.register("batch", batch)
-    database.execute(f"INSERT INTO turns {_TURNS}", _label_parameters(label_names))
-    database.execute(f"INSERT INTO splits {_ENTRY_SHARES}", _label_parameters(label_names))
-    if batch["reported_usage"].null_count < len(batch):
-        database.execute(f"INSERT INTO splits {_OTHER_SHARES}", _label_parameters(label_names))
+    batch = _with_label_columns(batch, label_names)
+    database.register("batch", batch)
+    database.execute(f"INSERT INTO turns {_TURNS}")
+    # DuckDB would measure every turn before it dropped those that cannot be split.
+    has_several = pc.greater(pc.list_value_length(batch["observed_by_model"]), 1)
+    is_described = pc.or_(batch["reported_usage"].is_valid(), batch["last_model"].is_valid())
+    may_be_reported = pc.and_(batch["usage_known_calls"].is_null(), is_described)
+    _add_splits(database, batch.filter(pc.or_(has_several, may_be_reported)), _ENTRY_SHARES)
+    _add_splits(database, batch.filter(may_be_reported), _OTHER_SHARES, _SNAPSHOT_SHARES)
     database.unregister("batch")
 
 
@@ -206,6 +216,13 @@ def add_feed(database: DuckDBPyConnection, batch: pa.Table) -> None:
     database.register("batch", batch)
     database.execute(f"INSERT INTO steps {_STEPS}")
     database.unregister("batch")
+
+
+def _add_splits(database: DuckDBPyConnection, batch: pa.Table, *kinds: str) -> None:
+    if batch:
+        database.register("batch", batch)
+        for shares in kinds:
+            database.execute(f"INSERT INTO splits {shares}")
 
 
 def _repeated_places(database: DuckDBPyConnection, batch: pa.Table) -> list[int]:
@@ -224,6 +241,11 @@ def _repeated_places(database: DuckDBPyConnection, batch: pa.Table) -> list[int]
     return [place for (place,) in found.fetchall()]
 
 
-def _label_parameters(names: Sequence[str]) -> dict[str, object]:
-    named = dict(zip_longest(LABELS, names[:LABEL_COLUMNS]))
-    return {**named, "has_more_labels": len(names) > LABEL_COLUMNS}
+def _with_label_columns(batch: pa.Table, names: Sequence[str]) -> pa.Table:
+    """Arrow looks a key up in a map with a fraction of DuckDB's work."""
+    labels = batch["labels"]
+    for column, name in zip_longest(LABELS, names[:LABEL_COLUMNS]):
+        values = pa.nulls(len(batch), pa.string()) if name is None else pc.map_lookup(labels, name, "last")
+        batch = batch.append_column(column, values)
+    more = labels if len(names) > LABEL_COLUMNS else pa.nulls(len(batch), labels.type)
+    return batch.drop_columns("labels").append_column("more_labels", more)

@@ -12,6 +12,7 @@ from tests.support.events import turn
 from tests.support.processes import run_cli
 from tests.support.summaries import plain_sums, summaries_of, varied_events
 from turnstream.usage import exports, words
+from turnstream.usage.exports import write_csv
 from turnstream.usage.query import BadQuery, Query, parse_time
 from turnstream.usage.sums import added
 
@@ -121,3 +122,8 @@ def test_ways_to_write_a_time(text):
 def test_a_bad_question_names_its_part(words):
     with pytest.raises(BadQuery, match=f"^{list(words)[-1]}: expected"):
         Query.parse(**words)
+
+
+def test_a_labels_name_is_no_formula_in_the_heading_of_a_csv():
+    write_csv(file := io.BytesIO(), ["label.x;=1+1"], [])
+    assert file.getvalue().startswith(b"label.x;'=1+1,turns,")

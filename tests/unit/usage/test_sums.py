@@ -100,6 +100,18 @@ def test_a_snapshot_adds_what_its_provider_reported_and_no_total(store):
     assert (row["input_tokens"], row["input_tokens_at_least"], row["unknown_turns"]) == (None, 75, 1)
 
 
+@pytest.mark.parametrize("reported", [None, {"input_includes_cache": True, "input_tokens": 70}])
+def test_the_model_of_a_snapshot_has_no_exact_sum(store, reported):
+    snapshot = observation("b", "a", scope="provider_snapshot", model="m")
+    store.add_turns(
+        [observation("a", "a", 5, model="m"), outcome("a", 1)],
+        [snapshot, outcome("b", 1, reported_usage=reported)],
+    )
+    (row,) = store.sums(where=["model:m"])
+    assert (row["turns"], row["input_tokens"], row["input_tokens_at_least"]) == (2, None, 5)
+    assert [row["turns"] for row in store.sums("provider")] == [2]
+
+
 def test_a_sum_too_large_to_hold_is_a_lower_bound(store):
     store.add_turns(*([observation(job, "a", MAX_COUNT - 1), outcome(job, 1)] for job in "ab"))
     (row,) = store.sums()

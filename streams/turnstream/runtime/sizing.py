@@ -32,13 +32,14 @@ class TransactionSize:
             self.records = max(records // divisor, 1)
         elif not failed:
             if seconds < self._risky_seconds / 2:
-                self._grow(seconds, partitions)
+                self._grow(seconds, partitions, records)
             if seconds > _SLOW_SECONDS / 2:
                 self._keep_latency_low(seconds, partitions, held)
 
-    def _grow(self, seconds: float, partitions: int) -> None:
+    def _grow(self, seconds: float, partitions: int, records: int) -> None:
+        """From what was committed: a trickle's quick commits must not bring back a size that timed out."""
         factor = 4 if seconds < self._risky_seconds / 8 else 2
-        self.records = min(factor * self.records, _MOST_RECORDS)
+        self.records = min(max(factor * records, self.records), _MOST_RECORDS)
         if partitions >= self.partitions:
             self.partitions *= 2
 

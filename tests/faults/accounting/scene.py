@@ -177,7 +177,9 @@ class Scene:
 
 
 def _found_no_broker(worker):
-    return worker.exit_code == 2 and "cannot reach Kafka" in worker.output()
+    """It was away from the first, or went during the start and for longer than the start waits."""
+    signs = "cannot reach Kafka", "repeating a step of the start"
+    return worker.exit_code == 2 and any(sign in worker.output() for sign in signs)
 
 
 def arm(worker, step, signum, kind="any"):

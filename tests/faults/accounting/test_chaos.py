@@ -53,7 +53,7 @@ class Mischief:
 
     def freeze_past_the_session(self, worker, other):
         self._scene.spring(worker, self._rng.choice(STEPS), SIGSTOP)
-        everything = len(self._scene.partitions())
+        everything = self._scene.settings.partitions
         self._scene.until(lambda: other.metric("assigned_partitions") == everything, "a takeover")
         thaw(worker)
 

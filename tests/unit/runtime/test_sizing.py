@@ -47,3 +47,11 @@ def test_a_commit_that_fails_at_once_says_nothing_of_the_size():
     size = TransactionSize(TIMEOUT)
     size.learn(0.01, 1, 1, held=64, failed=True)
     assert vars(size) == vars(TransactionSize(TIMEOUT))
+
+
+def test_small_commits_between_the_attempts_do_not_bring_back_what_timed_out():
+    size, attempts = TransactionSize(TIMEOUT), []
+    for _ in range(6):
+        attempts += commits(size, lambda _, records: records / 50, count=1)
+        commits(size, lambda *_: 0.05, backlog=3, count=5)
+    assert attempts[0][0] > TIMEOUT > attempts[-1][0]

@@ -66,6 +66,8 @@ class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
 
     @property
     def is_ready(self) -> bool:
+        if self._stage.is_optional and self._failures and not self._has_committed:
+            return True  # it may lack a permission, which must not take the other agents out of service
         assignment = self._work
         return self._membership is None or (assignment is not None and assignment.is_restored)
 

@@ -29,7 +29,7 @@ from tests.support.otlp import chat, counted, span, tool
 from tests.support.processes import run_cli
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients
-from turnstream.kafka.topics import specs
+from turnstream.kafka.topics import ensure, specs
 from turnstream.local import Kafka, free_port
 
 DOCS = Path(__file__).parents[3] / "docs"
@@ -190,6 +190,15 @@ def test_traces_need_only_their_documented_acls_which_a_running_worker_can_be_gi
     assert doctor(app.as_user("worker"), "--only", "kafka") == {}
     assert worker.stop() == 0
     assert "authorization" not in worker.log().lower()
+
+
+def test_a_worker_that_may_not_join_the_group_for_traces_stays_ready(app, workers):
+    ensure(Topics(app.as_administrator).admin, app.settings, [app.settings.spans_topic])
+    for_traces = documented_acls((DOCS / "traces.md").read_text())
+    app.grant([*documented_acls(), *(acl for acl in for_traces if acl[2] != "Group")])
+    worker = workers(app.as_user("worker"))
+    worker.wait_until(lambda: "authorization" in worker.log().lower())
+    worker.wait_ready(30)
 
 
 def test_where_creation_is_forbidden_the_error_names_each_topic_and_its_settings(app, workers):

@@ -22,7 +22,7 @@ lint: .venv/dev-ready
 	$(BIN)/lint-imports
 
 chaos: compile
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m chaos
+	$(BIN)/pytest --numprocesses 4 --dist worksteal -m chaos
 
 frameworks: .venv/frameworks/ready
 	.venv/frameworks/bin/pytest --confcutdir tests/frameworks tests/frameworks

@@ -88,3 +88,8 @@ def pytest_runtest_makereport(item):
             tail = "\n".join(worker.log().splitlines()[-40:])
             report.sections.append((f"End of {worker.log_path}", tail))
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test starts first, so that a parallel run does not end by waiting for it alone."""
+    items.sort(key=lambda item: "200_random_faults" not in item.name)

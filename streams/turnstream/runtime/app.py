@@ -74,15 +74,14 @@ class App(faust.App):
         """Runs until SIGTERM or SIGINT. Raises what an agent under `CrashingSupervisor` died of."""
         for signum in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(signum, self._end)
-        server = await web.serve(self.settings, self._sources)
-        try:
-            await self.start()
-            await self._ended
-        finally:
-            await self.stop()
-            closing = asyncio.gather(*(source.close() for source in self._sources))
-            await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
-            await server.cleanup()
+        async with web.serving_probes(self.settings, self._sources):
+            try:
+                await self.start()
+                await self._ended
+            finally:
+                await self.stop()
+                closing = asyncio.gather(*(source.close() for source in self._sources))
+                await asyncio.wait([closing], timeout=_CLOSE_SECONDS)
         log.info("stopped")
 
     def _end(self, failure: BaseException | None = None) -> None:

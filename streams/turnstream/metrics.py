@@ -96,10 +96,15 @@ GATEWAY_IN_FLIGHT = _metric(Gauge, "gateway_requests_in_flight", "Requests that 
 SPANS = _metric(Counter, "spans_total", "Spans assembled: accepted, repeated, late or capacity.", "result")
 TRACES = _metric(Counter, "traces_total", "Traces closed: reported, or empty of calls and tools.", "result")
 
-STORE_COMPLETE = _metric(Gauge, "serve_complete_timestamp_seconds", "When `serve` last had every summary.")
+# `serve` registers the two that have no label. In any other process their 0 would fire an alert.
+STORE_COMPLETE = _metric(
+    Gauge, "serve_complete_timestamp_seconds", "When `serve` last had every summary.", registry=None
+)
 BUDGET_USED = _metric(Gauge, "budget_used_ratio", "The highest share spent, as a lower bound.", "budget")
 BUDGET_VALUES = _metric(Gauge, "budget_values", "Label values over, unknown or ok.", "budget", "state")
-BUDGETS_CHECKED = _metric(Gauge, "budgets_checked", "0 if the budgets file or the store could not be read.")
+BUDGETS_CHECKED = _metric(
+    Gauge, "budgets_checked", "0 if the budgets file or the store could not be read.", registry=None
+)
 
 _PARTITION = ("group", "topic", "partition")
 LAG_RECORDS = _metric(Gauge, "consumer_lag_records", "Offsets that a group has yet to process.", *_PARTITION)

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -135,9 +136,10 @@ def autoscaler_query(group):
 
 
 def load_of(name):
-    """A turn with an occupancy, an unknown one, and a tool call."""
-    known = [observation(name, "a", context_limit_tokens=1000), outcome(name, 1)]
-    return [*known, outcome(f"{name}-unknown", 0), call(name)]
+    """A turn with an occupancy and a cost, an empty one, and a tool call."""
+    priced = observation(name, "a", context_limit_tokens=1000, model="gpt-4o", provider="openai")
+    priced["observation"]["usage"]["cache_read_input_tokens"] = 0
+    return [priced, outcome(name, 1), outcome(f"{name}-empty", 0), call(name)]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +162,9 @@ def test_the_dashboard_shows_a_working_worker_and_a_stopped_one_fires_the_alert(
 
         wait_for(all_answered, unanswered)
         prometheus.wait_until(lambda: prometheus.query(autoscaler_query(group)) == [0])
-        prometheus.wait_until(lambda: not prometheus.firing())
+        with suppress(AssertionError):  # the next line names those that go on
+            wait_for(lambda: not prometheus.firing(), "no alert")
+        assert prometheus.firing() == set()
         for rule in alerts().values():
             prometheus.query(rule["expr"])
 

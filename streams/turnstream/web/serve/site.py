@@ -6,6 +6,7 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.serving import probes
 from turnstream.usage.query import BadQuery
@@ -33,6 +34,8 @@ def site(answers: Answers, access: Access) -> web.Application:
     application = web.Application(middlewares=[_guarded, _with_errors], client_max_size=16 << 10)
     application[ANSWERS], application[ACCESS] = answers, access
     application.add_routes([*api.routes, *pages.routes, *(web.get(path, _static) for path in _STATIC)])
+    metrics.REGISTRY.register(metrics.STORE_COMPLETE)
+    metrics.REGISTRY.register(metrics.BUDGETS_CHECKED)
     # Old data is still an answer, so only a store that has never been complete is not ready.
     application.add_routes(
         probes(lambda: None, lambda: None if answers.freshness().complete_at else "reading the topic")

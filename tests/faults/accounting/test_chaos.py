@@ -1,6 +1,7 @@
 """Random faults, one after another, on two workers that are never left to settle."""
 
 import random
+import sys
 import time
 from collections import Counter
 from signal import SIGKILL, SIGSTOP
@@ -159,7 +160,10 @@ def test_200_random_faults_over_a_million_events(stage, own_kafka, capsys):
     random.Random(6).shuffle(faults)
     struck, counts = run(stage(own_kafka, grace_seconds=2), own_kafka, faults, seed=6, events=5000)
     with capsys.disabled():
-        print(f"\n{struck.total()} faults: {dict(struck)}\nNothing lost, doubled or wrong in {dict(counts)}")
+        result = (
+            f"\n{struck.total()} faults: {dict(struck)}\nNothing lost, doubled or wrong in {dict(counts)}"
+        )
+        print(result, file=sys.stderr)  # a parallel run discards its processes' standard output
     assert struck.total() >= 200
     assert counts["events"] >= 1_000_000
     assert counts["known"] > 0.8 * counts["turns"]  # one turn in eight is unknown by design

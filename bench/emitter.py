@@ -13,11 +13,11 @@ from openai.types.chat import ChatCompletion
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
+from bench.harness import local_kafka
 from bench.report import Report
 from tests.support.cluster import Topics
 from tests.unit.providers.records import CALLS, chat, message
 from turnstream import Emitter
-from turnstream.local import Kafka
 
 MEDIAN, TAIL, IMPORT = "p50 µs", "p99 µs", "ms"
 CALLS_A_TURN = 20
@@ -101,7 +101,7 @@ def main():
     provider = TracerProvider()
     provider.add_span_processor(BatchSpanProcessor(Discard()))
     timed = cases(provider.get_tracer("bench"))
-    with tempfile.TemporaryDirectory() as folder, Kafka(Path(folder)) as kafka:
+    with tempfile.TemporaryDirectory() as folder, local_kafka(Path(folder)) as kafka:
         Topics({"TURNSTREAM_BROKERS": kafka.address, "TURNSTREAM_APP_ID": "bench"})
         with Emitter(brokers=kafka.address, app_id="bench") as emitter:
             for _ in range(options.runs):

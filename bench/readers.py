@@ -8,13 +8,14 @@ import time
 from itertools import chain, count, islice
 from pathlib import Path
 
+from bench.harness import local_kafka
 from bench.meter import MEMORY, Meter
 from bench.report import Report
 from tests.integration.client.output import Output
 from tests.support.processes import TURNSTREAM
 from tests.unit.providers import records
 from turnstream.kafka import clients
-from turnstream.local import Kafka, Process
+from turnstream.local import Process
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.formats import FILE_FORMATS
 
@@ -90,7 +91,7 @@ def rate(items, expected):
 
 
 def read(report, folder, summaries, runs):
-    with Kafka(folder) as kafka:
+    with local_kafka(folder) as kafka:
         output = Output({"TURNSTREAM_BROKERS": kafka.address, "TURNSTREAM_APP_ID": "bench"})
         output.write(*(f"job-{number}" for number in range(summaries)))
         for number in range(runs):

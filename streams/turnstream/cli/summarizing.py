@@ -7,11 +7,11 @@ from pathlib import Path
 
 from turnstream import accounting
 from turnstream.cli import files, output
-from turnstream.cli.garbage import collect_seldom
 from turnstream.model.events import Event
 from turnstream.model.summary import Summary
 from turnstream.pricing.loading import load_prices
 from turnstream.settings import Settings
+from turnstream.tuning import collect_seldom
 
 _BATCH_RECORDS = 1000
 

@@ -12,7 +12,7 @@ from turnstream.kafka.gate import BY_KEY as BY_KEY
 T = TypeVar("T")
 
 # Enough to spread an encoder's fixed cost, and few enough to be still in the processor's cache.
-_ENCODED_AT_ONCE = 800
+_ENCODED_AT_ONCE = 2000
 _RECORD_OVERHEAD_BYTES = 400
 
 Outgoing = tuple[str, bytes, bytes | None, int, dict[str, Any] | None]

@@ -1,4 +1,4 @@
-from turnstream.cli.garbage import collect_seldom
+from turnstream.tuning import collect_seldom
 
 
 def command() -> None:

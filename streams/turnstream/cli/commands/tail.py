@@ -3,8 +3,8 @@ from typing import Annotated
 import typer
 
 from turnstream.cli import output
-from turnstream.cli.garbage import collect_seldom
 from turnstream.errors import TurnstreamError
+from turnstream.tuning import collect_seldom
 
 _TOPICS = "turn-usage, job-events, rejects, schemas, observations or tool-calls"
 

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from turnstream.cli.garbage import collect_seldom
+from turnstream.tuning import collect_seldom
 
 
 def command(

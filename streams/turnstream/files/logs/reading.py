@@ -1,8 +1,6 @@
 """Reading many logs, on several cores where that pays, and recording their turns."""
 
-import gc
 import os
-import signal
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -18,6 +16,7 @@ from turnstream.files.logs.turns import Log, LoggedTurn
 from turnstream.files.options import Options
 from turnstream.model.events import Event, Observation, Outcome
 from turnstream.recording.recorder import Recorder
+from turnstream.tuning import prepare_child
 
 Kind = type[LogReader[Any]]
 
@@ -36,7 +35,7 @@ def read_logs(kind: Kind, files: Sequence[InputFile], options: Options) -> Itera
         yield from (_read_log(kind, options, file) for file in files)
         return
     # Not by fork, since this process may have threads by now.
-    pool = ProcessPoolExecutor(processes, get_context("spawn"), _prepare_process)
+    pool = ProcessPoolExecutor(processes, get_context("spawn"), prepare_child)
     try:
         # A few large files must not all go to one process.
         at_once = min(_MOST_FILES_AT_ONCE, 1 + len(files) // (32 * processes))
@@ -70,11 +69,6 @@ def _read_packed(kind: Kind, options: Options, file: InputFile) -> bytes:
                 options.amend(event)
             turn.summary = None if turn.hides_calls else options.summarizer(events)
     return msgpack.encode(log)
-
-
-def _prepare_process() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops the work
-    gc.set_threshold(100_000)  # reading makes many containers and no cycles
 
 
 def events_of(turn: LoggedTurn, *, to_send: bool) -> list[Event]:

@@ -208,7 +208,7 @@ if __name__ == "__main__":
         events=5_000_000,
         seed=1,
         runs=3,
-        time_box=18,
+        time_box=30,
         slow_time_box=8,
         rate=2000,
         warm_up_seconds=8,

@@ -46,7 +46,7 @@ _CONSUMER: Properties = {
     "fetch.queue.backoff.ms": 10,  # the default second starves a fast consumer
     "fetch.wait.max.ms": 200,
     # Small, and from one partition at a time, so that records and their turns stay in the processor's cache.
-    "queued.max.messages.kbytes": 4 << 10,
+    "queued.max.messages.kbytes": 2 << 10,
     "fetch.max.bytes": 1 << 20,
     "max.partition.fetch.bytes": 1 << 20,
     "check.crcs": True,

@@ -37,7 +37,7 @@ bench: compile
 	$(BIN)/python -m bench.engines
 
 bench-all: bench
-	for name in shapes prices commands readers logs emitter capture relay traces answers recovery limits distance; do $(BIN)/python -m bench.$$name || exit; done
+	for name in shapes prices commands readers logs emitter capture clients relay traces answers recovery limits distance; do $(BIN)/python -m bench.$$name || exit; done
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

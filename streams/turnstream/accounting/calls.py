@@ -40,7 +40,7 @@ def add_call(
         if at_least:
             add_at_least(sums, usage, at_least)
         shortcut = tariff.shortcut
-        is_plain = not (call.billed_units or call.multi_pass)
+        is_plain = not (call.billed_units or call.multi_pass or at_least)
         if is_plain and shortcut is not None and (cost := shortcut.cost(usage, written_1h, at)) is not None:
             sums.cost = cost + (sums.cost or 0)
             turn.priced_calls += 1

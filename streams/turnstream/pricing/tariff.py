@@ -83,7 +83,8 @@ class _Terms:
         return None if self.is_bound else self._card.shortcut(since, until)
 
     def charge(self, call: Observation) -> Charge:
-        if self._shortcut and not call.billed_units and not call.multi_pass:
+        # Only the card sees whether `usage_at_least` contradicts the counts.
+        if self._shortcut and not (call.billed_units or call.multi_pass or call.usage_at_least):
             cost = self._shortcut.cost(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, None)
             if cost is not None:
                 return Charge(cost)

@@ -38,3 +38,16 @@ def test_sums_past_64_bits_are_null(tmp_path):
     summary = books.take(*calls, outcome("j", 4)).summary
     assert (summary["usage"]["input_tokens"], summary["usage"]["output_tokens"]) == (None, 4)
     assert (summary["cost_nano_usd"], summary["cost_at_least_nano_usd"]) == (None, None)
+
+
+@pytest.mark.parametrize("output", [1, MOST])
+def test_a_floor_that_contradicts_the_counts_has_no_cost_whatever_their_width(tmp_path, output):
+    books = Books(prices=own_prices(tmp_path, 2))
+    served = {"provider": "p", "model": "m"}
+    usage, floor = counts(1000, output, write=None), {"cache_write_input_tokens": 1001}
+    calls = (
+        observation("j", "a", **served, usage=counts(1, 1)),
+        observation("j", "b", **served, usage=usage, usage_at_least=floor),
+    )
+    summary = books.take(*calls, outcome("j", 2)).summary
+    assert (summary["cost_nano_usd"], summary["cost_at_least_nano_usd"]) == (None, 10_000)

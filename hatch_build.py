@@ -20,6 +20,8 @@ PACKAGE = ROOT / "streams/turnstream"
 
 # These stay in Python, since msgspec makes their classes. Compiled code reads their fields in place.
 _WITH_STRUCTS = ("model/events.py", "accounting/state.py")
+# Any other option of a struct may add a hidden field, which moves the real ones.
+_PLAIN_OPTIONS = {"array_like", "frozen", "gc", "kw_only", "omit_defaults", "tag", "tag_field"}
 _DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # annotations are for mypy: only a .pxd file gives a C type
@@ -94,6 +96,8 @@ def _layouts(source):
     lines, fields = [], {"Struct": set()}
     for node in ast.parse(source).body:
         if isinstance(node, ast.ClassDef) and node.bases and (base := ast.unparse(node.bases[0])) in fields:
+            if len(node.bases) > 1 or not _PLAIN_OPTIONS.issuperset(one.arg for one in node.keywords):
+                raise ValueError(f"{node.name} has a base or an option whose layout in memory is not known")
             own = {one.target.id for one in node.body if isinstance(one, ast.AnnAssign)} - fields[base]
             fields[node.name] = fields[base] | own
             lines.append(f"cdef class {node.name}({'object' if base == 'Struct' else base}):")

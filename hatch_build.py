@@ -46,8 +46,11 @@ class Hook(BuildHookInterface):
             )
 
 
-def build():
-    """Whether it worked: it takes a C compiler and Python's headers. Compiles only what has changed."""
+def build(is_strict=False):
+    """Whether it worked: it takes a C compiler and Python's headers. Compiles only what has changed.
+
+    With `is_strict` it raises if they are there and a module fails, lest the tests pass without it.
+    """
     from setuptools.errors import CCompilerError, ExecError, PlatformError
 
     typed = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.pxd"))
@@ -55,10 +58,15 @@ def build():
     sources = {name: (PACKAGE / name).read_bytes() for name in (*names, *_WITH_STRUCTS)}
     modules = [".".join(("turnstream", *one.with_suffix("").parts)) for one in typed]
     work = _stage(sources)
+    has_compiler = False
     try:
         with chdir(work):
+            _try_compiler()
+            has_compiler = True
             files = _compile(modules)
     except (CCompilerError, ExecError, PlatformError) as error:
+        if is_strict and has_compiler:
+            raise
         print(f"Turnstream is not compiled, and will run in pure Python: {error}", file=sys.stderr)
         return False
     shutil.rmtree(compiled.FOLDER, ignore_errors=True)
@@ -105,25 +113,32 @@ def _layouts(source):
     return "\n".join(lines) + "\n"
 
 
-def _compile(modules):
-    from Cython.Build import cythonize
-    from setuptools import Distribution, Extension
+def _try_compiler():
+    from setuptools import Extension
 
     Path("probe.c").write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+    _link([Extension("probe", ["probe.c"])])
 
-    def link(extensions):
-        command = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
-        command.build_lib, command.build_temp, command.parallel = "lib", "temp", True
-        command.ensure_finalized()
-        command.run()
-        return [command.get_ext_fullpath(one.name) for one in extensions]
 
-    link([Extension("probe", ["probe.c"])])  # without a compiler, fail before Cython has spent its time
+def _compile(modules):
+    from Cython.Build import cythonize
+    from setuptools import Extension
+
     extensions = [
         Extension(one, [f"{one.replace('.', '/')}.py"], extra_compile_args=_FLAGS) for one in modules
     ]
-    return link(cythonize(extensions, compiler_directives=_DIRECTIVES, quiet=True))
+    return _link(cythonize(extensions, compiler_directives=_DIRECTIVES, quiet=True))
+
+
+def _link(extensions):
+    from setuptools import Distribution
+
+    command = Distribution({"ext_modules": extensions}).get_command_obj("build_ext")
+    command.build_lib, command.build_temp, command.parallel = "lib", "temp", True
+    command.ensure_finalized()
+    command.run()
+    return [command.get_ext_fullpath(one.name) for one in extensions]
 
 
 if __name__ == "__main__":
-    build()
+    build(is_strict=True)

@@ -1,7 +1,10 @@
 """Finds the commands, and turns a `TurnstreamError` into one line and exit code 2."""
 
+import atexit
+import os
 import pkgutil
 import sys
+from contextlib import suppress
 from importlib import import_module
 
 import typer
@@ -14,6 +17,25 @@ from turnstream.errors import TurnstreamError
 
 def main() -> None:
     compiled.prefer()
+    code: list[int] = []
+    atexit.register(_exit_before_teardown, code)  # first, so that it runs last
+    try:
+        _run()
+    except SystemExit as ending:
+        code += [ending.code] if isinstance(ending.code, int) else []
+        raise
+
+
+def _exit_before_teardown(code: list[int]) -> None:
+    """An admin client's own thread calls Python when a request ends, and crashes if Python is gone."""
+    with suppress(OSError, ValueError):  # Python's own exit reports output that cannot be written
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            stream.flush()
+        if code:
+            os._exit(code[0])
+
+
+def _run() -> None:
     cli = typer.Typer(
         help="Per-turn token accounting for AI agents. Settings come from TURNSTREAM_* variables.",
         no_args_is_help=True,

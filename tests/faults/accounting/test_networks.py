@@ -56,13 +56,15 @@ def test_faults_among_the_transactions_that_a_distant_worker_commits_side_by_sid
 def test_a_transaction_that_is_too_slow_gets_smaller(stage, own_kafka):
     """At first it writes to 48 partitions, which takes longer than the worker waits."""
     scene = stage(own_kafka, partitions=16, grace_seconds=60)
-    worker = scene.worker(**USUAL_PERIODS).wait_ready()
+    # In smaller fetches the input could come in parts, each of which commits in time.
+    worker = scene.worker(**USUAL_PERIODS, kafka_fetch_max_bytes=1 << 20).wait_ready()
     scene.until(lambda: worker.metric("commit_seconds_count"), "a first commit")
     assert worker.stop() == 0
     scene.topics.send([event for number in range(200) for event in turn(f"job-{number}")])
     with own_kafka.proxy.slow(0.7):
         worker.start()
-        scene.until(lambda: worker.metric("aborts_total", cause="kafka"), "a transaction to time out")
+        scene.until(lambda: worker.metric("aborts_total") or worker.metric("summaries_total") == 200, "work")
+        assert worker.metric("aborts_total", cause="kafka"), "no transaction timed out"
         scene.until(lambda: worker.metric("summaries_total"), "a smaller one to commit")
     assert scene.check()["known"] == 200
 

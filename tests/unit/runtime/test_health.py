@@ -41,17 +41,16 @@ def test_health_fails_while_the_loop_is_stuck_and_only_then(monkeypatch):
 
     async def watch():
         stalling = Stalling(App(settings))
-        server = await web.serve(settings, [stalling])
-        batch = asyncio.ensure_future(anext(stalling))
-        now[0] = source.STUCK_SECONDS
-        seen = [await health()]
-        now[0] += 1
-        seen.append(await health())
-        stalling.may_go_on.set()
-        await batch
-        seen.append(await health())
-        await stalling.close()
-        await server.cleanup()
+        async with web.serving_probes(settings, [stalling]):
+            batch = asyncio.ensure_future(anext(stalling))
+            now[0] = source.STUCK_SECONDS
+            seen = [await health()]
+            now[0] += 1
+            seen.append(await health())
+            stalling.may_go_on.set()
+            await batch
+            seen.append(await health())
+            await stalling.close()
         return seen
 
     assert asyncio.run(watch()) == [(200, "ok\n"), (503, "stuck: the-group\n"), (200, "ok\n")]

@@ -42,4 +42,4 @@ def measure(bench):
 
 
 if __name__ == "__main__":
-    harness.main(__doc__, measure, list(_MODELS), events=1_000_000, seed=2, runs=3)
+    harness.main(__doc__, measure, list(_MODELS), events=1_000_000, seed=2, runs=9)

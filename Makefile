@@ -36,8 +36,9 @@ packages: .venv/dev-ready
 bench: compile
 	$(BIN)/python -m bench.engines
 
-bench-all: bench
-	for name in shapes prices commands readers logs emitter capture clients relay traces answers recovery limits distance; do $(BIN)/python -m bench.$$name || exit; done
+# A missed target fails it only at the end, so that it hides no other benchmark.
+bench-all: compile
+	code=0; for name in engines shapes prices commands readers logs emitter capture clients relay traces answers recovery limits distance; do $(BIN)/python -m bench.$$name || code=1; done; exit $$code
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,7 @@ from bench import harness
 from tests.support.processes import TURNSTREAM, Worker
 from tests.support.summaries import summaries_of
 from turnstream import read_summaries
-from turnstream.cli import sample_weeks
+from turnstream.demo import sample_weeks
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, framing, topics
 from turnstream.kafka.avro_tables import AvroTableReader, arrow_schema, table_of
@@ -33,11 +33,11 @@ from turnstream.kafka.scanning import scan
 from turnstream.local import free_port
 from turnstream.model.times import to_millis
 from turnstream.model.tool_call import ToolCall
-from turnstream.usage.folder import StoreFolder
-from turnstream.usage.follower import BATCH_RECORDS, Follower
-from turnstream.usage.query import Query
-from turnstream.usage.store import SCHEMAS, Source, Store, place, placed
-from turnstream.usage.sums import Sums
+from turnstream.reports.query import Query
+from turnstream.reports.sums import Sums
+from turnstream.store.database import SCHEMAS, Source, Store, place, placed
+from turnstream.store.folder import StoreFolder
+from turnstream.store.follower import BATCH_RECORDS, Follower
 
 SCHEMA = SCHEMAS["summaries"]
 DAYS = 120

@@ -9,7 +9,7 @@ from faust import StreamT
 from turnstream import accounting, metrics
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import topics
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.monitoring import topic_rules
 from turnstream.pricing.loading import load_prices
 from turnstream.pricing.prices import Prices

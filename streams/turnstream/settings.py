@@ -65,6 +65,8 @@ _TOPIC_SUFFIXES = {
     "observations_topic": "observations",
     "tool_calls_topic": "tool-calls",
     "turn_usage_topic": "turn-usage",
+    "revisions_topic": "revisions",
+    "open_turns_topic": "open-turns",
     "job_events_topic": "job-events",
     "rejects_topic": "rejects",
     "schemas_topic": "schemas",
@@ -187,9 +189,13 @@ class KafkaSettings:
         return f"{self.app_id}.store"
 
     @property
+    def archive_group(self) -> str:
+        return f"{self.app_id}.archive"
+
+    @property
     def own_groups(self) -> tuple[str, ...]:
         """The consumer groups that Turnstream's own processes use."""
-        return self.app_id, self.relay_group, self.assemble_group, self.store_group
+        return self.app_id, self.relay_group, self.assemble_group, self.store_group, self.archive_group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +212,7 @@ class ReaderSettings(KafkaSettings):
 
     schema_registry_url: Secret | None = None
     turn_usage_topic: KafkaName = ""
+    revisions_topic: KafkaName = ""
     schemas_topic: KafkaName = ""
 
 
@@ -214,6 +221,7 @@ class Settings(EmitterSettings, ReaderSettings):
     """All of them, for the servers and the commands. Build one with `Settings.load()`."""
 
     partitions: Annotated[int, Meta(ge=1, le=10_000)] = 8
+    open_turns_topic: KafkaName = ""
     job_events_topic: KafkaName = ""
     rejects_topic: KafkaName = ""
     changelog_topic: KafkaName = ""
@@ -228,6 +236,7 @@ class Settings(EmitterSettings, ReaderSettings):
 
     grace_seconds: Seconds = 60
     idle_seconds: Seconds = 86400
+    live_seconds: Annotated[float, Meta(ge=0, le=86400)] = 5
     closed_retention_seconds: Seconds = 30 * 86400
     model_event_consumer: Literal["model-events-v1"] | None = None
     legacy_events: bool = False
@@ -236,6 +245,9 @@ class Settings(EmitterSettings, ReaderSettings):
     serve_port: Port = 6068
     serve_token: Secret | None = None
     budgets_file: Path | None = None
+
+    archive_url: str | None = None
+    archive_port: Port = 6069
 
     gateway_port: Port = 4318
     gateway_token: Secret | None = None

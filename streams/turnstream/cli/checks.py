@@ -105,7 +105,7 @@ async def _count_pollers(settings: Settings) -> int:
 
 
 def _prices(settings: Settings) -> Iterator[Finding]:
-    from turnstream.usage.price_check import check_prices
+    from turnstream.explain.price_check import check_prices
 
     return findings("prices", check_prices(settings))
 
@@ -114,7 +114,7 @@ def _budgets(settings: Settings) -> Iterator[Verdict]:
     if settings.budgets_file is None:
         yield "ok", "not used"
         return
-    from turnstream.usage.budgets import read_budgets
+    from turnstream.reports.budgets import read_budgets
 
     yield "ok", f"budgets in the file: {len(read_budgets(settings.budgets_file))}"
 

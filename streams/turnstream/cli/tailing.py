@@ -13,8 +13,8 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.scanning import scan
 from turnstream.model.times import to_datetime, to_millis
+from turnstream.reports.query import GRAINS, LABEL, Query, span
 from turnstream.settings import Settings
-from turnstream.usage.query import GRAINS, LABEL, Query, span
 
 # A turn's time comes from its producer's clock, which may be ahead of the worker's that wrote its summary.
 _CLOCK_SLACK_MILLIS = 86_400_000

@@ -56,6 +56,8 @@ def specs(settings: Settings, found: Mapping[str, Topic | None] | None = None) -
     wanted = [
         TopicSpec(settings.tool_calls_topic, settings.partitions, kept(7)),
         TopicSpec(settings.turn_usage_topic, settings.partitions, kept(400)),
+        TopicSpec(settings.revisions_topic, settings.partitions, kept(400)),
+        TopicSpec(settings.open_turns_topic, settings.partitions, compacted | _TUNING),
         TopicSpec(settings.job_events_topic, settings.partitions, kept(30)),
         TopicSpec(settings.rejects_topic, 1, kept(30)),
         TopicSpec(settings.schemas_topic, 1, compacted),

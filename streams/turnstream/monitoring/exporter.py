@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, start_http_server
 
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
-from turnstream.logs import ThrottledLog, log
+from turnstream.log_format import ThrottledLog, log
 from turnstream.monitoring.lag import Lag, LagMeter
 from turnstream.settings import Settings
 

@@ -8,7 +8,7 @@ from typing import get_args
 import msgspec
 
 from turnstream import metrics
-from turnstream.logs import ThrottledLog
+from turnstream.log_format import ThrottledLog
 from turnstream.model.reject import Reject, RejectReason
 from turnstream.runtime.batch import BY_KEY, Batch, Outgoing
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from turnstream.logs import ThrottledLog
+from turnstream.log_format import ThrottledLog
 from turnstream.metrics import MIRROR_DROPS, MIRROR_SENT, REJECTS
 from turnstream.model.decoding import Unreadable, decode_tool_call
 from turnstream.model.reject import Reject, RejectReason

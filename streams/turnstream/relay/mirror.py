@@ -2,7 +2,7 @@
 
 import asyncio
 
-from turnstream.logs import ThrottledLog
+from turnstream.log_format import ThrottledLog
 from turnstream.metrics import MIRROR_DROPS, MIRROR_PENDING, MIRROR_RETRIES
 from turnstream.relay import rate
 from turnstream.relay.connection import Unreachable

@@ -14,7 +14,7 @@ from temporalio.worker import (
 )
 
 from turnstream.errors import TurnstreamError
-from turnstream.logs import ThrottledLog, log
+from turnstream.log_format import ThrottledLog, log
 from turnstream.relay.connection import Target, Unreachable, explained
 from turnstream.relay.signals import SIGNAL, call_id_in
 from turnstream.relay.workflow import ToolTrajectory

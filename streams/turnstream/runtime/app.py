@@ -17,7 +17,7 @@ from faust.transport.conductor import Conductor
 from faust.types import AgentT
 
 from turnstream.kafka import clients
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.runtime import web
 from turnstream.runtime.source import Source
 from turnstream.settings import Settings

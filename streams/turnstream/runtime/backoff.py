@@ -9,7 +9,7 @@ import mode
 from confluent_kafka import KafkaError, KafkaException
 
 from turnstream.errors import TurnstreamError
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.metrics import RELAY_RESTARTS
 
 _FIRST_SECONDS = 0.05

@@ -11,7 +11,7 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients
 from turnstream.kafka.fetcher import Fetcher
 from turnstream.kafka.topics import Topic
-from turnstream.logs import ThrottledLog
+from turnstream.log_format import ThrottledLog
 from turnstream.runtime.app import App
 from turnstream.runtime.backoff import kafka_error_behind, patiently, pause_after
 from turnstream.runtime.fetch_size import FetchSize

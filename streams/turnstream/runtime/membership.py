@@ -14,7 +14,7 @@ from confluent_kafka.admin import AdminClient
 from turnstream import metrics
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.stalls import Watched
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.runtime.folder import MemberFolder
 from turnstream.settings import Settings
 

@@ -10,7 +10,7 @@ from confluent_kafka.admin import AdminClient
 from turnstream import metrics
 from turnstream.kafka import offsets
 from turnstream.kafka.fetcher import Fetcher
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.runtime.changelog import Changelog
 from turnstream.runtime.codec import RESERVED, Codec
 from turnstream.runtime.gauge_part import GaugePart

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import topics
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.settings import Settings
 
 _CHECK_SECONDS = 1.0

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError, KafkaException
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.runtime.app import App
 from turnstream.runtime.assignment import Assignment
 from turnstream.runtime.backoff import patiently

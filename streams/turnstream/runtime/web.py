@@ -6,8 +6,8 @@ from typing import Any
 
 from aiohttp import web
 
+from turnstream.http_server import listening, probes
 from turnstream.runtime.source import Source
-from turnstream.serving import listening, probes
 from turnstream.settings import Settings
 
 

@@ -15,11 +15,11 @@ from tests.support.cluster import Topics
 from tests.support.events import observation, outcome, priced, transform, turn
 from tests.support.processes import TURNSTREAM, Worker, run_cli
 from tests.support.waiting import wait_for
+from turnstream.explain import turn_records
+from turnstream.explain.explanation import explain
 from turnstream.kafka import clients, offsets
 from turnstream.kafka.topics import find
 from turnstream.pricing.loading import load_prices
-from turnstream.usage import turn_records
-from turnstream.usage.explanation import explain
 
 ESCAPED = 'jöb "\x1b[2J'
 

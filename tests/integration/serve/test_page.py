@@ -21,12 +21,12 @@ from tests.support.processes import TURNSTREAM, run_cli
 from tests.support.serve import Serve
 from tests.support.summaries import priced_turn
 from tests.support.waiting import wait_for
-from turnstream.cli import sample_weeks
+from turnstream.demo import sample_weeks
 from turnstream.local import Process, free_port
 from turnstream.model.events import OutcomeEvent
 from turnstream.model.money import dollars
-from turnstream.usage.budgets import read_budgets
-from turnstream.usage.sums import FIELDS
+from turnstream.reports.budgets import read_budgets
+from turnstream.reports.sums import FIELDS
 
 HOSTILE = '=<img src=x onerror=alert(1)><a href="x">%{y}</a>\'/?#&' + "w" * 150
 DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 360, "height": 740}

@@ -3,10 +3,10 @@ import pytest
 from tests.support.events import observation, outcome, priced, turn, usage
 from tests.unit.accounting.harness import IDLE, Books
 from turnstream.cli import views
+from turnstream.explain.reasons import TOTAL_REASONS, why_cost, why_totals
 from turnstream.model.money import dollars
 from turnstream.model.summary import with_datetimes
 from turnstream.model.totals import WHY_UNKNOWN, standing
-from turnstream.usage.reasons import TOTAL_REASONS, why_cost, why_totals
 
 APART = usage(input_includes_cache=False)
 

@@ -4,14 +4,14 @@ import sys
 
 TROUBLE = """
 import logging, threading, warnings
-from turnstream import logs
+from turnstream import log_format
 
 def fail():
     password = "hunter" + "2"
     raise ValueError("broken")
 
-logs.configure("info")
-logs.log.info("ours", job="a\\nb\\x1b[2J")
+log_format.configure("info")
+log_format.log.info("ours", job="a\\nb\\x1b[2J")
 logging.getLogger("library").warning("theirs")
 warnings.warn("careful")
 thread = threading.Thread(target=fail)

@@ -3,8 +3,8 @@ import pytest
 
 from tests.support.events import outcome, priced
 from tests.unit.accounting.harness import summary_of
+from turnstream.explain.price_check import verdicts_on
 from turnstream.model.summary import TurnUsage
-from turnstream.usage.price_check import verdicts_on
 
 
 @pytest.mark.parametrize(

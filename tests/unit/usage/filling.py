@@ -4,9 +4,9 @@ from msgspec.structs import replace
 
 from tests.support.summaries import summaries_of
 from turnstream.kafka.avro_tables import table_of
-from turnstream.usage.query import Query
-from turnstream.usage.store import SCHEMAS, Store, placed
-from turnstream.usage.sums import Sums
+from turnstream.reports.query import Query
+from turnstream.reports.sums import Sums
+from turnstream.store.database import SCHEMAS, Store, placed
 
 
 class FilledStore(Store):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.summaries import priced_turn
 from turnstream.errors import TurnstreamError
-from turnstream.usage.budgets import read_budgets, standings
+from turnstream.reports.budgets import read_budgets, standings
 
 NOW = datetime(2026, 12, 9, 12, tzinfo=UTC)  # a Wednesday
 EACH = '[[budget]]\nlabel = "customer"\nperiod = "month"\namount = 2\n'

@@ -11,10 +11,11 @@ import pytest
 from tests.support.events import turn
 from tests.support.processes import run_cli
 from tests.support.summaries import plain_sums, summaries_of, varied_events
-from turnstream.usage import exports, words
-from turnstream.usage.exports import write_csv
-from turnstream.usage.query import BadQuery, Query, parse_time
-from turnstream.usage.sums import added
+from turnstream.errors import BadQuery
+from turnstream.reports import exports, words
+from turnstream.reports.exports import write_csv
+from turnstream.reports.query import Query, parse_time
+from turnstream.reports.sums import added
 
 EVENTS = list(varied_events(40))
 KEYS = ("label.odd", "model")

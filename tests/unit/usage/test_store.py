@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.summaries import priced_turn, summaries_of, varied_events
 from tests.unit.usage.filling import FilledStore
-from turnstream.usage import tables
-from turnstream.usage.query import BadQuery
-from turnstream.usage.store import Source, Unavailable
+from turnstream.errors import BadQuery
+from turnstream.store import tables
+from turnstream.store.database import Source, Unavailable
 
 
 def tokens(store, *by):

@@ -10,17 +10,18 @@ import pytest
 from tests.support.events import observation, outcome
 from tests.support.summaries import plain_sums, priced_turn, summaries_of, varied_events
 from tests.unit.usage.filling import FilledStore
+from turnstream.errors import BadQuery
 from turnstream.kafka.avro_tables import AvroTableReader
 from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.schemas import Schema
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.totals import standing
+from turnstream.reports import sums
+from turnstream.reports.overview import overview
+from turnstream.reports.query import Query
+from turnstream.reports.turns import WHY, listed
 from turnstream.settings import Settings
-from turnstream.usage import sums
-from turnstream.usage.overview import overview
-from turnstream.usage.query import BadQuery, Query
-from turnstream.usage.store import SCHEMAS, Source, placed
-from turnstream.usage.turns import WHY, listed
+from turnstream.store.database import SCHEMAS, Source, placed
 
 SUMMARIES = summaries_of(varied_events(600))
 

@@ -1,8 +1,8 @@
 from datetime import timedelta
 
 from tests.support.summaries import START, priced_turn
-from turnstream.usage import turns
-from turnstream.usage.query import Query
+from turnstream.reports import turns
+from turnstream.reports.query import Query
 
 
 def at(minutes):

@@ -13,10 +13,10 @@ def command() -> None:
     """Start a local Kafka, Temporal and Redis, run a small agent against them, show its turns, and stop."""
     import asyncio
 
-    from turnstream.cli import samples
     from turnstream.cli.commands.trajectory import COLUMNS
     from turnstream.cli.decoded import Decoded
     from turnstream.cli.local_run import running
+    from turnstream.demo import samples
     from turnstream.relay.history import read_trajectory
     from turnstream.settings import PREFIX
 

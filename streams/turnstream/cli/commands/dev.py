@@ -15,9 +15,9 @@ def command(
     sample: Annotated[bool, typer.Option("--sample", help="Start with four weeks of made-up turns.")] = False,
 ) -> None:
     """Run a local Kafka, Temporal and Redis with all of Turnstream on them, until Ctrl-C. Nothing is kept."""
-    from turnstream.cli import sample_weeks
     from turnstream.cli.local_run import ELSEWHERE, running, wait_until_ready
     from turnstream.cli.sending import send
+    from turnstream.demo import sample_weeks
 
     os.environ.setdefault("TURNSTREAM_MODEL_EVENT_CONSUMER", "model-events-v1")  # the page shows single calls
     with (

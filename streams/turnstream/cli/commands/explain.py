@@ -8,7 +8,7 @@ import typer
 from turnstream.cli import output, views
 
 if TYPE_CHECKING:
-    from turnstream.usage.explanation import Explanation
+    from turnstream.explain.explanation import Explanation
 
 
 def _count(name: str) -> Callable[[Any], object]:
@@ -41,11 +41,11 @@ def command(
     """Show a turn's events, calls and summary, and why it is unknown or open. Exits 1 if there is none."""
     import time
 
+    from turnstream.explain.explanation import explain
+    from turnstream.explain.turn_records import TurnRecords
     from turnstream.kafka import clients
     from turnstream.pricing.loading import load_prices
     from turnstream.settings import Settings
-    from turnstream.usage.explanation import explain
-    from turnstream.usage.turn_records import TurnRecords
 
     if not job_id or job_id.encode(errors="replace").decode() != job_id:
         raise typer.BadParameter("expected a job id in UTF-8", param_hint="JOB_ID")

@@ -5,12 +5,12 @@ def command() -> None:
     """Take events and OpenTelemetry traces over HTTP, and write them to Kafka."""
     import asyncio
 
-    from turnstream import logs
+    from turnstream import log_format
     from turnstream.settings import Settings
     from turnstream.web.gateway.server import Gateway
 
     settings = Settings.load()
-    logs.configure(settings.log_level)
+    log_format.configure(settings.log_level)
     gateway = Gateway(settings)
     collect_seldom()
     asyncio.run(gateway.serve())

@@ -31,7 +31,7 @@ def command(
     import threading
     from contextlib import closing
 
-    from turnstream import logs
+    from turnstream import log_format
     from turnstream.monitoring import exporter
     from turnstream.monitoring.lag import LagMeter
     from turnstream.settings import Settings
@@ -44,7 +44,7 @@ def command(
         with closing(LagMeter(settings)) as meter:
             output.show(map(meter.measure, named or meter.groups()), _COLUMNS)
         return
-    logs.configure(settings.log_level)
+    log_format.configure(settings.log_level)
     stop = threading.Event()
     for signum in (signal.SIGINT, signal.SIGTERM):
         signal.signal(signum, lambda *_: stop.set())

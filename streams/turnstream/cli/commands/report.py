@@ -36,7 +36,7 @@ def command(
     provider: files.Provider = None,
 ) -> None:
     """Sum cost and tokens, from the topic or from files. Exits 1 if some turns may be missing."""
-    from turnstream.usage.query import Query
+    from turnstream.reports.query import Query
 
     question: dict[str, Any] = {
         "by": by or [],
@@ -56,16 +56,16 @@ def command(
             "--from, --label and --provider are for files; name some, or - for standard input"
         )
 
-    from turnstream import logs
+    from turnstream import log_format
     from turnstream.cli.summarizing import summaries
+    from turnstream.reports import exports, reporting
     from turnstream.settings import Settings
-    from turnstream.usage import exports, reporting
 
     if paths:
         read = summaries(paths, source, problems, labels=files.parse_labels(labels), provider=provider)
         batches, warnings = reporting.of_summaries(read, query)
     else:
-        logs.configure("error")
+        log_format.configure("error")
         with output.progress("summaries read") as advance:
             batches, warnings = reporting.of_the_topic(Settings.load(), question, advance)
     if format == "table" or (format is None and is_terminal):
@@ -86,7 +86,7 @@ def _format_of(path: Path) -> str:
 
 
 def _print_table(keys: Sequence[str], batches: Iterator[list[dict[str, Any]]]) -> None:
-    from turnstream.usage import words
+    from turnstream.reports import words
 
     columns: dict[str, Any] = {key: lambda row, key=key: words.value_name(row[key], key) for key in keys}
     columns |= {

@@ -28,8 +28,8 @@ def command(
     """Print a topic's committed records, decoded. Exits 1 if one was unreadable."""
     from turnstream.cli.decoded import COLUMNS, Decoded
     from turnstream.cli.tailing import Tail
+    from turnstream.reports.query import Query
     from turnstream.settings import Settings
-    from turnstream.usage.query import Query
 
     settings = Settings.load()
     topic = {name: short for short, name in settings.topics.items()}.get(topic, topic)

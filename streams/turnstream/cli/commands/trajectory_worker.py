@@ -7,12 +7,12 @@ def command() -> None:
     import signal
     from contextlib import suppress
 
-    from turnstream import logs
+    from turnstream import log_format
     from turnstream.relay.worker import serve
     from turnstream.settings import Settings
 
     settings = Settings.load()
-    logs.configure(settings.log_level)
+    log_format.configure(settings.log_level)
 
     async def serve_until_signalled() -> None:
         serving = asyncio.create_task(serve(settings))

@@ -16,11 +16,11 @@ def command(
     """Run the accounting, and the Temporal relay if it is set up. Creates missing topics."""
     import asyncio
 
-    from turnstream import logs
+    from turnstream import log_format
     from turnstream.settings import Settings
 
     settings = Settings.load()
-    logs.configure(settings.log_level)
+    log_format.configure(settings.log_level)
 
     _allow_many_files()
 

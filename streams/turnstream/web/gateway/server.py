@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
-from turnstream import metrics, serving
-from turnstream.logs import ThrottledLog, log
+from turnstream import http_server, metrics
+from turnstream.log_format import ThrottledLog, log
 from turnstream.model.decoding import Unreadable
 from turnstream.settings import Settings
 from turnstream.web.access import Access
@@ -42,15 +42,15 @@ class Gateway:
         """Runs until SIGTERM or SIGINT, and then answers the requests in flight."""
         site = web.Application()
         site.add_routes([web.post("/v1/events", self._events), web.post("/v1/traces", self._traces)])
-        site.add_routes(serving.probes(lambda: None, lambda: self._writer.problem))
+        site.add_routes(http_server.probes(lambda: None, lambda: self._writer.problem))
         host, port = self._address
         watching = asyncio.create_task(self._writer.watch())
         # aiohttp would unpack a body as it comes, many at once.
         options = {"auto_decompress": False, "shutdown_timeout": WRITE_SECONDS}
         try:
-            async with serving.listening(site, host, port, "GATEWAY_PORT", **options):
+            async with http_server.listening(site, host, port, "GATEWAY_PORT", **options):
                 log.info("listening", host=host, port=port)
-                await serving.until_signalled()
+                await http_server.until_signalled()
         finally:
             watching.cancel()
             self._writer.close()

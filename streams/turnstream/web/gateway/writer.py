@@ -12,7 +12,7 @@ from confluent_kafka.admin import AdminClient
 from turnstream.kafka import clients, topics
 from turnstream.kafka.courier import Courier
 from turnstream.kafka.inputs import Record
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.settings import Settings
 from turnstream.web.gateway.bodies import MAX_HELD_BYTES
 

@@ -13,12 +13,12 @@ from aiohttp import web
 from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.model.times import to_datetime
+from turnstream.reports import budgets, turns
+from turnstream.reports.query import checked_name
+from turnstream.reports.sums import Row
 from turnstream.settings import Settings
-from turnstream.usage import budgets, turns
-from turnstream.usage.follower import Follower
-from turnstream.usage.query import checked_name
-from turnstream.usage.store import QUERIES_AT_ONCE, Snapshot, Store
-from turnstream.usage.sums import Row
+from turnstream.store.database import QUERIES_AT_ONCE, Snapshot, Store
+from turnstream.store.follower import Follower
 
 T = TypeVar("T")
 

@@ -5,10 +5,10 @@ import io
 import msgspec
 from aiohttp import web
 
-from turnstream.usage import exports, turns
-from turnstream.usage.overview import overview
-from turnstream.usage.store import Snapshot
-from turnstream.usage.sums import Row, Sums
+from turnstream.reports import exports, turns
+from turnstream.reports.overview import overview
+from turnstream.reports.sums import Row, Sums
+from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS
 

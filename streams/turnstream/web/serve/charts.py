@@ -3,9 +3,9 @@
 from typing import Any
 
 from turnstream.model.money import NANO_PER_USD
-from turnstream.usage import words
-from turnstream.usage.overview import Overview, Series
-from turnstream.usage.sums import Row
+from turnstream.reports import words
+from turnstream.reports.overview import Overview, Series
+from turnstream.reports.sums import Row
 
 Chart = dict[str, Any]
 

@@ -8,10 +8,10 @@ import time
 
 from aiohttp import web
 
-from turnstream.errors import TurnstreamError
+from turnstream.errors import BadQuery, TurnstreamError
+from turnstream.reports.query import Query
+from turnstream.reports.reporting import write_answer
 from turnstream.settings import Secret
-from turnstream.usage.query import BadQuery, Query
-from turnstream.usage.reporting import write_answer
 from turnstream.web.access import Access
 from turnstream.web.serve.answers import Answers
 

@@ -5,11 +5,11 @@ from datetime import UTC
 
 from aiohttp import web
 
-from turnstream.usage import turns
-from turnstream.usage.overview import main_key, overview
-from turnstream.usage.query import GRAINS, parse_zone
-from turnstream.usage.store import Snapshot
-from turnstream.usage.sums import Row, Sums
+from turnstream.reports import turns
+from turnstream.reports.overview import main_key, overview
+from turnstream.reports.query import GRAINS, parse_zone
+from turnstream.reports.sums import Row, Sums
+from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS
 from turnstream.web.serve.api import ANY_ID

@@ -2,7 +2,8 @@
 
 from aiohttp import web
 
-from turnstream.usage.query import BadQuery, Query
+from turnstream.errors import BadQuery
+from turnstream.reports.query import Query
 
 PAGE_ROWS = 50
 

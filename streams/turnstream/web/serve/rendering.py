@@ -8,8 +8,8 @@ import jinja2
 from aiohttp import web
 
 from turnstream.model.money import dollars
-from turnstream.usage import turns, words
-from turnstream.usage.query import LABEL
+from turnstream.reports import turns, words
+from turnstream.reports.query import LABEL
 from turnstream.web.serve import charts, parameters
 from turnstream.web.serve.answers import ANSWERS
 from turnstream.web.serve.sign_in import is_signed_in

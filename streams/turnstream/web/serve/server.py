@@ -10,12 +10,12 @@ from contextlib import AsyncExitStack, closing
 from aiohttp import web
 
 from turnstream.errors import TurnstreamError
-from turnstream.logs import log
-from turnstream.serving import listening, until_signalled
+from turnstream.http_server import listening, until_signalled
+from turnstream.log_format import log
+from turnstream.reports.budgets import read_budgets
 from turnstream.settings import Settings
-from turnstream.usage.budgets import read_budgets
-from turnstream.usage.folder import Door, StoreFolder
-from turnstream.usage.store import Store
+from turnstream.store.database import Store
+from turnstream.store.folder import Door, StoreFolder
 from turnstream.web.access import Access
 from turnstream.web.serve.answers import Answers
 from turnstream.web.serve.door import HOST, door_site

@@ -7,9 +7,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from turnstream import metrics
-from turnstream.errors import TurnstreamError
-from turnstream.serving import probes
-from turnstream.usage.query import BadQuery
+from turnstream.errors import BadQuery, TurnstreamError
+from turnstream.http_server import probes
 from turnstream.web.access import Access
 from turnstream.web.serve import api, pages
 from turnstream.web.serve.answers import ANSWERS, Answers, NotFound

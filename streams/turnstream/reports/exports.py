@@ -11,7 +11,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from turnstream.usage.sums import FIELDS, Row
+from turnstream.reports.sums import FIELDS, Row
 
 # Where a spreadsheet might see a formula start. Some split cells on ; or a tab, whatever the file is called.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])|^(?=['\t\r\n])""")

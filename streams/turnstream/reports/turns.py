@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import msgspec
 
+from turnstream.explain import reasons
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.summary import TurnUsage
 from turnstream.model.times import to_datetime
-from turnstream.usage import reasons
-from turnstream.usage.query import Query
-from turnstream.usage.selection import Selection
-from turnstream.usage.store import Snapshot
-from turnstream.usage.sums import Row, Sums, added
-from turnstream.usage.tables import EMPTY, FIGURES, GAP, LABELS, UNKNOWN
+from turnstream.reports.query import Query
+from turnstream.reports.selection import Selection
+from turnstream.reports.sums import Row, Sums, added
+from turnstream.store.database import Snapshot
+from turnstream.store.tables import EMPTY, FIGURES, GAP, LABELS, UNKNOWN
 
 ORDERS = {"time": "millis", "cost": "cost", "occupancy": "context_occupancy_percent"}
 SESSION_TURNS = 500

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import openai
 
 from turnstream import Emitter, Turn
-from turnstream.cli.demo_provider import Answer, DemoProvider, Refusal
+from turnstream.demo.provider import Answer, DemoProvider, Refusal
 
 TRACE_ID = "demo-trace"
 LARGE, SMALL = "o3", "o4-mini"

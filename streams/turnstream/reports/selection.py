@@ -5,10 +5,11 @@ from typing import Any, Literal
 
 import duckdb
 
+from turnstream.errors import BadQuery
 from turnstream.model.times import EARLIEST, to_millis
-from turnstream.usage.query import GRAINS, LABEL, BadQuery, Query, span
-from turnstream.usage.store import Snapshot
-from turnstream.usage.tables import LABEL_COLUMNS, LABELS, QUARTER_MILLIS
+from turnstream.reports.query import GRAINS, LABEL, Query, span
+from turnstream.store.database import Snapshot
+from turnstream.store.tables import LABEL_COLUMNS, LABELS, QUARTER_MILLIS
 
 SHARE_KEYS = ("model", "provider")
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import msgspec
 
+from turnstream.explain.reasons import listed, model_name, without_price
 from turnstream.kafka import clients, offsets, schemas, topics
 from turnstream.kafka.framing import AvroReader, BadRecord
 from turnstream.kafka.scanning import scan
@@ -14,7 +15,6 @@ from turnstream.model.summary import TurnUsage
 from turnstream.monitoring.findings import Verdict
 from turnstream.pricing.loading import SETTING, load_prices
 from turnstream.settings import Settings
-from turnstream.usage.reasons import listed, model_name, without_price
 
 _RECENT_SECONDS = 86_400
 _MOST_OFFSETS = 20_000

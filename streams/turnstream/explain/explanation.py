@@ -7,6 +7,8 @@ import msgspec
 
 from turnstream.accounting import digests, feed, state
 from turnstream.accounting.summary import summarize
+from turnstream.explain.reasons import listed, why_cost, why_totals
+from turnstream.explain.turn_records import LocatedEvent, TurnRecords
 from turnstream.model import times
 from turnstream.model.events import (
     NO_USAGE,
@@ -20,8 +22,6 @@ from turnstream.model.events import (
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.summary import MeasuredObservation, TurnUsage, with_datetimes
 from turnstream.pricing.prices import Prices
-from turnstream.usage.reasons import listed, why_cost, why_totals
-from turnstream.usage.turn_records import LocatedEvent, TurnRecords
 
 # How far a producer's clock may be ahead of a worker's before a search has to start over.
 _SKEW_MILLIS = 600_000

@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from datetime import timedelta
 
-from turnstream.usage.query import GRAINS, LABEL, BadQuery, Query
-from turnstream.usage.selection import SHARE_KEYS, Selection
-from turnstream.usage.store import Snapshot
-from turnstream.usage.sums import COUNTS, Row, Sums, added
-from turnstream.usage.tables import GAP
+from turnstream.errors import BadQuery
+from turnstream.reports.query import GRAINS, LABEL, Query
+from turnstream.reports.selection import SHARE_KEYS, Selection
+from turnstream.reports.sums import COUNTS, Row, Sums, added
+from turnstream.store.database import Snapshot
+from turnstream.store.tables import GAP
 
 SERIES = 7
 

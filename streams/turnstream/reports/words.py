@@ -3,9 +3,9 @@
 from datetime import UTC, datetime
 
 from turnstream.model.money import dollars
-from turnstream.usage.query import LABEL
-from turnstream.usage.sums import Row
-from turnstream.usage.tables import FIGURES
+from turnstream.reports.query import LABEL
+from turnstream.reports.sums import Row
+from turnstream.store.tables import FIGURES
 
 UNKNOWN = "unknown"
 

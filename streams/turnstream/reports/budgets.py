@@ -11,13 +11,14 @@ from typing import Literal
 
 import msgspec
 
+from turnstream.errors import BadQuery
 from turnstream.model.limits import Id
 from turnstream.model.money import NANO_PER_USD
+from turnstream.reports.query import LABEL, Query, parse_zone, period_around
+from turnstream.reports.sums import Row, Sums, added
 from turnstream.settings import PREFIX
+from turnstream.store.database import Snapshot
 from turnstream.toml_file import TomlFile
-from turnstream.usage.query import LABEL, BadQuery, Query, parse_zone, period_around
-from turnstream.usage.store import Snapshot
-from turnstream.usage.sums import Row, Sums, added
 
 State = Literal["over", "unknown", "ok"]
 STATES: tuple[State, ...] = ("over", "unknown", "ok")

@@ -14,9 +14,9 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.avro_tables import AvroTableReader
 from turnstream.kafka.fetcher import Fetcher
-from turnstream.logs import log
+from turnstream.log_format import log
 from turnstream.settings import Settings
-from turnstream.usage.store import SCHEMAS, Kind, Source, Store, place, placed
+from turnstream.store.database import SCHEMAS, Kind, Source, Store, place, placed
 
 # One of DuckDB's row groups, which it compresses once and writes without its log.
 BATCH_RECORDS = 122_880

@@ -14,11 +14,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from turnstream.errors import TurnstreamError
+from turnstream.errors import BadQuery, TurnstreamError
 from turnstream.kafka.avro_tables import arrow_schema
 from turnstream.kafka.schemas import Schema, packaged
-from turnstream.usage import tables
-from turnstream.usage.query import BadQuery
+from turnstream.store import tables
 
 Kind = Literal["summaries", "feed"]
 

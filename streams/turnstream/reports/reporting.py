@@ -16,12 +16,12 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka.avro_tables import table_of
 from turnstream.model.summary import Summary
 from turnstream.model.times import to_datetime
+from turnstream.reports.query import GRAINS, Query
+from turnstream.reports.sums import Row, Sums
 from turnstream.settings import Settings
-from turnstream.usage.folder import Door, StoreFolder
-from turnstream.usage.follower import Follower
-from turnstream.usage.query import GRAINS, Query
-from turnstream.usage.store import SCHEMAS, Source, Store, Unavailable, placed
-from turnstream.usage.sums import Row, Sums
+from turnstream.store.database import SCHEMAS, Source, Store, Unavailable, placed
+from turnstream.store.folder import Door, StoreFolder
+from turnstream.store.follower import Follower
 
 _BATCH_ROWS = 20_000
 _DOOR_SECONDS = 30

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from turnstream.errors import BadQuery
 from turnstream.model.limits import MAX_COUNT
-from turnstream.usage.query import BadQuery, Query
-from turnstream.usage.selection import SHARE_KEYS, Selection
-from turnstream.usage.store import Snapshot
-from turnstream.usage.tables import EMPTY, FIGURES, GAP, UNKNOWN
+from turnstream.reports.query import Query
+from turnstream.reports.selection import SHARE_KEYS, Selection
+from turnstream.store.database import Snapshot
+from turnstream.store.tables import EMPTY, FIGURES, GAP, UNKNOWN
 
 Row = dict[str, Any]
 

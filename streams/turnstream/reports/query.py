@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta, tzinfo
 from typing import Self
 from zoneinfo import ZoneInfo
 
-from turnstream.errors import TurnstreamError
+from turnstream.errors import BadQuery
 from turnstream.model.limits import MAX_NAME_BYTES
 
 LABEL = "label."
@@ -24,10 +24,6 @@ _GRAIN_FORMS = {
     "day": (re.compile(r"\d{4}-\d\d-\d\d"), "2026-12-01"),
     "month": (re.compile(r"\d{4}-\d\d"), "2026-12"),
 }
-
-
-class BadQuery(TurnstreamError):
-    """The question is malformed, or too large to answer."""
 
 
 @dataclass(frozen=True)

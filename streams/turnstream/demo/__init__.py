@@ -1,0 +1,1 @@
+"""The made-up agent and turns of `demo` and `dev --sample`."""

@@ -1,0 +1,1 @@
+"""Why a turn's figures are what they are."""

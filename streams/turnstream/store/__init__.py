@@ -1,0 +1,1 @@
+"""A copy of the output topics in DuckDB, and what keeps it current."""

@@ -63,7 +63,7 @@ class Recorded(Emitter):
     """Takes `Emitter`'s arguments. No thread releases its held calls: `tick` does."""
 
     def __init__(self, **arguments):
-        with mock.patch("turnstream.client.sender.Sender", _Memory):
+        with mock.patch("turnstream.client.delivery.sender.Sender", _Memory):
             super().__init__(**arguments)
         self.warnings = self._sender.warnings
 

@@ -4,12 +4,13 @@ import time
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
 
-from turnstream.client import current, refusals
+from turnstream.client import current
 from turnstream.client.arguments import CallOptions
 from turnstream.client.endings import is_cancellation
 from turnstream.providers.calls import Call
 from turnstream.providers.failures import failure_cause
 from turnstream.providers.formats import Format
+from turnstream.providers.http import refusals
 from turnstream.recording.matching import Declared
 
 if TYPE_CHECKING:

@@ -9,12 +9,12 @@ from weakref import WeakSet
 from msgspec.structs import replace
 
 from turnstream.client import current
-from turnstream.client.forks import LOCK
-from turnstream.client.refusals import is_refusal
+from turnstream.client.lock import LOCK
 from turnstream.client.turn_writer import Shared, TurnWriter
 from turnstream.model.events import FailureCause
 from turnstream.providers.calls import Call, CallReader
 from turnstream.providers.failures import failure_cause
+from turnstream.providers.http.refusals import is_refusal
 from turnstream.recording.matching import Captured
 from turnstream.recording.slots import Request
 

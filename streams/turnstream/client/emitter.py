@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from turnstream.client import arguments, captured, current
 from turnstream.client.arguments import identifier
-from turnstream.client.forks import LOCK
+from turnstream.client.lock import LOCK
 from turnstream.client.turn import Turn, in_thread
 from turnstream.client.turn_writer import RecordingError, Shared, TurnWriter
 from turnstream.errors import TurnstreamError
@@ -40,7 +40,7 @@ class Emitter:
         **settings: Any,
     ) -> None:
         # Kafka's client and the settings take most of the time to import, and only an instance needs them.
-        from turnstream.client.sender import Sender
+        from turnstream.client.delivery.sender import Sender
         from turnstream.settings import EmitterSettings
 
         if not (isinstance(ack_seconds, int | float) and 0 < ack_seconds <= 86400):

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from turnstream.client.refusals import was_refused
 from turnstream.model.events import Outcome
 from turnstream.providers import failures
+from turnstream.providers.http.refusals import was_refused
 
 
 def outcome_of(error: BaseException, observed: Iterable[BaseException]) -> Outcome:

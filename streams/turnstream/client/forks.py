@@ -1,16 +1,12 @@
-"""The one lock over the Emitter's state, and what a fork means for the turns that are open."""
+"""What a fork means for the turns that are open."""
 
-import _thread
 import mmap
 import os
 from contextlib import suppress
 from typing import Protocol
 from weakref import WeakSet
 
-# Held for microseconds, and never around I/O or a user's code. There is only one, so that a fork can
-# take it and no child starts with state half changed. It is re-entrant for the sake of signal handlers,
-# and a real one even under gevent, since the sender's threads are.
-LOCK = _thread.RLock()
+from turnstream.client.lock import LOCK
 
 
 class Fork:

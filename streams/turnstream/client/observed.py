@@ -8,7 +8,6 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnstream.client.captured import NO_USAGE_IN_STREAM
-from turnstream.client.refusals import was_refused
 from turnstream.client.signals import raise_if_from_handler
 from turnstream.client.turn_writer import RecordingError, TurnWriter
 from turnstream.model.decoding import Unreadable
@@ -18,6 +17,7 @@ from turnstream.providers.calls import CallReader
 from turnstream.providers.failures import failure_cause
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import CALL_READERS, mismatch
+from turnstream.providers.http.refusals import was_refused
 from turnstream.recording.live import LiveRecorder
 from turnstream.recording.slots import Slot
 

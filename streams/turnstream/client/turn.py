@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, Unpack, get_args
 
 import msgspec
 
-from turnstream.client import arguments, current, endings, refusals, streams
+from turnstream.client import arguments, current, endings, streams
 from turnstream.client.arguments import CallOptions, optional, text, whole_number
 from turnstream.client.blocks import Attachment, DeclaredCall, ToolRun
 from turnstream.client.diagnostics import measure_transform
@@ -20,6 +20,7 @@ from turnstream.providers.calls import Call
 from turnstream.providers.codex import Codex
 from turnstream.providers.fields import fields, name
 from turnstream.providers.formats import AGENT_READERS, CALL_READERS, EXPECTED_FORMAT, Format, mismatch
+from turnstream.providers.http import refusals
 from turnstream.recording.live import LiveRecorder
 from turnstream.recording.matching import Declared
 from turnstream.recording.slots import Slot

@@ -11,7 +11,8 @@ from weakref import WeakSet
 import msgspec
 
 from turnstream.client import forks
-from turnstream.client.forks import LOCK, Fork
+from turnstream.client.forks import Fork
+from turnstream.client.lock import LOCK
 from turnstream.client.signals import raise_if_from_handler
 from turnstream.errors import TurnstreamError
 from turnstream.model.events import Event, ObservationEvent, Outcome, OutcomeEvent
@@ -21,7 +22,7 @@ from turnstream.recording.recorder import Problem
 from turnstream.recording.requests import RecentRequests
 
 if TYPE_CHECKING:
-    from turnstream.client.sender import Sender
+    from turnstream.client.delivery.sender import Sender
 
 # The last of the queue is for outcomes, without which a turn that lost a record would stay open for a day.
 _OBSERVATION_SHARE = 0.9

@@ -10,7 +10,8 @@ from tests.support.capturing import MESSAGES, run_turn
 from tests.support.recorded import Recorded, at_least, totals
 from tests.support.stand_in import Reply
 from turnstream import RecordingError
-from turnstream.client.capture import exchange, framing, replies
+from turnstream.client.capture import exchange
+from turnstream.providers.http import framing, replies
 
 CHAT = {"model": "m", "messages": MESSAGES}
 CLAUDE = CHAT | {"max_tokens": 9}
@@ -114,7 +115,7 @@ def test_any_other_failure_is_a_call_of_unknown_usage(emitter, provider, post):
 @pytest.mark.parametrize("name", [name for name in CLIENTS if name.endswith("whole")])
 @pytest.mark.parametrize(
     ("owner", "part"),
-    [(exchange, "read_ask"), (exchange, "Reply"), (replies.Reply, "feed"), (framing.WholeJson, "end")],
+    [(exchange, "read_request"), (exchange, "Reply"), (replies.Reply, "feed"), (framing.WholeJson, "end")],
 )
 def test_a_fault_in_capture_makes_the_turn_unknown_and_never_reaches_the_caller(
     provider, monkeypatch, name, owner, part
@@ -131,7 +132,7 @@ def test_a_fault_in_capture_makes_the_turn_unknown_and_never_reaches_the_caller(
     assert emitter.summary(turn).call_count in (1, None)
 
 
-@pytest.mark.parametrize(("owner", "part"), [(exchange, "read_ask"), (replies.Reply, "feed")])
+@pytest.mark.parametrize(("owner", "part"), [(exchange, "read_request"), (replies.Reply, "feed")])
 def test_what_a_signal_handler_raises_within_capture_reaches_the_caller(
     emitter, provider, monkeypatch, owner, part
 ):

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.stand_in.wire import aws_frame
-from turnstream.client.capture import framing
-from turnstream.client.capture.framing import AwsEvents, ServerSentEvents, WholeJson
+from turnstream.providers.http import framing
+from turnstream.providers.http.framing import AwsEvents, ServerSentEvents, WholeJson
 
 RECORDS = [{"text": "é\n\n😀 data: x"}, {"usage": {"n": 1}}]
 cuts = st.lists(st.integers(0, 400))

@@ -5,14 +5,14 @@ from contextvars import ContextVar
 from typing import Any, Self
 
 from turnstream.client import captured
-from turnstream.client.capture.asks import Ask, read_ask
-from turnstream.client.capture.compression import Inflate, inflater
-from turnstream.client.capture.endpoints import endpoint_at, polls_a_response
-from turnstream.client.capture.framing import WholeJson
-from turnstream.client.capture.replies import Reply
 from turnstream.client.signals import raise_if_from_handler
 from turnstream.model.events import FailureCause
 from turnstream.providers.failures import cause_of_error
+from turnstream.providers.http.compression import Inflate, inflater
+from turnstream.providers.http.endpoints import endpoint_at, polls_a_response
+from turnstream.providers.http.framing import WholeJson
+from turnstream.providers.http.replies import Reply
+from turnstream.providers.http.requests import ModelRequest, read_request
 from turnstream.providers.openai_responses import OpenAIResponses
 
 # A request's URL, its headers, and its body unless that is sent as a stream.
@@ -38,8 +38,8 @@ class Exchange:
     # What was sent, while a hook further in may yet see the same.
     _sent: tuple[str, bytes | None] | None = None
 
-    def __init__(self, call: captured.CapturedCall | None, ask: Ask, is_own_host: bool) -> None:
-        self._call, self._ask, self._is_own_host = call, ask, is_own_host
+    def __init__(self, call: captured.CapturedCall | None, request: ModelRequest, is_own_host: bool) -> None:
+        self._call, self._request, self._is_own_host = call, request, is_own_host
 
     @property
     def is_open(self) -> bool:
@@ -70,8 +70,8 @@ class Exchange:
                 self._bytes_left = int(length)
             if status >= 400:
                 self._error_body = WholeJson(bool)
-            elif self._ask.format:
-                self._reply = Reply(self._ask, self._ask.format, headers, call)
+            elif self._request.format:
+                self._reply = Reply(self._request, self._request.format, headers)
             else:
                 self._settle(call.finished)
         except Exception as fault:
@@ -95,8 +95,11 @@ class Exchange:
             self.end()
 
     def _take(self, data: bytes) -> bool:
-        if self._reply:
-            return self._reply.feed(data)
+        if (reply := self._reply) and (call := self._call):
+            is_over = reply.feed(data)
+            if call.reader is not reply.reader:
+                call.reader = reply.reader
+            return is_over
         return bool(self._error_body and self._error_body.feed(data))
 
     def end(self) -> None:
@@ -115,10 +118,10 @@ class Exchange:
                 self._settle(call.failed, self._cause())
                 return
             reply.end()
-            if reply.is_recognised or not is_whole or (self._ask.is_certain and reply.may_lack_counts):
+            if reply.is_recognised or not is_whole or (self._request.is_certain and reply.may_lack_counts):
                 self._settle(call.finished)
-            elif self._ask.is_certain:
-                self._settle(call.unreadable, f"a reply is not in the {self._ask.format} format")
+            elif self._request.is_certain:
+                self._settle(call.unreadable, f"a reply is not in the {self._request.format} format")
             else:
                 self.refuse()  # it was another kind of API
         except Exception as fault:
@@ -175,24 +178,24 @@ def _begin_call(url: str, headers: Mapping[str, Any], given: object) -> Exchange
     body = given if type(given) is bytes else _as_bytes(given)
     outer = _SENDING.get()
     if outer and outer._sent and outer._sent[0] == url and body in (None, outer._sent[1]):
-        exchange = Exchange(outer._call, outer._ask, outer._is_own_host)
+        exchange = Exchange(outer._call, outer._request, outer._is_own_host)
         outer._call = outer._sent = None
     else:
-        if (ask := read_ask(endpoint, headers, body)) is None:
+        if (request := read_request(endpoint, headers, body)) is None:
             return None
         if outer and outer._sent:  # a transport has rewritten it
             outer._sent = None
             outer.refuse()
         facts = captured.Request(
             host=endpoint.host,
-            model=ask.model,
+            model=request.model,
             provider=endpoint.provider,
-            model_messages=ask.messages,
-            model_messages_bytes=ask.messages_bytes,
-            price_context=ask.price_context,
+            model_messages=request.messages,
+            model_messages_bytes=request.messages_bytes,
+            price_context=request.price_context,
         )
         call = captured.begin(facts, None)  # the reply will show how it is to be read
-        exchange = Exchange(call, ask, endpoint.provider is not None)
+        exchange = Exchange(call, request, endpoint.provider is not None)
     exchange._sent = (url, body)
     return exchange
 
@@ -204,6 +207,6 @@ def _as_bytes(body: object) -> bytes | None:
 
 
 def _begin_poll() -> Exchange | None:
-    ask = Ask("openai-responses", None, False, {})
+    request = ModelRequest("openai-responses", None, False, {})
     call = captured.begin_poll(OpenAIResponses())
-    return Exchange(call, ask, False) if call else None
+    return Exchange(call, request, False) if call else None

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from turnstream.client.capture.endpoints import Endpoint
 from turnstream.providers.fields import fields, name
+from turnstream.providers.http.endpoints import Endpoint
 
 _Items = list[Raw] | str | dict[str, Raw] | None
 _ABSENT = Raw()
@@ -59,7 +59,7 @@ _decode_body = msgspec.json.Decoder(_Body).decode
 _decode_message = msgspec.json.Decoder(_Message).decode
 
 
-class Ask(msgspec.Struct):
+class ModelRequest(msgspec.Struct):
     format: str | None
     model: str | None
     # False if only the reply can show that this is a model's API.
@@ -70,21 +70,21 @@ class Ask(msgspec.Struct):
     messages_bytes: int | None = None
 
 
-def read_ask(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> Ask | None:
+def read_request(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> ModelRequest | None:
     """None for a request to another kind of API. `body` is None if it is sent as a stream."""
     try:
         found = _decode_body(body or b"")
     except msgspec.ValidationError:  # JSON, but of no model's API unless the path says so
-        return _unseen_ask(endpoint, headers, body) if endpoint.model else None
+        return _unseen_request(endpoint, headers, body) if endpoint.model else None
     except (ValueError, RecursionError):
-        return _unseen_ask(endpoint, headers, body)
+        return _unseen_request(endpoint, headers, body)
     if not (_names_a_model(found, endpoint) and _has_input(found, endpoint)):
         return None
     format = endpoint.format
     if format == "bedrock-invoke" and found.anthropic_version:
         format = "bedrock-anthropic"
     is_doubtful = format == "bedrock-invoke" or (format == "anthropic" and not found.max_tokens)
-    return Ask(
+    return ModelRequest(
         format,
         name(found.model) or endpoint.model,
         endpoint.provider is not None or not is_doubtful,
@@ -110,7 +110,9 @@ def _has_input(found: _Body, endpoint: Endpoint) -> bool:
     return not endpoint.inputs or any(one is not None and one is not _ABSENT for one in given)
 
 
-def _unseen_ask(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> Ask | None:
+def _unseen_request(
+    endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None
+) -> ModelRequest | None:
     """For a body that is streamed, compressed, a form, or JSON that only a lenient parser takes."""
     content_type = str(headers.get("content-type", ""))
     if endpoint.format is None and content_type.startswith("multipart/"):
@@ -118,10 +120,10 @@ def _unseen_ask(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | No
         model = endpoint.model or (name(named[1].decode(errors="replace")) if named else None)
         # A path that needs no input to confirm it is one that only models' APIs have.
         is_call = model or endpoint.provider == "openai" or (body is None and not endpoint.inputs)
-        return Ask(None, model, True, {}) if is_call else None
+        return ModelRequest(None, model, True, {}) if is_call else None
     may_be_json = body != b"" and ("json" in content_type or (body is None and not content_type))
     if endpoint.model or (endpoint.format and may_be_json):
-        return Ask(endpoint.format, endpoint.model, bool(endpoint.provider and endpoint.model), {})
+        return ModelRequest(endpoint.format, endpoint.model, bool(endpoint.provider and endpoint.model), {})
     return None
 
 

@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 from multiprocessing.util import Finalize, register_after_fork
 from weakref import WeakSet
 
-from turnstream.client import sigterm
-from turnstream.client.forks import LOCK
-from turnstream.client.losses import DropReason, Losses, count_of, log
+from turnstream.client.delivery import sigterm
+from turnstream.client.delivery.losses import DropReason, Losses, count_of, log
+from turnstream.client.lock import LOCK
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, native
 from turnstream.kafka.courier import Courier

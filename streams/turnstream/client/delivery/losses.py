@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 import prometheus_client
 
-from turnstream.client.forks import LOCK
+from turnstream.client.lock import LOCK
 from turnstream.metrics import EMITTER_DROPS, EMITTER_LOST_TURNS
 
 DropReason = Literal["invalid", "capacity", "queue_full", "timeout", "refused", "closed"]

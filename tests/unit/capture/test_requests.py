@@ -3,8 +3,8 @@ import json
 import pytest
 
 from turnstream import measure_context
-from turnstream.client.capture.asks import read_ask
-from turnstream.client.capture.endpoints import endpoint_at
+from turnstream.providers.http.endpoints import endpoint_at
+from turnstream.providers.http.requests import read_request
 
 MESSAGES = [
     {"role": "user", "content": 'Grüße, "friend"\n'},
@@ -20,7 +20,7 @@ ARN = "arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Aapplication-inference-profile%2Fx"
 def ask(path, body, content_type="application/json", **spelling):
     endpoint = endpoint_at(path if "//" in path else f"http://gateway.test{path}")
     data = json.dumps(body, **spelling).encode() if isinstance(body, dict | list) else body
-    return endpoint and read_ask(endpoint, {"content-type": content_type}, data)
+    return endpoint and read_request(endpoint, {"content-type": content_type}, data)
 
 
 @pytest.mark.parametrize(

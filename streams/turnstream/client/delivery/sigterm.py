@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from signal import SIG_DFL, SIGTERM
 from typing import Any
 
-from turnstream.client.forks import LOCK
+from turnstream.client.lock import LOCK
 from turnstream.kafka import native
 
 # `signal`'s functions look these up at each call, so replacing them also reaches `from signal import signal`.

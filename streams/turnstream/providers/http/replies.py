@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from turnstream.client.capture import bedrock
-from turnstream.client.capture.asks import Ask
-from turnstream.client.capture.framing import AwsEvents, Framing, ServerSentEvents, WholeJson
-from turnstream.client.captured import CapturedCall
 from turnstream.providers.calls import CallReader
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import CALL_READERS
+from turnstream.providers.http import bedrock
+from turnstream.providers.http.framing import AwsEvents, Framing, ServerSentEvents, WholeJson
+from turnstream.providers.http.requests import ModelRequest
 
 _READ_AS = {"bedrock-anthropic": "anthropic", "bedrock-invoke": "bedrock", "gemini-embeddings": "gemini"}
 # What a reply calls each thing that a request may ask for.
@@ -23,17 +22,18 @@ _SHOWN_AS = {
 
 
 class Reply:
-    """A successful reply. It gives its call a reader once the first bytes show whether it is a stream."""
+    """A successful reply. It has a `reader` once its first bytes show whether it is a stream."""
 
     # Some record was of the request's format.
     is_recognised = False
     _framing: Framing | None = None
+    reader: CallReader | None = None
     _reader: CallReader
 
-    def __init__(self, ask: Ask, format: str, headers: Mapping[str, str], call: CapturedCall) -> None:
-        self._ask, self._format, self._headers, self._call = ask, format, headers, call
+    def __init__(self, request: ModelRequest, format: str, headers: Mapping[str, str]) -> None:
+        self._request, self._format, self._headers = request, format, headers
         if format in ("bedrock-anthropic", "bedrock-invoke"):
-            ask.price_context.update(bedrock.price_context(headers))
+            request.price_context.update(bedrock.price_context(headers))
 
     @property
     def may_lack_counts(self) -> bool:
@@ -53,7 +53,7 @@ class Reply:
         if self._framing is None:
             return
         if self._format == "bedrock-invoke" and not isinstance(self._framing, AwsEvents):
-            self._feed(bedrock.counts_in_headers(self._headers, self._ask.model))
+            self._feed(bedrock.counts_in_headers(self._headers, self._request.model))
         else:
             self._read(self._framing.end())
 
@@ -62,7 +62,7 @@ class Reply:
         if not (first := data[:1024].lstrip(b" \r\n\t\xef\xbb\xbf")[:1]):
             return None
         reader = CALL_READERS[_READ_AS.get(self._format, self._format)](streaming=first != b"{")
-        self._reader = self._call.reader = reader
+        self._reader = self.reader = reader
         if first in b"{[":
             self._framing = WholeJson(reader.needs)
         elif "amazon.eventstream" in self._headers.get("content-type", ""):
@@ -86,8 +86,8 @@ class Reply:
     def _feed(self, record: dict[str, Any] | None) -> None:
         if record and not self._reader.is_filler(record) and self._reader.accepts(record):
             self.is_recognised = True
-            if self._ask.price_context:
-                _forget_what_is_shown(self._ask.price_context, record)
+            if self._request.price_context:
+                _forget_what_is_shown(self._request.price_context, record)
             self._reader.feed(record)
 
 

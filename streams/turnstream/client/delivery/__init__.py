@@ -1,0 +1,1 @@
+"""Getting records out of the process, and counting those that are lost. It knows nothing of turns."""

@@ -6,6 +6,7 @@ from turnstream.accounting.state import OpenTurn, Sums
 from turnstream.accounting.sums import lower_bounds, totals
 from turnstream.model.events import NO_USAGE, ModelUsage, Observation, Outcome
 from turnstream.model.summary import SCHEMA_VERSION, ModelTotals, Summary, UnknownReason
+from turnstream.model.summary_lines import with_lines
 
 _NO_OBSERVATION = Observation("none")
 _NO_OUTCOME = Outcome("uncertain")
@@ -24,7 +25,7 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int
     calls = turn.observations
     cost, cost_at_least, cost_reason = cost_of(turn, not reason)
     # By position: with this many keywords, Python would build a dict for every call.
-    return Summary(
+    summary = Summary(
         SCHEMA_VERSION,
         job_id + "/turn-usage",
         job_id,
@@ -57,6 +58,7 @@ def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int
         cost_reason,
         turn.price_table,
     )
+    return with_lines(summary)
 
 
 def occupancy(call: Observation) -> float | None:

@@ -15,6 +15,7 @@ from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.schemas import packaged
 from turnstream.kafka.stalls import Watched
 from turnstream.model.summary import TurnUsage
+from turnstream.model.summary_lines import with_lines
 from turnstream.settings import ReaderSettings
 
 _PATIENCE_SECONDS = 60
@@ -164,7 +165,7 @@ class SummaryReader(Iterator[TurnUsage]):
 
     def _decode(self, message: Message, partition: int, offset: int) -> TurnUsage:
         try:
-            return msgspec.convert(self._avro.read(message.value()), TurnUsage)
+            return with_lines(msgspec.convert(self._avro.read(message.value()), TurnUsage))
         except BaseException as error:
             # Asking again must not skip it.
             self._member.consumer.seek(TopicPartition(self._topic, partition, offset))

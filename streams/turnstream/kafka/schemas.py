@@ -25,7 +25,7 @@ class Schema:
 
 
 @cache
-def packaged(name: Literal["TurnUsage", "JobEvent"]) -> Schema:
+def packaged(name: Literal["TurnUsage", "JobEvent", "Revision"]) -> Schema:
     """The schema with the types that it names folded in, so that its text stands alone."""
     loaded: Any = load_schema(str(FOLDER / f"turnstream.{name}.avsc"))
     return Schema.parse(json.dumps(_without_private_keys(loaded), separators=(",", ":")))

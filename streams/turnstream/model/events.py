@@ -82,6 +82,10 @@ class Observation(Record):
     price_context: PriceContext | None = None
     billed_units: BilledUnits | None = None
     """A unit that is left out was not used. One that is None was, an unknown number of times."""
+    stated_cost_nano_usd: Count | None = None
+    """What the provider's reply says that the call cost. A gateway's or an SDK's estimate is not that."""
+    uncounted: bool | None = None
+    """It came after the turn's outcome, and no other event of the turn holds any of its usage."""
 
     def __post_init__(self) -> None:
         if self.scope is None:
@@ -94,6 +98,8 @@ class Observation(Record):
             self.auxiliary = None
         if self.multi_pass is False:
             self.multi_pass = None
+        if self.uncounted is False:
+            self.uncounted = None
         if self.context_limit_tokens == 0:
             self.context_limit_tokens = None
 

@@ -1,17 +1,17 @@
 """What readers get. The Avro schemas say what each field means."""
 
 from datetime import datetime
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus, Transform
+from turnstream.model.lines import CostUnknownReason as CostUnknownReason
+from turnstream.model.lines import Line, Time
 from turnstream.model.times import to_datetime
 
 SCHEMA_VERSION = 1
-
-Time = TypeVar("Time", int, datetime)
 
 UnknownReason = Literal[
     "conflict",
@@ -24,7 +24,6 @@ UnknownReason = Literal[
     "no_observations",
     "other",  # never written: how a reader sees a reason that is newer than it is
 ]
-CostUnknownReason = Literal["usage_unknown", "no_provider", "no_price", "other"]
 
 
 class ModelTotals(Struct, gc=False):
@@ -74,6 +73,9 @@ class Summary(Struct, Generic[Time], gc=False):
     cost_at_least_nano_usd: int | None = None
     cost_unknown_reason: CostUnknownReason | None = None
     price_table: str | None = None
+    lines: list[Line[Time]] = []
+    """Empty only as version 0.1 or 0.2 wrote it: `summary_lines.with_lines` fills them in."""
+    lines_are_complete: bool = False
 
 
 class TurnUsage(Summary[datetime]):
@@ -83,6 +85,7 @@ class TurnUsage(Summary[datetime]):
     started_at: datetime | None
     ended_at: datetime | None
     closed_at: datetime | None
+    lines: list[Line[datetime]] = []
 
 
 def with_datetimes(summary: Summary[int]) -> TurnUsage:
@@ -90,6 +93,7 @@ def with_datetimes(summary: Summary[int]) -> TurnUsage:
     dated.started_at = to_datetime(summary.started_at)
     dated.ended_at = to_datetime(summary.ended_at)
     dated.closed_at = to_datetime(summary.closed_at)
+    dated.lines = [replace(line, period_start=to_datetime(line.period_start)) for line in summary.lines]  # type: ignore[misc]
     return dated
 
 

@@ -1,4 +1,4 @@
-# The whole system on one machine, for trying it out: one broker, no TLS, no passwords.
+# The whole system on one machine, for trying it out: one broker and no TLS.
 # Every published port is on loopback. See docs/operations.md.
 name: turnstream
 
@@ -44,7 +44,7 @@ services:
     environment:
       <<: *settings
       TURNSTREAM_GATEWAY_PORT: "4318"
-      TURNSTREAM_GATEWAY_TOKEN: ${TURNSTREAM_GATEWAY_TOKEN:-local}
+      TURNSTREAM_GATEWAY_TOKEN: ${TURNSTREAM_GATEWAY_TOKEN:?set it to a secret, such as the output of openssl rand -hex 16}
     ports: ["127.0.0.1:4318:4318"]
     depends_on:
       kafka: {condition: service_healthy}
@@ -58,7 +58,7 @@ services:
     environment:
       <<: *settings
       TURNSTREAM_SERVE_PORT: "6068"
-      TURNSTREAM_SERVE_TOKEN: ${TURNSTREAM_SERVE_TOKEN:-local}
+      TURNSTREAM_SERVE_TOKEN: ${TURNSTREAM_SERVE_TOKEN:?set it to a secret, such as the output of openssl rand -hex 16}
     ports: ["127.0.0.1:6068:6068"]
     volumes: [store:/var/lib/turnstream]
     depends_on:
@@ -164,7 +164,7 @@ services:
       - ./ops/grafana/provisioning:/etc/grafana/provisioning:ro
       - ./ops/grafana/dashboards:/etc/grafana/dashboards:ro
     environment:
-      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?set it to a secret, for Grafana's user admin}
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/turnstream.json
     depends_on:

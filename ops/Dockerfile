@@ -7,7 +7,7 @@ COPY pyproject.toml constraints.txt hatch_build.py README.md LICENSE ./
 COPY schemas schemas
 COPY streams streams
 RUN python -m venv /opt/turnstream
-RUN /opt/turnstream/bin/pip install --no-cache-dir --constraint constraints.txt .
+RUN /opt/turnstream/bin/pip install --no-cache-dir --constraint constraints.txt ".[msk,archive]"
 
 FROM python:3.12.12-slim-bookworm
 RUN install -d -o 10001 -g 10001 /var/lib/turnstream

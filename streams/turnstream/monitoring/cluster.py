@@ -1,6 +1,7 @@
 """Checks of the Kafka cluster, as the worker's principal sees it. They create no topic and no record."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
@@ -18,6 +19,8 @@ _TOPIC_OPERATIONS = {
     "observations": ("Read", "Write"),
     "tool-calls": ("Read",),
     "turn-usage": ("Write",),
+    "revisions": ("Write",),
+    "open-turns": ("Write",),
     "job-events": ("Write",),
     "rejects": ("Write",),
     "schemas": ("Write",),
@@ -70,7 +73,13 @@ def _topic(
     if _lacking(["DescribeConfigs"], topic):
         problems.append(("warn", "its settings were not checked; grant DescribeConfigs on this topic"))
     else:
-        problems += topic_rules.judge(settings, name, topics.config(admin, name), replicas)
+        config = topics.config(admin, name)
+        problems += topic_rules.judge(settings, name, config, replicas)
+        if name == settings.revisions_topic:
+            with suppress(TurnstreamError):  # that topic's own finding says why
+                problems += topic_rules.judge_revisions(
+                    config, topics.config(admin, settings.turn_usage_topic)
+                )
     yield from problems or [("ok", f"partitions: {len(topic.partitions)}, replicas: {replicas}")]
 
 

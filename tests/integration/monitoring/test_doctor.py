@@ -36,11 +36,13 @@ def test_it_names_each_topic_setting_to_fix_and_writes_no_record(environment):
     settings = topics.settings
     alter(topics, settings.observations_topic, "retention.ms", str(90 * 86_400_000))
     alter(topics, settings.job_events_topic, "cleanup.policy", "compact")
+    alter(topics, settings.revisions_topic, "retention.ms", str(100 * 86_400_000))
 
     problems = doctor(environment, "--only", "kafka", code=1)
 
     assert "90 days and closed turns for 30 days" in problems.pop(settings.observations_topic)
     assert "cleanup.policy=delete" in problems.pop(settings.job_events_topic)
+    assert "100 days and summaries for 400 days" in problems.pop(settings.revisions_topic)
     assert problems.keys() == {f"group {settings.app_id}"}
     assert offsets.ends(topics.admin, settings.changelog_topic, [0]) == {0: 0}
 

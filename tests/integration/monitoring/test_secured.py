@@ -34,7 +34,7 @@ from turnstream.local import Kafka, free_port
 
 DOCS = Path(__file__).parents[3] / "docs"
 PAGE = (DOCS / "operations.md").read_text()
-USERS = ("worker", "producer", "reader", "monitor", "gateway")
+USERS = ("worker", "producer", "reader", "monitor", "gateway", "serve", "archive")
 RESOURCES = {"Topic": "TOPIC", "Group": "GROUP", "TransactionalId": "TRANSACTIONAL_ID"}
 READ_SUMMARIES = """
 import sys
@@ -221,6 +221,7 @@ def test_the_doctor_names_each_missing_acl(app):
     missing = {
         ("worker", "Write", "Topic", "APP.observations"),
         ("worker", "Write", "Topic", "APP.rejects"),
+        ("worker", "Write", "Topic", "APP.revisions"),
         ("worker", "Read", "Group", "APP"),
         ("worker", "Write", "TransactionalId", "APP.*"),
     }
@@ -230,6 +231,7 @@ def test_the_doctor_names_each_missing_acl(app):
     assert {check: text.partition("grant ")[2].strip() for check, text in problems.items()} == {
         f"{app.id}.observations": "Write on this topic",
         f"{app.id}.rejects": "Write on this topic",
+        f"{app.id}.revisions": "Write on this topic",
         f"group {app.id}": "Read on this group",
         "transactions": f"Write on transactional ids prefixed {app.id}.",
     }

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.integration.ops.files import OPS, ROOT, alerts, compose, dockerfile, load
+from tests.integration.ops.files import OPS, ROOT, SECRETS, alerts, compose, dockerfile, load, run_compose
 from tests.integration.ops.prometheus import Prometheus
 from tests.integration.relay.scene import call
 from tests.support.events import observation, outcome, turn
@@ -49,6 +49,18 @@ def test_every_service_is_pinned_checked_and_on_loopback(services):
             Path(one["source"]).exists() for one in service.get("volumes", ()) if one["type"] == "bind"
         )
     assert all(re.search(r":v?\d+\.\d+\.\d+", image) for image in images)
+
+
+@pytest.mark.parametrize("missing", SECRETS)
+def test_no_secret_has_a_default(missing, tmp_path):
+    run = run_compose(tmp_path, SECRETS | {missing: ""})
+    assert (run.returncode != 0, missing in run.stderr) == (True, True)
+
+
+def test_grafana_wants_its_password(services):
+    settings = services["grafana"]["environment"]
+    assert settings["GF_SECURITY_ADMIN_PASSWORD"] == SECRETS["GRAFANA_PASSWORD"]
+    assert "GF_AUTH_ANONYMOUS_ENABLED" not in settings
 
 
 def test_the_services_find_each_other(services):

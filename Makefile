@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo compile test lint chaos frameworks exporters packages bench bench-all
+.PHONY: demo compile test lint chaos frameworks exporters packages spark bench bench-all
 
 demo: .venv/run-ready
 	$(BIN)/turnstream demo
@@ -33,6 +33,9 @@ exporters: .venv/dev-ready
 packages: .venv/dev-ready
 	$(BIN)/pytest -m packages
 
+spark: .venv/dev-ready .venv/spark/ready
+	$(BIN)/pytest -m spark tests/spark
+
 bench: compile
 	$(BIN)/python -m bench.engines
 
@@ -54,4 +57,9 @@ $(BIN)/pip:
 .venv/frameworks/ready: pyproject.toml tests/frameworks/requirements.txt | $(BIN)/pip
 	$(PYTHON) -m venv .venv/frameworks
 	.venv/frameworks/bin/pip install --disable-pip-version-check --editable . --requirement tests/frameworks/requirements.txt
+	touch $@
+
+.venv/spark/ready: tests/spark/requirements.txt | $(BIN)/pip
+	$(PYTHON) -m venv .venv/spark
+	.venv/spark/bin/pip install --disable-pip-version-check --requirement tests/spark/requirements.txt
 	touch $@

@@ -74,6 +74,7 @@ COMMIT_SECONDS = _metric(
 COMMIT_AGE = _metric(Gauge, "commit_age_seconds", "Time since the accounting last committed, or started.")
 ABORTS = _metric(Counter, "aborts_total", "Times that uncommitted work was dropped and done again.", "cause")
 ASSIGNED = _metric(Gauge, "assigned_partitions", "Input partitions that this worker holds.", "group")
+BLOCKED = _metric(Gauge, "blocked_partitions", "Those of them held up by a batch it cannot unpack.", "group")
 RESTORE_REMAINING = _metric(Gauge, "restore_remaining_records", "Changelog offsets still to be restored.")
 RESTORED = _metric(Counter, "restored_records_total", "Changelog records read into the store.")
 STORE_BYTES = _metric(Gauge, "store_bytes", "The size of this worker's open stores.")
@@ -104,6 +105,20 @@ BUDGET_USED = _metric(Gauge, "budget_used_ratio", "The highest share spent, as a
 BUDGET_VALUES = _metric(Gauge, "budget_values", "Label values over, unknown or ok.", "budget", "state")
 BUDGETS_CHECKED = _metric(
     Gauge, "budgets_checked", "0 if the budgets file or the store could not be read.", registry=None
+)
+
+SERVE_REFUSED = _metric(Counter, "serve_refused_total", "Requests that `serve` refused because it was busy.")
+ALERTS_RAISED = _metric(Counter, "alerts_raised_total", "Budget alerts written to their topic.", "threshold")
+ALERTS_FAILING = _metric(Gauge, "alerts_failing", "1 while `serve` cannot keep the alerts' topic current.")
+WEBHOOK_POSTS = _metric(Counter, "webhook_posts_total", "Attempts to post an alert: ok or failed.", "result")
+WEBHOOK_WAITING = _metric(Gauge, "webhook_waiting_alerts", "Alerts that the webhook has yet to take.")
+
+ARCHIVE_RECORDS = _metric(Counter, "archive_records_total", "Summaries and revisions archived.", "kind")
+ARCHIVE_FAILURES = _metric(Counter, "archive_failures_total", "Attempts to update the archive that failed.")
+ARCHIVE_GAPS = _metric(Gauge, "archive_gaps", "Stretches of records that expired before they were archived.")
+# `archive` registers this one, for the same reason as above.
+ARCHIVE_CURRENT_AT = _metric(
+    Gauge, "archive_current_timestamp_seconds", "When the archive last had all of both topics.", registry=None
 )
 
 _PARTITION = ("group", "topic", "partition")

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Container
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta
@@ -74,7 +76,7 @@ _TOPIC_SUFFIXES = {
 }
 # These exist only once the gateway has been sent traces.
 _TRACE_TOPIC_SUFFIXES = {"spans_topic": "spans", "traces_changelog_topic": "traces-changelog"}
-_SUFFIXES = _TOPIC_SUFFIXES | _TRACE_TOPIC_SUFFIXES
+_SUFFIXES = _TOPIC_SUFFIXES | _TRACE_TOPIC_SUFFIXES | {"alerts_topic": "alerts"}  # `serve` makes that one
 
 
 class Secret:
@@ -113,6 +115,15 @@ def _read_environment(names: Container[str]) -> tuple[dict[str, Any], dict[str, 
         if value != value.encode(errors="replace").decode():
             raise TurnstreamError(f"{variable}: expected UTF-8")
     return settings, kafka
+
+
+def _check_url(name: str, url: str) -> None:
+    with suppress(ValueError):  # a port that is no number
+        parts = urlsplit(url)
+        is_plain = url.isascii() and url.isprintable() and " " not in url and "@" not in parts.netloc
+        if is_plain and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return
+    raise TurnstreamError(f"{_variable(name)}: expected an http:// or https:// address, without a password")
 
 
 def _converted(name: str, value: Any, kind: Any) -> Any:
@@ -204,6 +215,17 @@ class EmitterSettings(KafkaSettings):
 
     observations_topic: KafkaName = ""
     tool_calls_topic: KafkaName = ""
+    alerts_topic: KafkaName = ""
+    url: str | None = None
+    gateway_token: Secret | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.url is not None:
+            _check_url("url", self.url)
+        token = self.gateway_token.get_secret_value() if self.url and self.gateway_token else ""
+        if not (token.isascii() and token.isprintable()):
+            raise TurnstreamError(f"{PREFIX}GATEWAY_TOKEN: expected printable ASCII, on one line")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -244,13 +266,15 @@ class Settings(EmitterSettings, ReaderSettings):
 
     serve_port: Port = 6068
     serve_token: Secret | None = None
+    allowed_hosts: tuple[str, ...] = ()
     budgets_file: Path | None = None
+    webhook_url: Secret | None = None
+    webhook_secret: Secret | None = None
 
     archive_url: str | None = None
     archive_port: Port = 6069
 
     gateway_port: Port = 4318
-    gateway_token: Secret | None = None
     trace_quiet_seconds: Seconds = 30
     trace_labels: tuple[str, ...] = ()
 
@@ -272,6 +296,8 @@ class Settings(EmitterSettings, ReaderSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.webhook_url:
+            _check_url("webhook_url", self.webhook_url.get_secret_value())
         needed = ("temporal_host", "temporal_namespace", "temporal_task_queue")
         missing = [_variable(name) for name in needed if not getattr(self, name)]
         if 0 < len(missing) < len(needed):

@@ -33,30 +33,30 @@ def start_thread(function: Callable[..., object], *arguments: object) -> None:
     _start_new_thread(function, arguments)
 
 
-class Bell:
-    """Wakes the one thread that waits for it. A ring that nobody waits for is kept for the next wait."""
+class Wakeup:
+    """Wakes the one thread that waits for it. One that nobody waits for is kept for the next wait."""
 
     def __init__(self) -> None:
         self._silent = new_lock()
         self._silent.acquire()
 
-    def ring(self) -> None:
+    def set(self) -> None:
         if self._silent.locked():
-            with suppress(RuntimeError):  # another thread has just rung
+            with suppress(RuntimeError):  # another thread has just set it
                 self._silent.release()
 
     def wait(self, seconds: float) -> bool:
         return bool(self._silent.acquire(timeout=max(seconds, 0)))
 
 
-def wait_until(condition: Callable[[], object], seconds: float, bell: Bell | None = None) -> bool:
-    """For the application's threads: under gevent it yields. `bell` rings when the condition may hold."""
+def wait_until(condition: Callable[[], object], seconds: float, wakeup: Wakeup | None = None) -> bool:
+    """For the application's threads: under gevent it yields. `wakeup` is set when the condition may hold."""
     give_up = time.monotonic() + seconds
     while not condition():
         if (left := give_up - time.monotonic()) <= 0:
             return False
-        if bell is None or _is_patched():
+        if wakeup is None or _is_patched():
             time.sleep(min(left, 0.002))
         else:
-            bell.wait(min(left, 0.1))
+            wakeup.wait(min(left, 0.1))
     return True

@@ -11,7 +11,7 @@ from tests.faults.client.app import USAGE, one_turn
 from tests.support.proxy import Proxy
 from tests.support.waiting import wait_for
 from turnstream import Emitter
-from turnstream.client import sender
+from turnstream.client.delivery import sender
 
 # Each turn has five calls and five tool calls. It prints its peak memory once the turns have ended.
 AGENT = """

@@ -1,4 +1,4 @@
-"""Records on their way to Kafka. Each one is, in the end, either delivered or dropped."""
+"""Records on their way to Kafka or the gateway. Each one is, in the end, either delivered or dropped."""
 
 import ctypes
 import os
@@ -11,9 +11,11 @@ from weakref import WeakSet
 from turnstream.client.delivery import sigterm
 from turnstream.client.delivery.losses import DropReason, Losses, count_of, log
 from turnstream.client.lock import LOCK
+from turnstream.couriers.courier import Courier
+from turnstream.couriers.gateway import GatewayCourier
+from turnstream.couriers.kafka import KafkaCourier
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, native
-from turnstream.kafka.courier import Courier
 from turnstream.kafka.properties import message_timeout_seconds
 from turnstream.settings import EmitterSettings
 
@@ -36,7 +38,7 @@ class Receipt:
         self.expected = self.answered = 0  # each is written by one thread
         self._failure: str | None = None
         self._sender = sender
-        self._bell = native.Bell()
+        self._wakeup = native.Wakeup()
         with LOCK:
             _receipts.add(self)
 
@@ -44,14 +46,14 @@ class Receipt:
         self._failure = self._failure or failure
         self.answered += 1
         if self._is_complete():
-            self._bell.ring()
+            self._wakeup.set()
 
     def wait(self, until: float) -> str | None:
         """Blocks, at most until that monotonic time. Says why, unless every record was acknowledged."""
         if (courier := self._sender.courier) and not self._is_complete():
             courier.wake()
-            if not native.wait_until(self._is_complete, until - time.monotonic(), self._bell):
-                return f"Kafka did not acknowledge it in time: {courier.trouble}"
+            if not native.wait_until(self._is_complete, until - time.monotonic(), self._wakeup):
+                return f"{courier.recipient} did not acknowledge it in time: {courier.trouble}"
         return self._failure
 
     def _is_complete(self) -> bool:
@@ -69,14 +71,15 @@ class Sender:
         for name, bound in ("max_queued", max_queued), ("max_queued_bytes", max_queued_bytes):
             if type(bound) is not int or bound < 1:
                 raise TurnstreamError(f"{name}: expected a whole number of at least 1")
-        clients.check(settings)
+        if not settings.url:
+            clients.check(settings)
         self.observations_topic = settings.observations_topic
         self.tool_calls_topic = settings.tool_calls_topic
         self.on_tick: Callable[[bool], None] | None = None
         """Called several times a second with False, and with True for the last chance to send."""
         self.losses = Losses()
         self.courier: Courier | None = None
-        self._settings = settings
+        self.settings = settings
         self._max_queued = max_queued
         self._max_queued_bytes = max_queued_bytes
         self._closed = False
@@ -96,9 +99,9 @@ class Sender:
         with LOCK:
             if self.courier is None and not self._closed:
                 with suppress(RuntimeError):  # no thread can start
-                    self.courier = Courier(
-                        self._settings,
-                        timeout_seconds=message_timeout_seconds(self._settings),
+                    self.courier = (GatewayCourier if self.settings.url else KafkaCourier)(
+                        self.settings,
+                        timeout_seconds=message_timeout_seconds(self.settings),
                         on_loss=self.losses.report,
                         warn=self.losses.warn,
                     )
@@ -171,10 +174,11 @@ class Sender:
             self._tick(is_last=False)
             since = courier.waiting_since
             if courier.is_refused_entry:
-                self.losses.warn(f"cannot sign in to Kafka: {courier.trouble}", "sign in")
+                self.losses.warn(f"cannot sign in to {courier.recipient}: {courier.trouble}", "sign in")
             if since and time.monotonic() - since > _WORRYING_SECONDS:
                 held = count_of(courier.queued, courier.queued_turns)
-                self.losses.warn(f"holds {held}, until Kafka takes them: {courier.trouble}", "holds")
+                until = f"until {courier.recipient} takes them"
+                self.losses.warn(f"holds {held}, {until}: {courier.trouble}", "holds")
             log(self.losses.take_warnings())
             native.sleep(_TICK_SECONDS)
 
@@ -222,14 +226,14 @@ def _last_warnings(sender: Sender) -> list[str]:
 
 def _log_before_death(warnings: list[str]) -> None:
     """From another thread, as a log handler may never return: its lock's holder may be waiting for ours."""
-    logged = native.Bell()
+    logged = native.Wakeup()
 
-    def log_and_ring() -> None:
+    def log_and_tell() -> None:
         log(warnings)
-        logged.ring()
+        logged.set()
 
     if warnings:
-        native.start_thread(log_and_ring)
+        native.start_thread(log_and_tell)
         logged.wait(1)
 
 

@@ -99,6 +99,16 @@ class Lane:
             return record[0], record[3]
         return self.backlog.oldest()
 
+    def send_next(self) -> Record:
+        record = self.backlog.take()
+        self.sent[record[0]] = record
+        self.sent_bytes += size(record)
+        return record
+
+    def take_back(self) -> None:
+        """What was sent and not answered waits again, at the front."""
+        self.backlog.put_back([self.take_sent(number) for number in list(self.sent)])
+
     def take_sent(self, number: int) -> Record:
         record = self.sent.pop(number)
         self.sent_bytes -= size(record)

@@ -1,0 +1,1 @@
+"""Delivering records from a thread of their own, to Kafka or through the gateway."""

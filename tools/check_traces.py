@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
+from turnstream.files.exports import SavedExports
 from turnstream.model.events import ObservationEvent
-from turnstream.traces.recordings import Recordings
 
 # Calls, input and output.
 RIGHT = {
@@ -35,11 +35,11 @@ def single_spans(document):
 
 
 def read(*documents):
-    recordings = Recordings()
+    exports = SavedExports()
     for document in documents:
-        for line, problem in recordings.add(BytesIO(json.dumps(document).encode())):
+        for line, problem in exports.add(BytesIO(json.dumps(document).encode())):
             sys.exit(f"line {line}: {problem.detail}")
-    return list(recordings.records())
+    return list(exports.records())
 
 
 def mixed(exports, chance):

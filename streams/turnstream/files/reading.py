@@ -121,16 +121,16 @@ def _traces(
     files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
 ) -> Records:
     # Protobuf is slow to import.
+    from turnstream.files.exports import SavedExports
     from turnstream.traces.assembly import ROOTLESS_MILLIS
-    from turnstream.traces.recordings import Recordings
 
-    recordings = Recordings(options.trace_labels)
+    exports = SavedExports(options.trace_labels)
     for file in files:
         with file.open() as opened:
-            for number, problem in recordings.add(opened):
+            for number, problem in exports.add(opened):
                 listener.report((file.name, number), problem.reason, problem.detail)
         advance(1)
-    records = recordings.records(options.now_millis - ROOTLESS_MILLIS if options.to_send else None)
+    records = exports.records(options.now_millis - ROOTLESS_MILLIS if options.to_send else None)
     wanted = (one for one in records if options.to_send or not isinstance(one, ToolCall))
     return ((("traces", number), record) for number, record in enumerate(wanted, 1))
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from turnstream.errors import TurnstreamError
+from turnstream.files.call_files import CallFile
 from turnstream.files.documents import Document, documents
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Event, ObservationEvent, Outcome, OutcomeEvent
 from turnstream.providers.agents import Report
 from turnstream.providers.formats import AGENT_READERS, CALL_READERS, EXPECTED_FORMAT, mismatch
-from turnstream.recording.call_files import CallFile
 
 Found = Iterator[tuple[int, Event | Unreadable]]
 

@@ -5,16 +5,16 @@ from io import BytesIO
 from tests.support.otlp import JSON, encoded, export
 from turnstream import accounting
 from turnstream.accounting.memory import MemoryTurns
+from turnstream.files.exports import SavedExports
 from turnstream.model.tool_call import ToolCall
-from turnstream.traces.recordings import Recordings
 
 _RULES = accounting.Rules(grace_millis=1, idle_millis=1, closed_retention_millis=1, projection="off")
 
 
 def records_of_files(*files, labels=()):
-    recordings = Recordings(labels)
-    problems = [(line, problem.detail) for file in files for line, problem in recordings.add(BytesIO(file))]
-    return list(recordings.records()), problems
+    exports = SavedExports(labels)
+    problems = [(line, problem.detail) for file in files for line, problem in exports.add(BytesIO(file))]
+    return list(exports.records()), problems
 
 
 def records_of(*spans, labels=(), media_type=JSON, **source):

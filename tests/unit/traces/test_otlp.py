@@ -25,12 +25,12 @@ from tests.support.otlp import (
     with_base64_ids,
 )
 from tests.unit.traces.reading import at_least, records_of, records_of_files, summarize, summary_of
+from turnstream.files.exports import SavedExports
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import ModelUsage
 from turnstream.traces import otlp_json, otlp_protobuf, vocabulary
 from turnstream.traces.export import Export
 from turnstream.traces.nesting import MAX_NESTING
-from turnstream.traces.recordings import Recordings
 from turnstream.traces.spans import decode_record
 from turnstream.traces.spans import records_of as topic_records
 
@@ -312,12 +312,12 @@ def test_damaged_bytes_are_refused_or_give_valid_records(media_type, data):
 
 
 def test_a_trace_that_is_still_going_on_can_be_left_out():
-    recordings = Recordings()
+    exports = SavedExports()
     spans = [
         span(2, 1, chat(1, 1), trace=1),
         span(50, 1, chat(1, 1), trace=2),
         span(50, 0, chat(1, 1), trace=3),
     ]
-    assert list(recordings.add(BytesIO(encoded(export(spans), JSON)))) == []
-    records = recordings.records(unfinished_after_millis=(EPOCH_SECONDS + 10) * 1000)
+    assert list(exports.add(BytesIO(encoded(export(spans), JSON)))) == []
+    records = exports.records(unfinished_after_millis=(EPOCH_SECONDS + 10) * 1000)
     assert {int(record.trace_id, 16) for record in records} == {1, 3}

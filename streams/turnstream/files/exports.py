@@ -17,7 +17,7 @@ from turnstream.traces.turns import report
 _JSON_START = re.compile(rb'\s*[\[{][\s\[{]*("\w+"\s*:|[\]}]\s*$)')
 
 
-class Recordings:
+class SavedExports:
     """Holds only what is kept of each span."""
 
     def __init__(self, label_attributes: Iterable[str] = ()) -> None:

@@ -28,10 +28,18 @@ def app(kafka):
 @pytest.fixture(scope="module")
 def servers(app, tmp_path_factory):
     budgets = tmp_path_factory.mktemp("budgets") / "budgets.toml"
-    budgets.write_text('[[budget]]\nlabel = "customer"\nvalue = "acme"\nperiod = "day"\namount = 1')
+    budgets.write_text(
+        '[[budget]]\nlabel = "customer"\nvalue = "acme"\nperiod = "day"\namount = 1\nname = "acme\'s"'
+    )
     with (
         Serve(tmp_path_factory.mktemp("open"), app) as one,
-        Serve(tmp_path_factory.mktemp("locked"), app, serve_token="s3cret", budgets_file=budgets) as other,
+        Serve(
+            tmp_path_factory.mktemp("locked"),
+            app,
+            serve_token="s3cret",
+            budgets_file=budgets,
+            allowed_hosts="usage.example",
+        ) as other,
     ):
         yield one.wait_ready(120), other.wait_ready(120)
 
@@ -51,7 +59,8 @@ def test_only_the_token_or_this_machine_gets_an_answer(unlocked, locked, path):
     for headers in ({}, {"Authorization": "Bearer s3cre"}, {"Cookie": "turnstream_sign_in=9999999999.00"}):
         status, _, body = locked.request(path, **headers)
         assert status == 401 and b"acme" not in body
-    assert locked.request(path, Authorization="Bearer s3cret", Host="usage.example")[0] == 200
+    for host, status in (("usage.example", 200), ("other.example", 403)):
+        assert locked.request(path, Authorization="Bearer s3cret", Host=host)[0] == status
     assert unlocked.request(path)[0] == 200
     status, _, body = unlocked.request(path, Host="usage.example")
     assert status == 403 and b"acme" not in body
@@ -72,6 +81,7 @@ def test_signing_in_leads_only_to_our_own_pages(locked, wanted, reached):
 def test_metrics_need_no_token_and_name_no_customer(locked):
     status, text = locked.get("/metrics")
     assert status == 200 and 'turnstream_budget_used_ratio{budget="budget 1"}' in text and "acme" not in text
+    assert b"""{budget="acme's"}""" in locked.request("/metrics", Authorization="Bearer s3cret")[2]
 
 
 def test_report_needs_no_token_where_it_can_read_the_data_folder(locked, app):

@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+import duckdb
 from aiohttp import web
 
-from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.model.times import to_datetime
 from turnstream.reports import budgets, turns
@@ -19,14 +19,14 @@ from turnstream.reports.sums import Row
 from turnstream.settings import Settings
 from turnstream.store.database import QUERIES_AT_ONCE, Snapshot, Store
 from turnstream.store.follower import Follower
+from turnstream.web.serve.overload import QuestionThreads
 
 T = TypeVar("T")
 
 OLD_AFTER_SECONDS = 15
+QUESTION_SECONDS = 15
 
-_QUERY_SECONDS = 15
 _TEMPORAL_SECONDS = 3
-_GAUGE_SECONDS = 5
 
 
 class NotFound(TurnstreamError):
@@ -49,16 +49,23 @@ class Answers:
         self.store = store
         self.summaries = Follower(settings, store, "summaries", shows_lag=True)
         self.feed = Follower(settings, store, "feed", shows_lag=True)
-        self._threads = ThreadPoolExecutor(QUERIES_AT_ONCE)
+        self._threads = QuestionThreads(QUERIES_AT_ONCE)
         self._temporal: Any = None
-        self._gauges_due = 0.0
 
     async def ask(self, question: Callable[[Snapshot], T]) -> T:
+        """The question is stopped if its asker hangs up."""
+        begun: list[Snapshot] = []
+
         def answer() -> T:
-            with self.store.snapshot(_QUERY_SECONDS) as snapshot:
+            with self.store.snapshot(QUESTION_SECONDS) as snapshot:
+                begun.append(snapshot)
                 return question(snapshot)
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, answer)
+        def stop() -> None:
+            with suppress(IndexError, duckdb.Error):  # it has not begun, or has just ended
+                begun[0].cursor.interrupt()
+
+        return await self._threads.run(answer, stop)
 
     def freshness(self) -> Freshness:
         follower, source = self.summaries, self.store.contents.sources["summaries"]
@@ -89,29 +96,6 @@ class Answers:
         """The file is read each time, so that a change needs no restart."""
         wanted = budgets.read_budgets(self.settings.budgets_file)
         return await self.ask(lambda snapshot: budgets.standings(snapshot, wanted, datetime.now(UTC)))
-
-    async def update_gauges(self) -> None:
-        """Budgets that cannot be worked out keep their last figures, and a gauge says so."""
-        if time.monotonic() < self._gauges_due:  # anyone may ask, so asking must be cheap
-            return
-        self._gauges_due = time.monotonic() + _GAUGE_SECONDS
-        complete_at = self.freshness().complete_at
-        metrics.STORE_COMPLETE.set(complete_at.timestamp() if complete_at else 0)
-        try:
-            standings = await self.budgets()
-        except TurnstreamError:
-            metrics.BUDGETS_CHECKED.set(0)
-            return
-        metrics.BUDGETS_CHECKED.set(1)
-        metrics.BUDGET_USED.clear()
-        metrics.BUDGET_VALUES.clear()
-        for number, standing in enumerate(standings, 1):
-            budget, states = standing.budget, standing.states
-            # Metrics need no token, so they show a label's value only if the user's own name does.
-            name = f"budget {number}" if budget.value and not budget.name else budget.title
-            metrics.BUDGET_USED.labels(name).set(standing.spends[0].used_at_least if standing.spends else 0)
-            for state in budgets.STATES:
-                metrics.BUDGET_VALUES.labels(name, state).set(states[state])
 
     async def _tool_calls(self, trace_id: str | None) -> tuple[list[Any] | None, str | None]:
         """The trace's calls, or why there is no telling."""

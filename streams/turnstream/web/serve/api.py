@@ -1,24 +1,28 @@
 """The JSON API."""
 
-import io
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import msgspec
 from aiohttp import web
 
+from turnstream.errors import BadQuery
 from turnstream.reports import exports, turns
 from turnstream.reports.overview import overview
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import MAX_ROWS, Row, Sums
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS
+from turnstream.web.serve.overload import FileAnswer, spool
 
 routes = web.RouteTableDef()
 
 ANY_ID = r"{id:[\s\S]+}"
 
-_FILES = {
-    "csv": (exports.write_csv, "text/csv; charset=utf-8"),
-    "parquet": (exports.write_parquet, "application/vnd.apache.parquet"),
+_MEDIA_TYPES = {
+    "json": "application/json",
+    "csv": "text/csv; charset=utf-8",
+    "parquet": "application/vnd.apache.parquet",
 }
 
 
@@ -38,18 +42,37 @@ def _page(request: web.Request, rows: list[Row], limit: int, offset: int) -> web
 @routes.get("/api/usage")
 async def usage(request: web.Request) -> web.Response:
     query = parameters.query(request, "by", "format")
-    format = parameters.choice(request, "format", "json", *_FILES)
-    if format == "json":
-        rows = await request.app[ANSWERS].ask(lambda snapshot: Sums(snapshot, query).rows())
-        return _answer(request, {"rows": rows})
-    write, content_type = _FILES[format]
+    format = parameters.choice(request, "format", *_MEDIA_TYPES)
+    answers = request.app[ANSWERS]
 
-    def exported(snapshot: Snapshot) -> bytes:
-        write(file := io.BytesIO(), query.by, [Sums(snapshot, query).rows()])
-        return file.getvalue()
+    def written(snapshot: Snapshot) -> IO[bytes]:
+        file, batches = spool(), _within_limit(Sums(snapshot, query).batches())
+        if format == "json":
+            _write_json(file, batches, answers.freshness())
+        else:
+            exports.WRITERS[format](file, query.by, batches)
+        return file
 
-    headers = {"Content-Type": content_type, "Content-Disposition": f'attachment; filename="usage.{format}"'}
-    return web.Response(body=await request.app[ANSWERS].ask(exported), headers=headers)
+    headers = {"Content-Type": _MEDIA_TYPES[format]}
+    if format != "json":
+        headers["Content-Disposition"] = f'attachment; filename="usage.{format}"'
+    return FileAnswer(await answers.ask(written), headers)
+
+
+def _within_limit(batches: Iterable[list[Row]]) -> Iterator[list[Row]]:
+    count = 0
+    for rows in batches:
+        if (count := count + len(rows)) > MAX_ROWS:
+            raise BadQuery(f"the answer has over {MAX_ROWS:,} rows")
+        yield rows
+
+
+def _write_json(file: IO[bytes], batches: Iterable[list[Row]], freshness: object) -> None:
+    """A batch at a time, since all of a large answer's rows would take many times its size in memory."""
+    file.write(b'{"rows":[')
+    for number, rows in enumerate(batches):
+        file.write(b"," * (number > 0) + msgspec.json.encode(rows)[1:-1])
+    file.write(b'],"freshness":%s}' % msgspec.json.encode(freshness))
 
 
 @routes.get("/api/overview")

@@ -15,7 +15,7 @@ from turnstream.web.serve.answers import ANSWERS
 from turnstream.web.serve.api import ANY_ID
 from turnstream.web.serve.parameters import PAGE_ROWS
 from turnstream.web.serve.rendering import View, render
-from turnstream.web.serve.sign_in import ACCESS, sign_in, sign_out
+from turnstream.web.serve.sign_in import SIGN_IN, see_other
 
 routes = web.RouteTableDef()
 
@@ -95,19 +95,25 @@ async def filtered(request: web.Request) -> web.Response:
     return web.Response(status=303, headers={"Location": location})
 
 
+@routes.get("/sign-in")
+async def sign_in_form(request: web.Request) -> web.Response:
+    if request.app[SIGN_IN].access.token is None:
+        return see_other("/")
+    return render(request, "sign_in", destination=request.query.get("next", "/"), is_wrong=False)
+
+
 @routes.post("/sign-in")
 async def signing_in(request: web.Request) -> web.Response:
-    access = request.app[ACCESS]
     try:
         form = await request.post()
     except (ValueError, LookupError):
         raise web.HTTPBadRequest from None
-    destination = str(form.get("next", "/"))
-    if access.token and access.accepts(str(form.get("token", ""))):
-        return sign_in(request, access.token, destination)
+    sign_in, destination = request.app[SIGN_IN], str(form.get("next", "/"))
+    if viewer := sign_in.viewer_of(str(form.get("token", ""))):
+        return sign_in.begin(request, viewer, destination)
     return render(request, "sign_in", status=401, destination=destination, is_wrong=True)
 
 
 @routes.post("/sign-out")
-async def signing_out(_: web.Request) -> web.Response:
-    return sign_out()
+async def signing_out(request: web.Request) -> web.Response:
+    return request.app[SIGN_IN].end()

@@ -12,7 +12,7 @@ from turnstream.reports import turns, words
 from turnstream.reports.query import LABEL
 from turnstream.web.serve import charts, parameters
 from turnstream.web.serve.answers import ANSWERS
-from turnstream.web.serve.sign_in import is_signed_in
+from turnstream.web.serve.sign_in import SIGN_IN
 
 _SHARED = ("since", "until", "zone", "where")
 
@@ -35,7 +35,7 @@ class View:
         self.path = request.path
         self.given = request.query
         self.zone = zone
-        self.is_signed_in = is_signed_in(request)
+        self.is_signed_in = request.app[SIGN_IN].cookie in request.cookies
         self._answers = request.app[ANSWERS]
         self.freshness = self._answers.freshness()
         self.filters = [one for one in request.query.getall("where", ()) if one]

@@ -16,9 +16,9 @@ from turnstream.reports.budgets import read_budgets
 from turnstream.settings import Settings
 from turnstream.store.database import Store
 from turnstream.store.folder import Door, StoreFolder
-from turnstream.web.access import Access
 from turnstream.web.serve.answers import Answers
 from turnstream.web.serve.door import HOST, door_site
+from turnstream.web.serve.sign_in import SignIn
 from turnstream.web.serve.site import site
 
 _STOP_SECONDS = 3
@@ -26,12 +26,12 @@ _STOP_SECONDS = 3
 
 def serve(settings: Settings) -> None:
     """Until SIGTERM or SIGINT. Raises `TurnstreamError`."""
-    access = Access(settings.web_host, settings.serve_token, "SERVE_TOKEN")
+    sign_in = SignIn(settings)
     read_budgets(settings.budgets_file)
     folder = StoreFolder(settings)
     _wait_for(folder, settings)
     with closing(folder), closing(Store(folder.store)) as store:
-        asyncio.run(_run(Answers(settings, store), access, folder))
+        asyncio.run(_run(Answers(settings, store), sign_in, folder))
 
 
 def _wait_for(folder: StoreFolder, settings: Settings) -> None:
@@ -46,12 +46,18 @@ def _wait_for(folder: StoreFolder, settings: Settings) -> None:
         time.sleep(0.2)
 
 
-async def _run(answers: Answers, access: Access, folder: StoreFolder) -> None:
+async def _run(answers: Answers, sign_in: SignIn, folder: StoreFolder) -> None:
     settings, stop = answers.settings, threading.Event()
     signalled = asyncio.create_task(until_signalled())
     async with AsyncExitStack() as running:
         await running.enter_async_context(
-            listening(site(answers, access), settings.web_host, settings.serve_port, "SERVE_PORT")
+            listening(
+                site(answers, sign_in),
+                settings.web_host,
+                settings.serve_port,
+                "SERVE_PORT",
+                handler_cancellation=True,
+            )
         )
         private = socket.create_server((HOST, 0))
         door = Door(private.getsockname()[1], secrets.token_urlsafe())

@@ -6,14 +6,14 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from turnstream import metrics
 from turnstream.errors import BadQuery, TurnstreamError
 from turnstream.http_server import probes
-from turnstream.web.access import Access
 from turnstream.web.serve import api, pages
 from turnstream.web.serve.answers import ANSWERS, Answers, NotFound
+from turnstream.web.serve.gauges import GAUGES, Gauges
+from turnstream.web.serve.overload import SENDER, Sender
 from turnstream.web.serve.rendering import render
-from turnstream.web.serve.sign_in import ACCESS, is_signed_in
+from turnstream.web.serve.sign_in import SIGN_IN, VIEWER, SignIn
 
 _STATIC = {f"/static/{file.name}": file for file in Path(__file__).with_name("static").iterdir()} | {
     "/static/plotly.min.js": Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -29,12 +29,11 @@ _HEADERS = {
 _TITLES = {400: "That cannot be answered", 404: "Not found", 503: "No answer just now"}
 
 
-def site(answers: Answers, access: Access) -> web.Application:
+def site(answers: Answers, sign_in: SignIn) -> web.Application:
     application = web.Application(middlewares=[_guarded, _with_errors], client_max_size=16 << 10)
-    application[ANSWERS], application[ACCESS] = answers, access
+    application[ANSWERS], application[SIGN_IN] = answers, sign_in
+    application[GAUGES], application[SENDER] = Gauges(answers), Sender()
     application.add_routes([*api.routes, *pages.routes, *(web.get(path, _static) for path in _STATIC)])
-    metrics.REGISTRY.register(metrics.STORE_COMPLETE)
-    metrics.REGISTRY.register(metrics.BUDGETS_CHECKED)
     # Old data is still an answer, so only a store that has never been complete is not ready.
     application.add_routes(
         probes(lambda: None, lambda: None if answers.freshness().complete_at else "reading the topic")
@@ -45,21 +44,27 @@ def site(answers: Answers, access: Access) -> web.Application:
 
 @web.middleware
 async def _guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
-    status, reason = request.app[ACCESS].refusal(request) or (None, "")
-    if status is None or (status == 401 and (request.path in _NEEDS_NO_TOKEN or is_signed_in(request))):
+    sign_in = request.app[SIGN_IN]
+    status, reason = sign_in.access.refusal(request) or (None, "")
+    if status == 403:
+        return api.as_json({"error": reason}, status)
+    viewer = sign_in.viewer(request)
+    if viewer:
+        request[VIEWER] = viewer
+    if request.path == "/metrics":
+        await request.app[GAUGES].update(with_names=viewer is not None and not viewer.is_customer)
+    if viewer or request.path in _NEEDS_NO_TOKEN:
         return await handler(request)
-    if status == 401 and not _is_for_programs(request):
-        destination = request.raw_path if request.method == "GET" else "/"
-        return render(request, "sign_in", status=401, destination=destination, is_wrong=False)
-    return api.as_json({"error": reason}, status)
+    if _is_for_programs(request):
+        return api.as_json({"error": f"{reason}, or a customer's token that has not expired"}, 401)
+    destination = request.raw_path if request.method == "GET" else "/"
+    return render(request, "sign_in", status=401, destination=destination, is_wrong=False)
 
 
 @web.middleware
 async def _with_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
-        if request.path == "/metrics":
-            await request.app[ANSWERS].update_gauges()
-        return await handler(request)
+        return await request.app[SENDER].send(request, await handler(request))
     except web.HTTPNotFound:
         status, reason = 404, "there is nothing at this address"
     except TurnstreamError as error:
@@ -79,7 +84,10 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
     response.headers.setdefault("Cache-Control", "no-store")
     if response.status == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
+    if response.status == 503:
+        response.headers["Retry-After"] = "2"
 
 
 def _is_for_programs(request: web.Request) -> bool:
-    return request.path.startswith("/api/")
+    """A person who follows a link to a download gets a page, too."""
+    return request.path.startswith("/api/") and "text/html" not in request.headers.get("Accept", "")

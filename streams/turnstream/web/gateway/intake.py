@@ -24,7 +24,7 @@ from turnstream.traces import otlp_json, otlp_protobuf
 from turnstream.traces.export import Export
 from turnstream.traces.nesting import TOO_DEEP, is_too_deep
 from turnstream.traces.spans import records_of
-from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS, MAX_VALUES
+from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS, MAX_REJECTED, MAX_VALUES
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 
@@ -37,7 +37,7 @@ _decode_one = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-class Taken(NamedTuple):
+class ReadBody(NamedTuple):
     records: list[Record]
     accepted: int
     rejected: int
@@ -45,13 +45,13 @@ class Taken(NamedTuple):
     reply: bytes
 
 
-class Intake:
+class BodyReader:
     """Its methods raise `Unreadable` for a body of which nothing can be taken."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
 
-    def traces(self, body: bytes, media_type: str) -> Taken:
+    def traces(self, body: bytes, media_type: str) -> ReadBody:
         _limit_values(body, media_type)
         export = Export(self._settings.trace_labels, MAX_ITEMS)
         (otlp_protobuf if media_type == PROTOBUF else otlp_json).read(body, export)
@@ -66,9 +66,9 @@ class Intake:
             response.partial_success.rejected_spans = rejected
             response.partial_success.error_message = "; ".join(export.rejected)
         reply = response.SerializeToString() if media_type == PROTOBUF else _encode(MessageToDict(response))
-        return Taken(records, sum(map(len, export.traces.values())), rejected, 200, reply)
+        return ReadBody(records, sum(map(len, export.traces.values())), rejected, 200, reply)
 
-    def events(self, body: bytes, media_type: str) -> Taken:
+    def events(self, body: bytes, media_type: str) -> ReadBody:
         _limit_values(body, media_type)
         records: list[Record] = []
         rejected: list[dict[str, object]] = []
@@ -81,8 +81,11 @@ class Intake:
                 rejected.append({"index": index, "reason": "invalid", "detail": "kind: expected a known one"})
             else:
                 records.append(record_of(self._settings, item))
+            if len(rejected) > MAX_REJECTED:  # a bad event is far slower to read than a good one
+                first = f"the first is at index {rejected[0]['index']} ({rejected[0]['detail']})"
+                raise Unreadable(f"body: over {MAX_REJECTED:,} events are bad, so none was taken; {first}")
         reply = _encode({"accepted": len(records), "rejected": rejected})
-        return Taken(records, len(records), len(rejected), 400 if rejected and not records else 200, reply)
+        return ReadBody(records, len(records), len(rejected), 400 if rejected and not records else 200, reply)
 
 
 def _limit_values(body: bytes, media_type: str) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 from aiohttp import web
 
@@ -12,27 +13,38 @@ from turnstream.log_format import ThrottledLog, log
 from turnstream.model.decoding import Unreadable
 from turnstream.settings import Settings
 from turnstream.web.access import Access
-from turnstream.web.gateway.bodies import Refusal, Room, gunzip, is_gzipped
-from turnstream.web.gateway.intake import JSON, PROTOBUF, Intake, Taken, problem_reply
-from turnstream.web.gateway.writer import WRITE_SECONDS, Unavailable, Writer
+from turnstream.web.gateway.bodies import (
+    QUEUE_SECONDS,
+    InFlight,
+    RequestRefused,
+    Share,
+    gunzip,
+    is_gzipped,
+    send,
+)
+from turnstream.web.gateway.intake import JSON, PROTOBUF, BodyReader, ReadBody, problem_reply
+from turnstream.web.gateway.writer import WRITE_SECONDS, KafkaWriter, Unavailable
 
-_Read = Callable[[bytes, str], Taken]
+_Read = Callable[[bytes, str], ReadBody]
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _STATUSES = (200, 400, 401, 403, 408, 413, 415, 429, 500, 503)
+# What Python's objects add to each record.
+_RECORD_BYTES = 150
 
 
 class Gateway:
     def __init__(self, settings: Settings) -> None:
         self._access = Access(settings.web_host, settings.gateway_token, "GATEWAY_TOKEN")
         self._address = settings.web_host, settings.gateway_port
-        self._intake = Intake(settings)
-        self._writer = Writer(settings)
-        self._room = Room()
+        self._intake = BodyReader(settings)
+        self._writer = KafkaWriter(settings)
+        self._in_flight = InFlight()
         # One at a time, so that one body is unpacked at once, and the loop stays free to refuse others.
+        self._unpacking = asyncio.Lock()
         self._reading = ThreadPoolExecutor(1, "intake")
         self._throttled = ThrottledLog()
-        metrics.GATEWAY_IN_FLIGHT.set_function(lambda: self._room.requests)
+        metrics.GATEWAY_IN_FLIGHT.set_function(lambda: self._in_flight.requests)
         for route in ("events", "traces"):  # `increase()` misses the first step of a new series
             metrics.GATEWAY_REJECTED.labels(route)
             for status in _STATUSES:
@@ -64,37 +76,58 @@ class Gateway:
         return await self._answer(request, "traces", self._intake.traces, media_type)
 
     async def _answer(self, request: web.Request, route: str, read: _Read, media_type: str) -> web.Response:
-        try:
-            if refusal := self._access.refusal(request):
-                raise Refusal(*refusal)
-            if route == "traces" and media_type == JSON != request.content_type:
-                raise Refusal(415, f"Content-Type: expected {PROTOBUF} or {JSON}")
-            taken = await self._take(request, read, media_type)
-        except Refusal as refused:
-            status, reply = refused.status, problem_reply(refused.why, media_type)
-            self._throttled.warning(f"refused a request with {status}", route=route, why=refused.why)
-        except Exception as error:  # its message could quote the request
-            where = "".join(traceback.format_tb(error.__traceback__))
-            log.error("failed on a request", route=route, error=type(error).__name__, where=where)
-            status, reply = 500, problem_reply("the gateway failed; see its log", media_type)
-        else:
-            status, reply = taken.status, taken.reply
-            metrics.GATEWAY_ACCEPTED.labels(route).inc(taken.accepted)
-            metrics.GATEWAY_REJECTED.labels(route).inc(taken.rejected)
-        metrics.GATEWAY_REQUESTS.labels(route, status).inc()
-        return web.Response(status=status, body=reply, content_type=media_type, headers=_HEADERS.get(status))
+        with ExitStack() as held:
+            try:
+                if refusal := self._access.refusal(request):
+                    raise RequestRefused(*refusal)
+                if route == "traces" and media_type == JSON != request.content_type:
+                    raise RequestRefused(415, f"Content-Type: expected {PROTOBUF} or {JSON}")
+                share = held.enter_context(self._in_flight.share())
+                status, reply = await self._take(request, route, share, lambda body: read(body, media_type))
+                share.hold(len(reply))
+            except RequestRefused as refused:
+                status, reply = refused.status, problem_reply(refused.why, media_type)
+                self._throttled.warning(f"refused a request with {status}", route=route, why=refused.why)
+            except Exception as error:  # its message could quote the request
+                where = "".join(traceback.format_tb(error.__traceback__))
+                log.error("failed on a request", route=route, error=type(error).__name__, where=where)
+                status, reply = 500, problem_reply("the gateway failed; see its log", media_type)
+            metrics.GATEWAY_REQUESTS.labels(route, status).inc()
+            headers = _HEADERS.get(status)
+            return await send(
+                request, web.Response(status=status, body=reply, content_type=media_type, headers=headers)
+            )
 
-    async def _take(self, request: web.Request, read: _Read, media_type: str) -> Taken:
-        gzipped = is_gzipped(request)
+    async def _take(
+        self, request: web.Request, route: str, share: Share, read: Callable[[bytes], ReadBody]
+    ) -> tuple[int, bytes]:
         try:
-            async with self._room.body_of(request) as body:
-                taken = await asyncio.get_running_loop().run_in_executor(
-                    self._reading, lambda: read(gunzip(body) if gzipped else body, media_type)
-                )
-                await self._writer.write(taken.records)
+            found = await self._read(request, share, read)
+            await self._writer.write(found.records)
         except Unreadable as problem:
-            raise Refusal(413 if problem.reason == "too_large" else 400, problem.detail) from None
+            raise RequestRefused(413 if problem.reason == "too_large" else 400, problem.detail) from None
         except Unavailable as failure:
             self._throttled.warning("cannot write to Kafka", error=str(failure))
-            raise Refusal(503, "Kafka did not take the records; send them again") from None
-        return taken
+            raise RequestRefused(503, "Kafka did not take the records; send them again") from None
+        metrics.GATEWAY_ACCEPTED.labels(route).inc(found.accepted)
+        metrics.GATEWAY_REJECTED.labels(route).inc(found.rejected)
+        return found.status, found.reply
+
+    async def _read(self, request: web.Request, share: Share, read: Callable[[bytes], ReadBody]) -> ReadBody:
+        gzipped = is_gzipped(request)
+        body = await share.receive(request)
+        try:
+            async with asyncio.timeout(QUEUE_SECONDS):
+                await self._unpacking.acquire()
+        except TimeoutError:
+            raise RequestRefused(429, f"others kept the gateway busy for {QUEUE_SECONDS} seconds") from None
+        try:
+            share.check()
+            found = await asyncio.get_running_loop().run_in_executor(
+                self._reading, lambda: read(gunzip(body) if gzipped else body)
+            )
+            # A few compressed bytes can make megabytes of records.
+            share.hold(len(found.reply) + sum(len(value) + _RECORD_BYTES for _, _, value in found.records))
+            return found
+        finally:
+            self._unpacking.release()

@@ -25,7 +25,7 @@ class Unavailable(Exception):
     """Kafka may have all, some or none of the records."""
 
 
-class Writer:
+class KafkaWriter:
     """It starts, and goes on, whether or not Kafka is there."""
 
     def __init__(self, settings: Settings) -> None:

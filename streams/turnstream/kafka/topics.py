@@ -60,6 +60,7 @@ def specs(settings: Settings, found: Mapping[str, Topic | None] | None = None) -
         TopicSpec(settings.open_turns_topic, settings.partitions, compacted | _TUNING),
         TopicSpec(settings.job_events_topic, settings.partitions, kept(30)),
         TopicSpec(settings.rejects_topic, 1, kept(30)),
+        TopicSpec(settings.alerts_topic, 1, compacted | _TUNING),
         TopicSpec(settings.schemas_topic, 1, compacted),
     ]
     for source, changelog in _stage_topics(settings):

@@ -76,6 +76,8 @@ class Line(Struct, Generic[Time], gc=False):
     """The counts or prices that an exact cost would need."""
     priced_as: str | None = None
     cost_source: CostSource | None = None
+    cache_saved_nano_usd: int | None = None
+    cache_write_premium_nano_usd: int | None = None
 
 
 def set_price(

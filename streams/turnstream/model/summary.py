@@ -1,7 +1,8 @@
 """What readers get. The Avro schemas say what each field means."""
 
+from collections.abc import Callable
 from datetime import datetime
-from typing import Generic, Literal
+from typing import Any, Generic, Literal
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -9,7 +10,7 @@ from msgspec.structs import astuple, replace
 from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus, Transform
 from turnstream.model.lines import CostUnknownReason as CostUnknownReason
 from turnstream.model.lines import Line, Time
-from turnstream.model.times import to_datetime
+from turnstream.model.times import to_datetime, to_millis
 
 SCHEMA_VERSION = 1
 
@@ -89,12 +90,23 @@ class TurnUsage(Summary[datetime]):
 
 
 def with_datetimes(summary: Summary[int]) -> TurnUsage:
-    dated = TurnUsage(*astuple(summary))
-    dated.started_at = to_datetime(summary.started_at)
-    dated.ended_at = to_datetime(summary.ended_at)
-    dated.closed_at = to_datetime(summary.closed_at)
-    dated.lines = [replace(line, period_start=to_datetime(line.period_start)) for line in summary.lines]  # type: ignore[misc]
-    return dated
+    return TurnUsage(*_with_times(summary, to_datetime))
+
+
+def with_millis(dated: TurnUsage) -> Summary[int]:
+    """The inverse of `with_datetimes`."""
+    return Summary(*_with_times(dated, lambda moment: moment and to_millis(moment)))
+
+
+def _with_times(summary: Summary[Any], convert: Callable[[Any], Any]) -> tuple[Any, ...]:
+    converted = replace(
+        summary,
+        started_at=convert(summary.started_at),
+        ended_at=convert(summary.ended_at),
+        closed_at=convert(summary.closed_at),
+        lines=[replace(line, period_start=convert(line.period_start)) for line in summary.lines],
+    )
+    return astuple(converted)
 
 
 class MeasuredObservation(Observation):

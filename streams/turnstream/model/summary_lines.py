@@ -32,7 +32,15 @@ def add_lines_without_calls(summary: Summary[Any]) -> None:
         reported and (reported.input_tokens or reported.output_tokens)
     ):
         summary.lines_are_complete = True
-        lines.append(Line("empty", period_start, cost_at_least_nano_usd=0))
+        lines.append(
+            Line(
+                "empty",
+                period_start,
+                cost_at_least_nano_usd=0,
+                cache_saved_nano_usd=0,
+                cache_write_premium_nano_usd=0,
+            )
+        )
         return
     if reported:
         seen = {name: sum(getattr(line, name) for line in lines) for name in TOKEN_COUNTS}

@@ -1,1 +1,1 @@
-"""`turnstream gateway`: events and OTLP traces over HTTP, to Kafka. It keeps no state and no content."""
+"""`turnstream gateway`: events, replies and OTLP traces over HTTP, to Kafka. It keeps no state or content."""

@@ -16,7 +16,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
 
 from turnstream.files.events import decode_either
 from turnstream.kafka.inputs import Record, record_of
-from turnstream.model.decoding import UnknownKind, Unreadable
+from turnstream.model.decoding import UnknownKind, Unreadable, decode_event
 from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
 from turnstream.settings import Settings
@@ -24,7 +24,8 @@ from turnstream.traces import otlp_json, otlp_protobuf
 from turnstream.traces.export import Export
 from turnstream.traces.nesting import TOO_DEEP, is_too_deep
 from turnstream.traces.spans import records_of
-from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS, MAX_REJECTED, MAX_VALUES
+from turnstream.web.gateway.bodies import MAX_HELD_BYTES, MAX_ITEMS, MAX_REJECTED, MAX_REPLIES, MAX_VALUES
+from turnstream.web.gateway.replies import PostedReply, read_posted
 
 JSON, PROTOBUF = "application/json", "application/x-protobuf"
 
@@ -35,6 +36,7 @@ _SEPARATORS = {JSON: (b",",), PROTOBUF: (b"\x0a\x8a", b"\x12\x92", b"\x4a\xca")}
 _LINE = re.compile(rb"\S[^\r\n]*")
 _decode_one = msgspec.json.Decoder(msgspec.Raw).decode
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_decode_reply = msgspec.json.Decoder(PostedReply).decode
 
 
 class ReadBody(NamedTuple):
@@ -86,6 +88,43 @@ class BodyReader:
                 raise Unreadable(f"body: over {MAX_REJECTED:,} events are bad, so none was taken; {first}")
         reply = _encode({"accepted": len(records), "rejected": rejected})
         return ReadBody(records, len(records), len(rejected), 400 if rejected and not records else 200, reply)
+
+    def replies(self, body: bytes, media_type: str) -> ReadBody:
+        _limit_values(body, media_type)
+        if len(items := _items(body)) > MAX_REPLIES:
+            raise Unreadable(f"body: expected at most {MAX_REPLIES:,} replies", reason="too_large")
+        records: list[Record] = []
+        receipts: list[object] = []
+        rejected, room = 0, MAX_ITEMS
+        for raw in items:
+            try:
+                posted = _decode_posted(bytes(raw))
+                if (room := room - len(posted.records)) < 0:
+                    break
+                events, receipt = read_posted(posted)
+                # Decoding them checks the limits that any producer's events have.
+                records += [record_of(self._settings, decode_event(_encode(one))) for one in events]
+            except Unreadable as problem:
+                rejected += 1
+                receipts.append({"rejected": problem.detail})
+            else:
+                receipts.append(receipt)
+                room -= len(events)
+        if room < 0:
+            raise Unreadable(f"body: expected at most {MAX_ITEMS:,} records and calls", reason="too_large")
+        return ReadBody(records, len(items) - rejected, rejected, 200, _encode({"replies": receipts}))
+
+
+def _decode_posted(raw: bytes) -> PostedReply:
+    if is_too_deep(raw):
+        raise Unreadable(f"reply: {TOO_DEEP}")
+    try:
+        return _decode_reply(raw)
+    except msgspec.ValidationError as error:  # its first words may quote a value
+        field = str(error).rpartition(" - at ")[2] if " - at " in str(error) else ""
+        raise Unreadable(f"{field.strip('`$.') or 'reply'}: expected what the client sends") from None
+    except ValueError:
+        raise Unreadable("reply: expected JSON") from None
 
 
 def _limit_values(body: bytes, media_type: str) -> None:

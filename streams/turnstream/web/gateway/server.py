@@ -13,6 +13,7 @@ from turnstream.log_format import ThrottledLog, log
 from turnstream.model.decoding import Unreadable
 from turnstream.settings import Settings
 from turnstream.web.access import Access
+from turnstream.web.gateway.alerts import AlertRelay
 from turnstream.web.gateway.bodies import (
     QUEUE_SECONDS,
     InFlight,
@@ -35,9 +36,12 @@ _RECORD_BYTES = 150
 
 class Gateway:
     def __init__(self, settings: Settings) -> None:
-        self._access = Access(settings.web_host, settings.gateway_token, "GATEWAY_TOKEN")
+        self._access = Access(
+            settings.web_host, settings.gateway_token, "GATEWAY_TOKEN", settings.allowed_hosts
+        )
         self._address = settings.web_host, settings.gateway_port
-        self._intake = BodyReader(settings)
+        self._alerts = AlertRelay(settings)
+        self._bodies = BodyReader(settings)
         self._writer = KafkaWriter(settings)
         self._in_flight = InFlight()
         # One at a time, so that one body is unpacked at once, and the loop stays free to refuse others.
@@ -45,7 +49,7 @@ class Gateway:
         self._reading = ThreadPoolExecutor(1, "intake")
         self._throttled = ThrottledLog()
         metrics.GATEWAY_IN_FLIGHT.set_function(lambda: self._in_flight.requests)
-        for route in ("events", "traces"):  # `increase()` misses the first step of a new series
+        for route in ("events", "traces", "replies"):  # `increase()` misses the first step of a new series
             metrics.GATEWAY_REJECTED.labels(route)
             for status in _STATUSES:
                 metrics.GATEWAY_REQUESTS.labels(route, status)
@@ -54,6 +58,7 @@ class Gateway:
         """Runs until SIGTERM or SIGINT, and then answers the requests in flight."""
         site = web.Application()
         site.add_routes([web.post("/v1/events", self._events), web.post("/v1/traces", self._traces)])
+        site.add_routes([web.post("/v1/replies", self._replies), web.get("/v1/alerts", self._over_budget)])
         site.add_routes(http_server.probes(lambda: None, lambda: self._writer.problem))
         host, port = self._address
         watching = asyncio.create_task(self._writer.watch())
@@ -65,15 +70,25 @@ class Gateway:
                 await http_server.until_signalled()
         finally:
             watching.cancel()
+            self._alerts.close()
             self._writer.close()
         log.info("stopped")
 
     async def _events(self, request: web.Request) -> web.Response:
-        return await self._answer(request, "events", self._intake.events, JSON)
+        return await self._answer(request, "events", self._bodies.events, JSON)
+
+    async def _replies(self, request: web.Request) -> web.Response:
+        return await self._answer(request, "replies", self._bodies.replies, JSON)
+
+    async def _over_budget(self, request: web.Request) -> web.Response:
+        if refusal := self._access.refusal(request):
+            status, why = refusal
+            return web.json_response({"message": why}, status=status, headers=_HEADERS.get(status))
+        return await self._alerts.answer(request)
 
     async def _traces(self, request: web.Request) -> web.Response:
         media_type = PROTOBUF if request.content_type in (PROTOBUF, "application/protobuf") else JSON
-        return await self._answer(request, "traces", self._intake.traces, media_type)
+        return await self._answer(request, "traces", self._bodies.traces, media_type)
 
     async def _answer(self, request: web.Request, route: str, read: _Read, media_type: str) -> web.Response:
         with ExitStack() as held:

@@ -9,8 +9,8 @@ from threading import Thread
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from turnstream.couriers.kafka import KafkaCourier
 from turnstream.kafka import clients, topics
-from turnstream.kafka.courier import Courier
 from turnstream.kafka.inputs import Record
 from turnstream.log_format import log
 from turnstream.settings import Settings
@@ -32,7 +32,7 @@ class KafkaWriter:
         self.problem: str | None = "connecting to Kafka"
         """Why a write would fail now, as far as `watch` can tell."""
         self._settings = settings
-        self._courier = Courier(settings, timeout_seconds=WRITE_SECONDS - 1, warn=log.warning)
+        self._courier = KafkaCourier(settings, timeout_seconds=WRITE_SECONDS - 1, warn=log.warning)
         self._ensured: dict[str, asyncio.Future[str | None]] = {}
 
     async def write(self, records: Sequence[Record]) -> None:

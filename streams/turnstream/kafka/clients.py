@@ -103,7 +103,7 @@ def note_refusal(settings: KafkaSettings, error: KafkaError, used: str | None = 
 
 
 def write_now(
-    settings: KafkaSettings, topic: str, records: Mapping[bytes, bytes], partition: int = -1
+    settings: KafkaSettings, topic: str, records: Mapping[bytes, bytes | None], partition: int = -1
 ) -> None:
     """Delivers through a producer of its own. Raises `TurnstreamError`."""
 
@@ -129,7 +129,7 @@ def may_pass(settings: KafkaSettings, error: KafkaError) -> bool:
 
 
 def deliver(
-    writer: Producer, topic: str, records: Iterable[tuple[bytes | None, bytes]], partition: int = -1
+    writer: Producer, topic: str, records: Iterable[tuple[bytes | None, bytes | None]], partition: int = -1
 ) -> None:
     """Returns once the broker has every key and value. Raises `KafkaException`."""
     results: list[KafkaError | None] = []

@@ -33,20 +33,25 @@ class Fetcher:
         topic: str,
         *,
         may_skip: bool = False,
+        may_block: bool = False,
         fetch_bytes: int | None = None,
     ) -> None:
         """Unless `may_skip`, a position that retention has overtaken raises rather than jumps.
 
+        With `may_block`, a batch that cannot be unpacked holds up its own partition, rather than raise.
         `fetch_bytes` bounds each broker's reply, which still holds at least one of the producer's batches.
         """
         self.topic = topic
         self.positions: dict[int, int] = {}
         self.paused: set[int] = set()
+        self.blocked: frozenset[int] = frozenset()
+        """Read up to such a batch, and no further. Any thread may look."""
         self.may_have_more = False
         """The last `fetch` stopped at a limit, and not for want of records."""
         self.saw_huge_at = -math.inf
         self._settings = settings
         self._group = group
+        self._may_block = may_block
         self._properties: dict[str, object] = {
             "enable.partition.eof": True,
             # Bounds a decompressed zstd batch. Its buffer grows threefold, so a third is sure to fit.
@@ -64,7 +69,7 @@ class Fetcher:
 
     def _connect(self) -> Consumer:
         consumer = clients.consumer(self._settings, self._group, self._properties)
-        reading = self.positions.keys() - self.paused
+        reading = self.positions.keys() - self.paused - self.blocked
         consumer.incremental_assign([TopicPartition(self.topic, one, self.positions[one]) for one in reading])
         return consumer
 
@@ -79,7 +84,7 @@ class Fetcher:
 
     def pause(self, partition: int) -> None:
         """Unassigns it, so that it resumes from our position and not from the client's idea of it."""
-        if partition not in self.paused:
+        if partition not in self.paused and partition not in self.blocked:
             self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
             self.paused.add(partition)
 
@@ -98,14 +103,26 @@ class Fetcher:
         fetched: dict[int, list[Message]] = {}
         for partition, group in groupby(messages, Message.partition):
             run = list(group)
+            has_errors = any(map(Message.error, run))
+            if partition in self.blocked or (has_errors and not (run := self._before_block(run))):
+                continue
             position = (run[-1].offset() or 0) + (run[-1].error() is None)
-            if any(map(Message.error, run)):
+            if has_errors:
                 run = _without_ends(run)
             if partition in self.positions:
                 self.positions[partition] = position
                 if run:
                     fetched.setdefault(partition, []).extend(run)
         return fetched
+
+    def _before_block(self, run: list[Message]) -> list[Message]:
+        for place, message in enumerate(run if self._may_block else ()):
+            if (error := message.error()) and error.code() == KafkaError._BAD_COMPRESSION:
+                partition = message.partition() or 0
+                self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
+                self.blocked |= {partition}
+                return run[:place]
+        return run
 
     def _take(self, consumer: Consumer, messages: list[Message], limit: int) -> list[Message]:
         """Adds what the client has ready, in steps, since it can count records but not their bytes."""
@@ -122,6 +139,8 @@ class Fetcher:
 
     def backlog(self, partition: int) -> int:
         """Offsets still to come, by the end that the broker last told of. Does not block."""
+        if partition in self.blocked:
+            return 0
         _, end = self._watched.client.get_watermark_offsets(
             TopicPartition(self.topic, partition), cached=True
         )

@@ -106,7 +106,9 @@ class Assignment(Generic[V]):
                 closing(DeadlineClock(admin, stage.input_topic, stateful, stage.hold_seconds))
             )
             self.fetcher = owned.enter_context(
-                closing(Fetcher(settings, stage.group, stage.input_topic, fetch_bytes=fetch_bytes))
+                closing(
+                    Fetcher(settings, stage.group, stage.input_topic, may_block=True, fetch_bytes=fetch_bytes)
+                )
             )
             self.fetcher.add(
                 {number: start for number, start in self._starts.items() if number not in stateful}

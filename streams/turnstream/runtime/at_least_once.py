@@ -201,7 +201,7 @@ class AtLeastOnceSource(GroupSource[Records, Claim]):
         if starts != committed:  # at once, so that what expires is counted, and only once
             self._membership.commit(topic, starts)
             self._on_expired(sum(max(starts[number] - offset, 0) for number, offset in committed.items()))
-        fetcher = Fetcher(self._settings, self.group, self.topic, fetch_bytes=fetch_bytes)
+        fetcher = Fetcher(self._settings, self.group, self.topic, may_block=True, fetch_bytes=fetch_bytes)
         return Claim(self._settings, self._membership, fetcher, topic, grant, starts, self._event_loop)
 
     def _fetch(self, work: Claim) -> list[Records]:

@@ -7,6 +7,7 @@ from typing import Generic, Protocol, TypeVar
 
 from confluent_kafka import KafkaException
 
+from turnstream import metrics
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients
 from turnstream.kafka.fetcher import Fetcher
@@ -52,6 +53,12 @@ class GroupSource(Source[Item], Generic[Item, W]):
         self._throttled = ThrottledLog()
         self._reminders = ThrottledLog(60)
         self._assigned_at = time.monotonic()
+        metrics.BLOCKED.labels(group).set_function(lambda: len(self.blocked))
+
+    @property
+    def blocked(self) -> frozenset[int]:
+        work = self._work
+        return work.fetcher.blocked if work else frozenset()
 
     @abstractmethod
     def _begin(self, grant: Grant, topics: dict[str, Topic], fetch_bytes: int) -> W: ...
@@ -81,6 +88,13 @@ class GroupSource(Source[Item], Generic[Item, W]):
 
     def step(self) -> Iterable[Item]:
         self._tell_if_unassigned()
+        if self.blocked:
+            self._reminders.warning(
+                "a batch is too large to unpack, or corrupt, so its partition waits",
+                topic=self.topic,
+                partitions=sorted(self.blocked),
+                remedy="raise the worker's memory and TURNSTREAM_KAFKA_RECEIVE_MESSAGE_MAX_BYTES",
+            )
         try:
             return self._advance()
         except KafkaException as failure:

@@ -54,6 +54,11 @@ class Source(faust.Channel[Item], Generic[Item]):
         """Whether it has joined its group and can work on all that it holds. Any thread may ask."""
 
     @property
+    @abstractmethod
+    def blocked(self) -> frozenset[int]:
+        """The partitions that a batch too large to unpack holds up. Any thread may ask."""
+
+    @property
     def is_stuck(self) -> bool:
         return time.monotonic() - self._stepped_at > STUCK_SECONDS
 

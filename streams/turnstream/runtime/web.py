@@ -16,12 +16,14 @@ def serving_probes(settings: Settings, sources: Sequence[Source[Any]]) -> Abstra
         return _problem("stuck", [source.group for source in sources if source.is_stuck])
 
     def readiness() -> str | None:
-        return _problem("joining or restoring", [source.group for source in sources if not source.is_ready])
+        starting = [source.group for source in sources if not source.is_ready]
+        blocked = [f"{one.topic} partition {number}" for one in sources for number in sorted(one.blocked)]
+        return _problem("joining or restoring", starting) or _problem("cannot unpack a batch", blocked)
 
     site = web.Application()
     site.add_routes(probes(health, readiness))
     return listening(site, settings.web_host, settings.web_port, "WEB_PORT")
 
 
-def _problem(what: str, groups: list[str]) -> str | None:
-    return f"{what}: {', '.join(groups)}" if groups else None
+def _problem(what: str, parts: list[str]) -> str | None:
+    return f"{what}: {', '.join(parts)}" if parts else None

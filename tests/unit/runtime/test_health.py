@@ -14,6 +14,7 @@ from turnstream.settings import Settings
 
 class Stalling(source.Source):
     is_ready = True
+    blocked = frozenset()
 
     def __init__(self, app):
         super().__init__(app, "the-group", "topic")

@@ -8,14 +8,16 @@ from typing import Any
 
 import msgspec
 
-from turnstream.couriers.backlog import Lane
+from turnstream.couriers.backlog import Lane, Record
 from turnstream.couriers.courier import BUSY_SECONDS, Courier
 from turnstream.couriers.link import GatewayLink, Reply
 from turnstream.errors import TurnstreamError
 from turnstream.kafka.properties import message_timeout_seconds
+from turnstream.model.times import to_datetime
 from turnstream.settings import EmitterSettings
 
 _BATCH_BYTES = 4 << 20
+_MOST_LISTED = 1000  # with more bad events than this, the gateway does not say which they are
 _RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 30
 _SEND_SECONDS = 30
@@ -55,9 +57,9 @@ class GatewayCourier(Courier):
             with self._lock:
                 while lane.sent_bytes < self._batch_bytes and lane.backlog:
                     lane.send_next()
-                values = [record[2] for record in lane.sent.values()]
-            if values:
-                reply = self._link.post("/v1/events", b"\n".join(values))
+                records = list(lane.sent.values())
+            if records:
+                reply = self._link.post("/v1/events", b"\n".join(map(_dated, records)))
                 with self._lock:
                     self._take_reply(lane, reply)
         if not ready:
@@ -71,7 +73,8 @@ class GatewayCourier(Courier):
                     self._lose(record, "refused", refusals[index])
                 else:
                     self._acknowledge(record)
-        elif reply.status == 413:  # a proxy in between may have a lower limit than the gateway's
+        elif reply.status == 413 or (reply.status == 400 and len(lane.sent) > _MOST_LISTED):
+            # A proxy in between may have a lower limit than the gateway's.
             self._batch_bytes = max(lane.sent_bytes // 2, 1)
             lane.take_back()
         else:
@@ -84,6 +87,12 @@ class GatewayCourier(Courier):
             lane.take_back()
         # Spread out, so that a fleet of agents does not come back at one moment.
         lane.retry_at = time.monotonic() + max(seconds, _RETRY_SECONDS * random.uniform(0.5, 1))
+
+
+def _dated(record: Record) -> bytes:
+    """With the time that Kafka's timestamp would carry. An event's own comes later in it, and so wins."""
+    _, _, value, millis, _, _ = record
+    return b'{"occurred_at":%b,%b' % (msgspec.json.encode(to_datetime(millis)), value[1:])
 
 
 def _refusals(reply: Reply, records: int) -> dict[int, str] | None:

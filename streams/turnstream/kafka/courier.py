@@ -1,3 +1,0 @@
-from turnstream.couriers.kafka import KafkaCourier as Courier
-
-__all__ = ["Courier"]

@@ -1,6 +1,6 @@
 """The summaries of the turns in files, with no broker."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -18,20 +18,23 @@ _BATCH_RECORDS = 1000
 
 def summaries(
     paths: list[Path],
-    format: str,
+    formats: Sequence[str],
     problems: files.Problems,
     *,
     labels: dict[str, str] | None = None,
     provider: str | None = None,
     beside_results: bool = False,
 ) -> Iterator[list[Summary[int]]]:
-    """In batches. `beside_results` says that the caller prints each batch as it comes."""
+    """In batches. With no path, logs are found in their usual folders.
+
+    `beside_results` says that the caller prints each batch as it comes.
+    """
     settings = Settings.load()
     rules, turns = _rules(settings.prices_file), accounting.MemoryTurns()
     collect_seldom()
     records = files.read(
         paths,
-        format,
+        formats,
         problems,
         labels=labels,
         provider=provider,

@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from datetime import datetime
 from hashlib import sha256
 
+from turnstream.files.memory import Memory
 from turnstream.model.events import Event
 from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.model.times import LATEST, to_datetime
+from turnstream.providers.agents import TurnKey
 from turnstream.providers.calls import CallReader
 from turnstream.providers.fields import Fields, count
 from turnstream.recording.recorder import Recorder
@@ -36,7 +38,8 @@ class _Entry:
 class CallFile:
     """Sorts records into calls, and gives their events in the order in which the calls began."""
 
-    def __init__(self, kind: type[CallReader]) -> None:
+    def __init__(self, kind: type[CallReader], memory: Memory) -> None:
+        self._memory = memory
         self._kind = kind
         self._open: deque[_Entry] = deque()
         self._by_id: dict[str | None, _Entry] = {}
@@ -122,6 +125,10 @@ class CallFile:
 
     def _name(self, first: _Entry) -> Numbered:
         job_id = first.id or first.digest.hexdigest()[:32]
+        # Some servers give every reply the same id.
+        created = first.id and first.reader and count(first.reader.call().created)
+        if created and self._memory.setdefault(f"created/{job_id}", str(created)) != str(created):
+            job_id = TurnKey(job_id, str(created)).job_id
         ids = dict.fromkeys(("runtime_job_id", "session_id", "turn_id"), job_id)
         self._recorder = Recorder({**ids, "generation": 0})
         for entry in self._unnamed:

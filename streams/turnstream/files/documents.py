@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import msgspec
 
 from turnstream.model.decoding import Unreadable
 
+T = TypeVar("T")
 Document = tuple[int, dict[str, Any] | Unreadable]
 
 # Responses hold content, images included, so they may be far larger than an event.
@@ -16,14 +17,26 @@ MAX_DOCUMENT_BYTES = 64 << 20
 
 _SSE_FILLER = (b"event:", b"id:", b"retry:", b":")
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+_BETWEEN = re.compile(r"[\s,]*")
 # Loggers write NaN and half a surrogate pair, which the standard decoder takes. Fractions stay text,
 # so that no float rounds a count.
-_decode = json.JSONDecoder(parse_float=str).decode
+_decode_first = json.JSONDecoder(parse_float=str).raw_decode
 _decode_plain = msgspec.json.Decoder(dict, float_hook=str).decode
 
 
 def documents(lines: Iterable[tuple[int, bytes]]) -> Iterator[Document]:
     """Each object with the line that it starts on. Holds one at a time, even of an array."""
+    return _documents(lines, lambda record, text: record)
+
+
+def object_texts(lines: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes | Unreadable]]:
+    """The same, each as it is written."""
+    return _documents(lines, lambda record, text: text.encode() if isinstance(text, str) else text)
+
+
+def _documents(
+    lines: Iterable[tuple[int, bytes]], form: Callable[[dict[str, Any], str | bytes], T]
+) -> Iterator[tuple[int, T | Unreadable]]:
     pending = bytearray()
     start = depth = open_arrays = number = 0
     for number, line in lines:
@@ -33,7 +46,7 @@ def documents(lines: Iterable[tuple[int, bytes]]) -> Iterator[Document]:
             except (ValueError, RecursionError):
                 pass
             else:
-                yield number, record
+                yield number, form(record, line)
                 continue
         line = line.strip()
         if depth and line.startswith((b"{", b"data:")) and not pending.endswith((b"[", b",", b":")):
@@ -65,7 +78,8 @@ def documents(lines: Iterable[tuple[int, bytes]]) -> Iterator[Document]:
                 continue
         if open_arrays and text.rstrip().endswith(b"]"):
             open_arrays, text = open_arrays - 1, text.rstrip()[:-1]
-        yield from ((start, found) for found in _objects(text.rstrip(b", \t\n")))
+        for found in _objects(text):
+            yield start, found if isinstance(found, Unreadable) else form(*found)
     if depth or open_arrays:
         yield start if depth else number, Unreadable("record: expected JSON; the file is cut short")
 
@@ -75,18 +89,24 @@ def _nesting(line: bytes) -> int:
     return outside_strings.count(b"{") - outside_strings.count(b"}")
 
 
-def _objects(text: bytes) -> list[dict[str, Any] | Unreadable]:
-    """Of any number of values with commas between."""
-    if len(text) > MAX_DOCUMENT_BYTES:
-        return [Unreadable("record: expected at most 64 MiB", reason="too_large")]
+def _objects(raw: bytes) -> Iterator[tuple[dict[str, Any], str] | Unreadable]:
+    """Of any number of values, with commas or nothing between them."""
+    if len(raw) > MAX_DOCUMENT_BYTES:
+        yield Unreadable("record: expected at most 64 MiB", reason="too_large")
+        return
     try:
-        values = _decode(f"[{text.decode()}]")
+        text, end = raw.decode(), 0
+        while (gap := _BETWEEN.match(text, end)) and (start := gap.end()) < len(text):
+            value, end = _decode_first(text, start)
+            if not isinstance(value, dict):
+                yield Unreadable("record: expected a JSON object")
+                return
+            yield value, text[start:end]
     except UnicodeDecodeError as error:
-        return [Unreadable(f"record: expected UTF-8 (byte {error.start})")]
+        yield Unreadable(f"record: expected UTF-8 (byte {error.start})")
     except json.JSONDecodeError as error:
-        return [
-            Unreadable(f"record: expected JSON; {error.msg.removesuffix(' at')} at character {error.pos}")
-        ]
+        yield Unreadable(
+            f"record: expected JSON; {error.msg.removesuffix(' at')} at character {error.pos + 1}"
+        )
     except (RecursionError, ValueError):
-        return [Unreadable("record: expected less nesting and shorter numbers")]
-    return [one if isinstance(one, dict) else Unreadable("record: expected a JSON object") for one in values]
+        yield Unreadable("record: expected less nesting and shorter numbers")

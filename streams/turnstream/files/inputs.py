@@ -1,9 +1,12 @@
-"""The files that a user named, or that are in the folders that they named, and their lines."""
+"""A file to read, and its lines."""
 
+import codecs
+import gzip
 import io
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Protocol
@@ -15,12 +18,21 @@ Line = tuple[str, int]
 
 LONGEST_LINE = 64 << 20  # a provider's response may hold images; an event's own limit is far lower
 _BUFFER_BYTES = 1 << 18
+_REFUSED_STARTS = {
+    **dict.fromkeys(
+        (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"{\0", b"[\0"), "it is in UTF-16; save it as UTF-8"
+    ),
+    b"\x1f\x8b": "it is packed with gzip; unpack it, or end its name in .gz",
+}
 
 
 class Listener(Protocol):
     """Hears what is wrong with the input."""
 
     def report(self, line: Line, reason: str, detail: str) -> None: ...
+
+    def skip(self, name: str, why: str) -> None:
+        """For a file or folder that may hold usage, and was not read."""
 
     def note(self, text: str) -> None:
         """For what is worth saying, and no fault."""
@@ -38,17 +50,24 @@ class InputFile(NamedTuple):
     @contextmanager
     def open(self) -> Iterator[BinaryIO]:
         try:
-            if self.path.suffix == ".zst":  # Codex compresses its old rollouts
-                import pyarrow
-
-                with io.BufferedReader(pyarrow.input_stream(self.path), _BUFFER_BYTES) as unpacked:
-                    yield unpacked
-                return
-            source = sys.stdin.fileno() if str(self.path) == "-" else self.path
-            with open(source, "rb", _BUFFER_BYTES, closefd=source is self.path) as file:
+            with self._unpacked() as file:
+                if refusal := _REFUSED_STARTS.get(file.peek(2)[:2]):
+                    raise TurnstreamError(f"cannot read {self.name}: {refusal}")
                 yield file
-        except OSError as error:
-            raise TurnstreamError(f"cannot read {self.name}: {error.strerror or 'it is damaged'}") from None
+        except (OSError, EOFError, zlib.error) as error:
+            cause = getattr(error, "strerror", None) or "it is damaged"
+            raise TurnstreamError(f"cannot read {self.name}: {cause}") from None
+
+    def _unpacked(self) -> io.BufferedReader:
+        suffix = self.path.suffix.lower()
+        if suffix == ".gz":
+            return io.BufferedReader(gzip.open(self.path), _BUFFER_BYTES)
+        if suffix == ".zst":  # Codex compresses its old rollouts
+            import pyarrow
+
+            return io.BufferedReader(pyarrow.input_stream(self.path, "zstd"), _BUFFER_BYTES)
+        source = sys.stdin.fileno() if str(self.path) == "-" else self.path
+        return io.BufferedReader(io.FileIO(source, closefd=source is self.path), _BUFFER_BYTES)
 
     def lines(self) -> Iterator[tuple[int, bytes]]:
         """Without blank lines, a BOM or line ends. Bytes that are not UTF-8 come through, to be refused."""
@@ -68,27 +87,3 @@ class InputFile(NamedTuple):
                 while len(rest) == LONGEST_LINE and not rest.endswith(b"\n"):
                     rest, line = file.readline(LONGEST_LINE), line[:1000] + b"\n"
                 yield number, line
-
-
-def find_files(paths: Iterable[Path], endings: tuple[str, ...], *, private: bool = False) -> list[InputFile]:
-    """Checks every path. With `private`, messages leave out folders, whose names reveal projects."""
-    files = []
-    for path in paths:
-        if str(path) == "-":
-            files.append(InputFile(path, "-"))
-        elif path.is_dir():
-            inside = (one for one in path.rglob("*") if one.name.endswith(endings) and one.name[0] != ".")
-            for one in filter(Path.is_file, sorted(inside)):
-                with suppress(FileNotFoundError):  # an agent deletes its old logs, perhaps just now
-                    files.append(_described(one, private, in_folder=True))
-        elif path.exists():
-            files.append(_described(path, private, in_folder=False))
-        else:
-            raise TurnstreamError(f"cannot read {path}: no such file or folder")
-    return files
-
-
-def _described(path: Path, private: bool, in_folder: bool) -> InputFile:
-    status = path.stat()
-    name = path.name if private else str(path)
-    return InputFile(path, name, in_folder, status.st_size, status.st_mtime_ns // 1_000_000)

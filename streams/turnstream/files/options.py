@@ -12,7 +12,7 @@ Summarizer = Callable[[list[Event]], Summary[int] | None]
 
 @dataclass(frozen=True)
 class Options:
-    format: str
+    formats: tuple[str, ...]
     now_millis: int
     labels: dict[str, str] = field(default_factory=dict)
     provider: str | None = None
@@ -27,5 +27,5 @@ class Options:
         if self.labels:
             event.labels = event.labels | self.labels if event.labels else self.labels
         if self.provider and isinstance(event, ObservationEvent):
-            own = event.observation.provider if self.format == "events" else None
+            own = event.observation.provider if "events" in self.formats else None
             event.observation.provider = own or self.provider

@@ -5,26 +5,31 @@ from collections.abc import Iterable, Iterator
 from turnstream.errors import TurnstreamError
 from turnstream.files.call_files import CallFile
 from turnstream.files.documents import Document, documents
+from turnstream.files.memory import Memory
 from turnstream.model.decoding import Unreadable
-from turnstream.model.events import Event, ObservationEvent, Outcome, OutcomeEvent
-from turnstream.providers.agents import Report
+from turnstream.model.events import Event, Outcome
+from turnstream.providers.agents import Recent, Report, TurnKey
 from turnstream.providers.formats import AGENT_READERS, CALL_READERS, EXPECTED_FORMAT, mismatch
+from turnstream.recording.recorder import Recorder
 
 Found = Iterator[tuple[int, Event | Unreadable]]
 
 
-def read_file(format: str, lines: Iterable[tuple[int, bytes]]) -> Found:
-    """One file's numbered lines as valid events and problems, each with its line, in bounded memory."""
+def read_file(format: str, lines: Iterable[tuple[int, bytes]], memory: Memory | None = None) -> Found:
+    """One file's numbered lines as valid events and problems, each with its line, in bounded memory.
+
+    Files that share a `memory` are told apart even if their first replies have the same id.
+    """
     if format in CALL_READERS:
-        return _read_calls(format, documents(lines))
+        return _read_calls(format, documents(lines), {} if memory is None else memory)
     if format in AGENT_READERS:
         return _read_agent(format, documents(lines))
     raise TurnstreamError(EXPECTED_FORMAT)
 
 
-def _read_calls(format: str, records: Iterable[Document]) -> Found:
+def _read_calls(format: str, records: Iterable[Document], memory: Memory) -> Found:
     kind, line = CALL_READERS[format], 0
-    file = CallFile(kind)
+    file = CallFile(kind, memory)
     for line, record in records:
         if isinstance(record, Unreadable) or not kind.accepts(record):
             yield line, record if isinstance(record, Unreadable) else Unreadable(mismatch(format, record))
@@ -36,6 +41,7 @@ def _read_calls(format: str, records: Iterable[Document]) -> Found:
 
 def _read_agent(format: str, records: Iterable[Document]) -> Found:
     reader, line = AGENT_READERS[format](), 0
+    recorders = Recent[TurnKey, Recorder]()
     for line, record in records:
         try:
             if isinstance(record, Unreadable):
@@ -43,21 +49,20 @@ def _read_agent(format: str, records: Iterable[Document]) -> Found:
             if not reader.recognises(record):
                 raise Unreadable(mismatch(format, record))
             for report in reader.feed(record):
-                yield line, _event(report)
+                yield from ((line, event) for event in _recorded(recorders, report))
         except Unreadable as problem:
             reader.missed()
             yield line, problem
     for report in reader.finish():
-        yield line, _event(report)
+        yield from ((line, event) for event in _recorded(recorders, report))
 
 
-def _event(report: Report) -> Event:
+def _recorded(recorders: Recent[TurnKey, Recorder], report: Report) -> list[Event]:
     key, payload = report
-    job, (session, turn) = key.job_id, key
+    recorder = recorders.pop(key, None) or Recorder(key.envelope)
     if isinstance(payload, Outcome):
-        return OutcomeEvent(
-            runtime_job_id=job, session_id=session, turn_id=turn, generation=0, outcome=payload
-        )
-    return ObservationEvent(
-        runtime_job_id=job, session_id=session, turn_id=turn, generation=0, observation=payload
-    )
+        recorder.end(payload)
+    else:
+        recorder.snapshot(payload)
+        recorders[key] = recorder
+    return recorder.take_events()

@@ -5,7 +5,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
-from turnstream.model.events import Observation, Outcome
+from turnstream.model.events import ModelUsage, Observation, Outcome
+from turnstream.model.limits import MAX_COUNT
 from turnstream.providers.fields import Fields, name
 
 K = TypeVar("K")
@@ -25,8 +26,36 @@ class TurnKey(NamedTuple):
 
         return sha256(joined.encode()).hexdigest()
 
+    @property
+    def envelope(self) -> dict[str, object]:
+        return {"runtime_job_id": self.job_id, **self._asdict(), "generation": 0}
+
 
 Report = tuple[TurnKey, Observation | Outcome]
+Counts = tuple[int | None, ...]
+
+
+def growth(later: Counts, earlier: Counts) -> Counts | None:
+    """Of a running total. None if any count went down, as when the total is reset."""
+    rest: list[int | None] = []
+    for a, b in zip(later, earlier):  # noqa: B905 - the keyword would double its cost
+        if a is None or b is None:
+            rest.append(None)
+        elif a < b:
+            return None
+        else:
+            rest.append(a - b)
+    return tuple(rest)
+
+
+def bound_on_calls(turn_id: str, model: str, provider: str | None, usage: ModelUsage) -> Observation | None:
+    """What a turn's calls to one model certainly used. Unlike a snapshot, it is priced and enters bounds."""
+    if max(usage.input_tokens or 0, usage.output_tokens or 0) > MAX_COUNT:
+        return None
+    id = TurnKey(turn_id, model).job_id
+    return Observation(
+        id, model=model, auxiliary=True, multi_pass=True, usage_at_least=usage, provider=provider
+    )
 
 
 class Recent(OrderedDict[K, V]):

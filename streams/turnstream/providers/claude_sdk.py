@@ -11,6 +11,16 @@ from turnstream.model.limits import MAX_OBSERVATIONS
 from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
 from turnstream.providers.anthropic_usage import read_counts
 from turnstream.providers.calls import Call
+from turnstream.providers.claude_totals import (
+    NOTHING_USED,
+    Totals,
+    Used,
+    bounds,
+    model_of,
+    provider_of_message,
+    share,
+    totals_of,
+)
 from turnstream.providers.consistency import agreed
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, fields, name
@@ -23,13 +33,21 @@ _CLASSES = {"AssistantMessage": "assistant", "ResultMessage": "result"}
 class _Turn:
     key: TurnKey
     seen: set[str] = field(default_factory=set)
-    snapshots: int = 0
+    # By model, without output, which a message has only as a placeholder.
+    used: dict[str, Used] = field(default_factory=dict)
+    main_input: int = 0
     last_main: Observation | None = None
     cause: FailureCause | None = None
 
 
 class ClaudeSdk(AgentReader):
-    def __init__(self) -> None:
+    def __init__(self, totals: Recent[str, Totals] | None = None, *, is_fresh: bool = False) -> None:
+        """`totals` has each session's latest `modelUsage`. Readers of later turns can share it.
+
+        `is_fresh` says that no session was resumed or forked, so one that `totals` lacks starts at nothing.
+        """
+        self._totals = Recent() if totals is None else totals
+        self._is_fresh = is_fresh
         self._open = Recent[str, _Turn]()
         self._results = Recent[str, None]()
 
@@ -68,11 +86,9 @@ class ClaudeSdk(AgentReader):
             turn.seen.add(id)
         usage = fields(message.get("usage"))
         call = read_counts(Call(), usage, has_text=True)
-        turn.snapshots += 1
         snapshot = Observation(
             id,
             scope="provider_snapshot",
-            sequence=turn.snapshots,
             model=model,
             service_tier=name(usage.get("service_tier")),
             # Its output count is a placeholder.
@@ -80,8 +96,12 @@ class ClaudeSdk(AgentReader):
             cache_write_1h_input_tokens=call.cache_write_1h_input_tokens,
             auxiliary=not is_main,
         )
+        used = Used.of(snapshot.usage, call.cache_write_1h_input_tokens)
+        if model and len(turn.seen) <= MAX_OBSERVATIONS:
+            turn.used[model] = turn.used.get(model, NOTHING_USED).plus(used)
         if is_main:
             turn.last_main = snapshot
+            turn.main_input += used.input
         yield turn.key, snapshot
 
     def _result(self, session_id: str, result: Fields) -> Iterator[Report]:
@@ -92,22 +112,21 @@ class ClaudeSdk(AgentReader):
         if uuid:
             self._results[uuid] = None
         turn = turn or _Turn(TurnKey(session_id, uuid or "result"))
+        model_usage = fields(camel(result, "modelUsage"))
         if last := turn.last_main:
             # Only the result knows the window. Under its own id, this cannot conflict with an earlier
             # reading of the same input that ended before the result.
-            window = _window(fields(camel(result, "modelUsage")), last.model)
-            turn.snapshots += 1
+            window = _window(model_usage, last.model)
             final = replace(
                 last,
                 id=name(f"{last.id}#result") or "#result",
-                sequence=turn.snapshots,
                 finish_reason=name(result.get("stop_reason")),
                 context_limit_tokens=window,
                 context_window_source="provider_reported" if window else None,
             )
             yield turn.key, final
-        reported = read_counts(Call(), fields(result.get("usage")), has_text=turn.snapshots > 0).usage
-        outcome = Outcome("completed", turn.snapshots, reported_usage=reported)
+        reported = read_counts(Call(), fields(result.get("usage")), has_text=bool(turn.seen)).usage
+        outcome = Outcome("completed", reported_usage=reported)
         subtype = name(result.get("subtype")) or "success"
         if (name(result.get("terminal_reason")) or "").startswith("aborted"):
             outcome.status = "cancelled"
@@ -119,10 +138,39 @@ class ClaudeSdk(AgentReader):
             outcome.failure_cause = cause_of_error(
                 clues, result.get("api_error_status"), turn.cause or "other"
             )
+        totals = totals_of(model_usage)
+        grown = share(totals, self._totals.get(session_id, {} if self._is_fresh else None), turn.used)
+        if totals:
+            self._totals[session_id] = totals
+        else:  # the next totals may include this turn
+            self._totals.pop(session_id, None)
+            self._is_fresh = False
+        provider = provider_of_message(turn.key.turn_id)
+        for bound in bounds(turn.key.turn_id, _certain(grown, turn, outcome), model_usage, provider):
+            yield turn.key, bound
         yield turn.key, outcome
 
 
+def _certain(grown: Totals | None, turn: _Turn, outcome: Outcome) -> Totals:
+    """The SDK guesses the output of a stream that is cut, so that counts only if none can have been."""
+    reported = Used.of(outcome.reported_usage)
+    main = turn.last_main.model if turn.last_main else None
+    is_whole = outcome.status == "completed" and turn.main_input == reported.input
+    certain = {}
+    for model, used in (turn.used if grown is None else grown).items():
+        seen = turn.used.get(model, NOTHING_USED)
+        if grown is None or not is_whole or seen.input not in (0, used.input):
+            # The result's own usage is that of the main conversation, which may have changed its model.
+            is_all_main = model == main and (len(turn.used) == 1 or seen.input >= turn.main_input)
+            used = used._replace(
+                output=reported.output if is_all_main and outcome.status != "cancelled" else 0
+            )
+        certain[model] = used._replace(
+            hourly_cache_write=max(used.hourly_cache_write, seen.hourly_cache_write)
+        )
+    return certain
+
+
 def _window(models: Fields, model: str | None) -> int | None:
-    """A model may be listed with a suffix, as in `large[1m]`, and then perhaps twice."""
-    listed = (models.get(key) for key in models if str(key).partition("[")[0] == model)
+    listed = (models.get(key) for key in models if model_of(key) == model)
     return agreed(*(fields(one).get("contextWindow") for one in listed)) or None

@@ -10,12 +10,10 @@ from xxhash import xxh3_128_hexdigest
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus
 from turnstream.model.limits import MAX_OBSERVATIONS
-from turnstream.providers.agents import AgentReader, Recent, Report, TurnKey
+from turnstream.providers.agents import AgentReader, Counts, Recent, Report, TurnKey, bound_on_calls, growth
 from turnstream.providers.consistency import checked_usage
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, count, fields, name
-
-Counts = tuple[int | None, ...]
 
 # In the order of `ModelUsage`.
 _COUNTS = (
@@ -30,6 +28,8 @@ _STATUSES: dict[str | None, OutcomeStatus] = {
     "interrupted": "cancelled",
     "failed": "failed",
 }
+# Codex's built-in providers that the price table knows by the same id.
+PROVIDERS = ("openai", "azure")
 _REPLY_MEMBERS = frozenset({"jsonrpc", "id", "result", "error"})
 
 
@@ -39,6 +39,7 @@ class _Turn:
     whole: bool
     before: Counts | None = None
     latest: Counts | None = None
+    was_rerouted: bool = False
     snapshots: set[str] = field(default_factory=set)
 
 
@@ -50,15 +51,23 @@ class Codex(AgentReader):
         self._closed = Recent[TurnKey, None]()
         # By thread, a lone snapshot of a turn whose start was not seen: a resume may be replaying it.
         self._held = Recent[str, Report]()
+        # Each thread's model and provider, which no notification of a turn repeats.
+        self._models = Recent[str, tuple[str | None, str | None]]()
 
     @staticmethod
     def recognises(record: Fields) -> bool:
         return "method" in record or ("id" in record and _REPLY_MEMBERS.issuperset(record))
 
+    def note_model(self, thread_id: str, model: str | None, provider: str | None = None) -> None:
+        """With it, what the thread's turns report can be priced. Without `provider`, that stays as it was."""
+        served_by = provider or self._models.get(thread_id, (None, None))[1]
+        self._models[thread_id] = model, served_by
+
     def feed(self, message: object) -> Iterator[Report]:
         record = fields(message)
         method = name(record.get("method"))
         if method not in ("turn/started", "turn/completed", "thread/tokenUsage/updated"):
+            self._look_for_model(method, record)
             return
         params = fields(record.get("params") or record.get("payload"))
         turn = fields(params.get("turn"))
@@ -76,7 +85,7 @@ class Codex(AgentReader):
                 self._open[key] = _Turn(whole=True)
         elif method == "turn/completed":
             yield from self._release(thread_id)
-            yield key, self._outcome(key, turn)
+            yield from self._end(key, turn)
         else:
             yield from self._snapshot(key, fields(camel(params, "tokenUsage")))
 
@@ -87,6 +96,19 @@ class Codex(AgentReader):
     def finish(self) -> Iterator[Report]:
         while self._held:
             yield self._held.popitem(last=False)[1]
+
+    def _look_for_model(self, method: str | None, record: Fields) -> None:
+        if method is None:  # a reply, as to `thread/start` or `thread/resume`
+            result = fields(record.get("result"))
+            if (thread_id := name(fields(result.get("thread")).get("id"))) and result.get("model"):
+                self.note_model(thread_id, name(result.get("model")), name(camel(result, "modelProvider")))
+        elif method in ("turn/start", "model/rerouted"):
+            params = fields(record.get("params") or record.get("payload"))
+            thread_id, turn_id = name(camel(params, "threadId")), name(camel(params, "turnId"))
+            if turn := self._open.get(TurnKey(thread_id or "", turn_id or "")):
+                turn.was_rerouted = True
+            elif thread_id and params.get("model"):
+                self.note_model(thread_id, name(params.get("model")))
 
     def _release(self, thread_id: str) -> Iterator[Report]:
         if held := self._held.pop(thread_id, None):
@@ -131,15 +153,20 @@ class Codex(AgentReader):
         else:
             yield key, snapshot
 
-    def _outcome(self, key: TurnKey, ended: Fields) -> Outcome:
+    def _end(self, key: TurnKey, ended: Fields) -> Iterator[Report]:
         turn = self._open.pop(key, None) or _Turn(whole=False)
         self._closed[key] = None
-        outcome = Outcome(_STATUSES.get(name(ended.get("status")), "uncertain"), len(turn.snapshots))
+        outcome = Outcome(_STATUSES.get(name(ended.get("status")), "uncertain"))
         if turn.whole and turn.latest and turn.before and (used := growth(turn.latest, turn.before)):
             outcome.reported_usage = usage_of(used)
         if outcome.status == "failed":
             outcome.failure_cause = cause_of(camel(fields(ended.get("error")), "codexErrorInfo"))
-        return outcome
+        model, provider = self._models.get(key.session_id, (None, None))
+        if model and outcome.reported_usage and not turn.was_rerouted:
+            served_by = provider if provider in PROVIDERS else None
+            if bound := bound_on_calls(key.turn_id, model, served_by, outcome.reported_usage):
+                yield key, bound
+        yield key, outcome
 
 
 def cause_of(error_info: object) -> FailureCause:
@@ -152,19 +179,6 @@ def _counts(breakdown: object) -> Counts:
     members = fields(breakdown)
     member = members.get if _COUNTS[0] in members else partial(camel, members)
     return tuple(map(count, map(member, _COUNTS)))
-
-
-def growth(later: Counts, earlier: Counts) -> Counts | None:
-    """None if any count went down, as when a thread's totals are reset."""
-    rest: list[int | None] = []
-    for a, b in zip(later, earlier):  # noqa: B905 - the keyword would double its cost
-        if a is None or b is None:
-            rest.append(None)
-        elif a < b:
-            return None
-        else:
-            rest.append(a - b)
-    return tuple(rest)
 
 
 def usage_of(counts: Counts, total: int | None = None) -> ModelUsage | None:

@@ -154,16 +154,19 @@ class Rollout(Lines):
 class Reading:
     """What the commands make of paths. Checks that every event is valid and holds no content."""
 
-    def __init__(self, format, *paths, **options):
+    def __init__(self, format, *paths, memory=None, **options):
         self.problems, self.notes = [], []
-        options = Options(format, time.time_ns() // 1_000_000, **options)
-        self.events = [event for _, event in read_paths(list(paths), options, self, lambda _: None)]
+        options = Options(tuple(format.split()), time.time_ns() // 1_000_000, **options)
+        self.events = [event for _, event in read_paths(list(paths), options, self, lambda _: None, memory)]
         for event in self.events:
             assert decode_event(msgspec.json.encode(event)) == event
         assert SECRET not in repr((self.events, self.problems, self.notes))
 
     def report(self, line, reason, detail):
         self.problems.append((*line, detail))
+
+    def skip(self, name, why):
+        self.problems.append((name, why))
 
     def note(self, text):
         self.notes.append(text)

@@ -37,7 +37,7 @@ def skip_a_step(log):
     "gap",
     [
         lambda log: log.add("compacted", message=SECRET),
-        lambda log: log.event("stream_error", message=SECRET),
+        lambda log: log.event("context_compacted"),
         lambda log: log.lines.append("damaged"),
         skip_a_step,
     ],

@@ -1,7 +1,8 @@
 import pytest
 
-from tests.unit.providers.records import Read, assistant, codex_turn, codex_usage, result
+from tests.unit.providers.records import Read, assistant, claude_usage, codex_turn, codex_usage, result
 from turnstream import ModelUsage
+from turnstream.providers.claude_sdk import ClaudeSdk
 
 
 def reported(read):
@@ -103,17 +104,17 @@ CLAUDE_TURN = [
 
 def test_claude_messages_are_snapshots_and_the_result_is_the_report():
     read = Read("claude-sdk", CLAUDE_TURN)
-    assert read.tokens == [(100, None), (250, None), (800, None), (250, None)]
-    assert [one.auxiliary for one in read.observations] == [None, None, True, None]
-    assert {one.scope for one in read.observations} == {"provider_snapshot"}
+    assert read.tokens == [(100, None), (250, None), (800, None), (250, None), None]
+    assert [one.auxiliary for one in read.observations] == [None, None, True, None, True]
+    assert {one.scope for one in read.observations[:-1]} == {"provider_snapshot"}
     (outcome,) = read.outcomes
-    assert (outcome.observation_count, outcome.reported_usage) == (4, ModelUsage(True, 739, 619, 650, 80))
+    assert (outcome.observation_count, outcome.reported_usage) == (5, ModelUsage(True, 739, 619, 650, 80))
 
 
 def test_claudes_window_comes_only_from_the_result():
-    assert Read("claude-sdk", CLAUDE_TURN).observations[-1].context_limit_tokens == 1000
+    assert Read("claude-sdk", CLAUDE_TURN).observations[-2].context_limit_tokens == 1000
     read = Read("claude-sdk", [assistant("m1"), result(modelUsage={"claude-other": {"contextWindow": 5}})])
-    assert read.observations[-1].context_limit_tokens is None
+    assert read.observations[-2].context_limit_tokens is None
 
 
 def test_a_claude_file_that_grew_repeats_its_events_exactly():
@@ -150,4 +151,68 @@ def test_a_synthetic_claude_message_gives_the_cause_and_is_no_call():
     synthetic = {**assistant("m2", fresh=0), "error": "billing_error"}
     synthetic["message"]["model"] = "<synthetic>"
     read = Read("claude-sdk", [assistant("m1"), synthetic, result(is_error=True)])
-    assert (read.tokens[-1], read.outcomes[0].failure_cause) == ((100, None), "quota_exceeded")
+    assert (read.tokens[-2], read.outcomes[0].failure_cause) == ((100, None), "quota_exceeded")
+
+
+def totals(**models):
+    """Each model's fresh input, cache reads and output."""
+    keys = "inputTokens", "cacheReadInputTokens", "outputTokens"
+    return {model.replace("_", "-"): dict(zip(keys, used, strict=True)) for model, used in models.items()}
+
+
+def query(id, model_usage, *messages, **ending):
+    """Its main conversation takes 100 fresh tokens and 900 from the cache, and gives 50."""
+    own = assistant(id, fresh=100, read=900)
+    usage = claude_usage(100, 50, read=900, write=0)
+    return [own, *messages, result(f"r-{id}", usage=usage, modelUsage=model_usage, **ending)]
+
+
+def bounds(observations):
+    found = [(one.model, one.usage_at_least) for one in observations if one.scope == "per_call"]
+    return [(model, usage.input_tokens, usage.output_tokens) for model, usage in found]
+
+
+FIRST = query("m1", totals(claude_x=(100, 900, 50), small=(500, 0, 20)))
+
+
+def test_a_first_query_has_all_of_its_totals_and_a_later_one_what_they_grew_by():
+    second = query("m2", totals(claude_x=(200, 1800, 100), small=(800, 0, 30)))
+    assert bounds(Read("claude-sdk", FIRST + second).observations) == [
+        *(("claude-x", 1000, 50), ("small", 500, 20)),
+        *(("claude-x", 1000, 50), ("small", 300, 10)),
+    ]
+
+
+@pytest.mark.parametrize("earlier", [{"claude_x": (200, 1800, 100)}, {"other": (5, 9000, 70)}])
+def test_a_resumed_session_has_only_what_its_own_messages_prove(earlier):
+    resumed = query("m2", totals(**{"claude_x": (100, 900, 50), "small": (500, 0, 20)} | earlier))
+    assert bounds(Read("claude-sdk", resumed).observations) == [("claude-x", 1000, 50)]
+
+
+def test_totals_that_repeat_add_nothing():
+    again = result("r-again", usage={}, modelUsage=FIRST[-1]["modelUsage"])
+    assert Read("claude-sdk", [*FIRST, again]).observations == Read("claude-sdk", FIRST).observations
+
+
+def test_the_guessed_output_of_a_cut_stream_is_in_no_bound():
+    reader = ClaudeSdk(is_fresh=True)
+    reports = [one for message in query("m1", totals(claude_x=(200, 1800, 55))) for _, one in reader.feed(message)]
+    assert bounds(reports[:-1]) == [("claude-x", 2000, 50)]
+
+
+def test_a_claude_turn_has_a_priced_bound_and_still_no_total():
+    model_usage = {"claude-sonnet-4-5[1m]": totals(one=(100, 900, 50))["one"] | {"provider": "firstParty"}}
+    messages = query("m1", model_usage)
+    messages[0]["message"]["model"] = "claude-sonnet-4-5"
+    summary = Read("claude-sdk", messages).summary
+    assert (summary.usage.input_tokens, summary.cost_nano_usd) == (None, None)
+    assert summary.cost_at_least_nano_usd == 100 * 3000 + 900 * 300 + 50 * 15_000
+    assert sum(line.input_tokens for line in summary.lines) == 1000
+
+
+def test_a_codex_turn_has_a_priced_bound_if_its_threads_model_is_known():
+    opened = {"id": 1, "result": {"thread": {"id": "th"}, "model": "gpt-5.4", "modelProvider": "openai"}}
+    started, *rest = codex_turn("1", (1000, 1000), (3000, 2000))
+    assert Read("codex", [opened, started, *rest]).summary.cost_at_least_nano_usd == 3000 * 2500 + 30 * 15_000
+    rerouted = {"method": "model/rerouted", "params": {"threadId": "th", "turnId": "1", "toModel": "small"}}
+    assert bounds(Read("codex", [opened, started, rerouted, *rest]).observations) == []

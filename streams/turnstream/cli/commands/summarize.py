@@ -2,8 +2,8 @@ from turnstream.cli import files, output, views
 
 
 def command(
-    paths: files.Files,
-    format: files.Format = "events",
+    paths: files.Files = None,
+    formats: files.Formats = None,
     labels: files.Labels = None,
     provider: files.Provider = None,
 ) -> None:
@@ -13,7 +13,12 @@ def command(
 
     problems = files.Problems()
     batches = summaries(
-        paths, format, problems, labels=files.parse_labels(labels), provider=provider, beside_results=True
+        paths or [],
+        formats or [],
+        problems,
+        labels=files.parse_labels(labels),
+        provider=provider,
+        beside_results=True,
     )
     output.show(([views.as_json(with_datetimes(one)) for one in batch] for batch in batches), views.SUMMARY)
     problems.exit_if_any()

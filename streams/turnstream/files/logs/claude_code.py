@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 from datetime import datetime, timedelta
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Raw, Struct
@@ -17,14 +17,14 @@ from turnstream.model.events import FailureCause, OutcomeStatus
 from turnstream.providers.agents import TurnKey
 from turnstream.providers.anthropic_usage import read_usage
 from turnstream.providers.calls import Call
+from turnstream.providers.claude_totals import provider_of_message
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import name
+from turnstream.recording.repeats import are_distinct
 
 # After this long in silence, a reply is not being written, and an answered prompt will get no more.
 _QUIET = timedelta(minutes=30)
 _GOES_ON = ("tool_use", "pause_turn", "compaction")
-# These two add their own mark to the `msg_` that begins an id of Anthropic's.
-_PROVIDERS = {"msg_bdrk_": "aws", "msg_vrtx_": "google"}
 _INTERRUPTED = b'"[Request interrupted by user'
 _SIDE_LINES = ("summary", "file-history-snapshot")
 # Only plain values come before the member that gives such a line away, so that member is the line's own.
@@ -71,6 +71,15 @@ class _Line(Struct, rename="camel", gc=False):
     timestamp: Annotated[datetime, Meta(tz=True)] | None = None
     message: _Message | None = None
     tool_use_result: Raw = Raw()
+    data: Raw = Raw()
+
+
+class _Progress(Struct, rename="camel", gc=False):
+    """Old versions repeat in a parent's log each of a subagent's replies that calls a tool."""
+
+    type: Literal["agent_progress"]
+    message: _Line
+    agent_id: str | None = None
 
 
 class _Thread(Struct):
@@ -89,6 +98,7 @@ class _Thread(Struct):
 
 
 _decode_usage = msgspec.json.Decoder(dict, float_hook=str).decode
+_decode_progress = msgspec.json.Decoder(_Progress).decode
 _decode_agent_result = msgspec.json.Decoder(_AgentResult).decode
 
 
@@ -103,11 +113,14 @@ class Transcript(LogReader[_Line]):
         self._subagents: dict[str | None, _Thread] = {}
         self._calls: dict[str, LoggedCall] = {}
         self._prompt_mark = b'"isSidechain":true'
+        self._echoes: Transcript | None = None
 
     def _can_skip(self, line: bytes) -> bool:
         if not (found := _only_content(line)):
             return False
         head = found[0]
+        if head.endswith(b'"data"') and line.find(b'"assistant"', len(head), len(head) + 400) >= 0:
+            return False
         has_new_prompt = b'"promptId"' in head and self._prompt_mark not in head
         return not has_new_prompt and line.find(_AGENT_RESULT, -2000) < 0
 
@@ -133,6 +146,20 @@ class Transcript(LogReader[_Line]):
             raise Unreadable("type: expected user or assistant on a line with a message")
         elif line.subtype == "turn_duration":
             self._end(thread, thread.ending or "completed", line.timestamp)
+        elif kind == "progress" and line.data:
+            self._echo(line)
+
+    def _echo(self, line: _Line) -> None:
+        try:
+            progress = _decode_progress(line.data)
+        except (msgspec.ValidationError, UnicodeDecodeError):  # the progress of something else
+            return
+        if (reply := progress.message).type == "assistant":
+            reply.session_id, reply.forked_from = line.session_id, line.forked_from
+            reply.is_sidechain, reply.agent_id = True, progress.agent_id
+            reply.timestamp = reply.timestamp or line.timestamp
+            self._echoes = self._echoes or Transcript(self._file, self._now_millis)
+            self._echoes._take(reply)
 
     def _user(self, thread: _Thread, line: _Line, message: _Message) -> None:
         head = bytes(memoryview(message.content)[:200])
@@ -165,13 +192,21 @@ class Transcript(LogReader[_Line]):
                 thread.ending, thread.last_at = "failed", at
                 thread.cause = cause_of_error(line.error, line.api_error_status, default="other")
             return
+        latest = thread.latest
+        if (
+            latest
+            and latest[0].id == message.id
+            and latest[1].stop_reason
+            and latest[1].usage != message.usage
+        ):
+            self._settle(thread)  # so that it can be compared, below
         if thread.latest and thread.latest[0].id == message.id:
             logged = thread.latest[0]
         elif not (id := name(message.id)):
             if message.usage != _NULL:
                 raise Unreadable("message.id: expected an id")
             return
-        elif known := self._calls.get(id):
+        elif (known := self._calls.get(id)) and not _is_another(known.call, id, message):
             if message.stop_reason or not known.call.finish_reason:
                 known.call = _call_of(id, message)
             return
@@ -211,6 +246,11 @@ class Transcript(LogReader[_Line]):
         thread.turn = thread.ending = thread.cause = None
 
     def _finish(self) -> None:
+        if self._echoes:
+            self._echoes._finish()
+            for echo in self._echoes._log.turns:
+                echo.is_echo = True
+                self._log.turns.append(echo)
         modified = self._file.modified_millis
         is_quiet = modified is not None and self._now_millis - modified > _QUIET / timedelta(milliseconds=1)
         for thread in (self._main, *self._subagents.values()):
@@ -231,6 +271,11 @@ class Transcript(LogReader[_Line]):
 _UNREAD = Call()
 
 
+def _is_another(known: Call, id: str, message: _Message) -> bool:
+    """Some relays give every reply the same id."""
+    return bool(known.finish_reason) and are_distinct(known, _call_of(id, message))
+
+
 def _call_of(id: str, message: _Message) -> Call:
     call = Call(id, name(message.model), None, name(message.stop_reason))
     try:
@@ -241,5 +286,5 @@ def _call_of(id: str, message: _Message) -> Call:
     if call.usage and not call.finish_reason:  # written while the output was still growing
         call.usage_at_least = call.usage
         call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)
-    call.provider = _PROVIDERS.get(id[:9], "anthropic" if id.startswith("msg_") else None)
+    call.provider = provider_of_message(id)
     return call

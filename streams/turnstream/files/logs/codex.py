@@ -1,7 +1,6 @@
 """Codex's rollouts, and what `codex exec --json` prints."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice
@@ -9,17 +8,16 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
-from msgspec.structs import astuple
 
 from turnstream.files.inputs import InputFile
 from turnstream.files.logs.lines import LogReader
 from turnstream.files.logs.turns import LoggedCall, LoggedTurn
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import OutcomeStatus
-from turnstream.providers.agents import TurnKey
+from turnstream.providers.agents import Counts, TurnKey, growth
 from turnstream.providers.billing import add_units
 from turnstream.providers.calls import Call
-from turnstream.providers.codex import Counts, cause_of, growth, usage_of
+from turnstream.providers.codex import PROVIDERS, cause_of, usage_of
 from turnstream.providers.fields import count, fields, name
 from turnstream.providers.openai_tools import unit_of
 
@@ -33,8 +31,6 @@ _COUNTS = (
     "cache_write_input_tokens",
     "reasoning_output_tokens",
 )
-# Codex's built-in providers that the price table knows by the same id.
-_PROVIDERS = ("openai", "azure")
 # Tools that newer versions run outside the model's response. The log does not show what they cost.
 _PAID_EXTENSIONS = ("web.", "image_gen.")
 # A fork writes its parent's history at once, with the original times or with that of the fork.
@@ -171,7 +167,7 @@ class CodexLog(LogReader[_Line]):
             self._thread, self._parent = id, name(spawn.get("parent_thread_id") or meta.parent_thread_id)
             self._root = name(meta.forked_from_id) or self._parent or id
             self._log.opened_at, self._copies_history = at, bool(meta.forked_from_id)
-            self._provider = meta.model_provider if meta.model_provider in _PROVIDERS else None
+            self._provider = meta.model_provider if meta.model_provider in PROVIDERS else None
         elif id != self._thread:
             self._root = id
         self._is_fork = self._root != self._thread
@@ -194,7 +190,7 @@ class CodexLog(LogReader[_Line]):
                 self._end("cancelled", at)
             case "error":
                 self._fail(event.codex_error_info)
-            case "context_compacted" | "stream_error" | "entered_review_mode":
+            case "context_compacted" | "entered_review_mode":
                 self._missed()
             case "thread_settings_applied":
                 self._tier = name(fields(event.thread_settings).get("service_tier"))
@@ -313,26 +309,6 @@ def first_lines(
         if _is_log_line(line):
             return head, "log"
     return head, None
-
-
-def with_shares(turns: list[LoggedTurn]) -> list[LoggedTurn]:
-    """Gives each turn of `codex exec` what it added to its thread's total, unless a rollout has its calls."""
-    threads_with_calls = {turn.session_id for turn in turns if turn.calls}
-    turns = [turn for turn in turns if not (turn.hides_calls and turn.session_id in threads_with_calls)]
-    by_thread: defaultdict[str, list[tuple[Counts, LoggedTurn]]] = defaultdict(list)
-    for turn in turns:
-        if turn.session_usage:
-            by_thread[turn.session_id].append((astuple(turn.session_usage)[1:], turn))
-    for runs in by_thread.values():
-        before = None
-        for total, turn in sorted(runs, key=lambda run: run[0][0] or 0):
-            share = growth(total, before) if before else total
-            if before is None:
-                # Nothing shows whether it was resumed, so this turn stands for the thread up to here. Under
-                # one id, runs that are sent one by one cannot count the same tokens twice.
-                turn.job_id, turn.turn_id = TurnKey(turn.session_id, "exec").job_id, "exec"
-            turn.reported_usage, before = usage_of(share) if share else None, total
-    return turns
 
 
 def _counts(usage: object) -> Counts:

@@ -7,9 +7,12 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct
 
+from turnstream.files.memory import Memory
 from turnstream.model.events import FailureCause, ModelUsage, OutcomeStatus
 from turnstream.model.summary import Summary
+from turnstream.providers.agents import TurnKey
 from turnstream.providers.calls import Call
+from turnstream.recording.repeats import are_distinct
 
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 
@@ -40,6 +43,8 @@ class LoggedTurn(Struct, gc=False):
     # For a subagent: the session that started it, and that session's turn if the log names it.
     parent_session_id: str | None = None
     parent_job_id: str | None = None
+    # A subagent's turn as its parent's log repeats it, without the last call.
+    is_echo: bool = False
     # Such a log has only all that the session had used by this turn's end. The turn's share is reported.
     hides_calls: bool = False
     session_usage: ModelUsage | None = None
@@ -61,21 +66,48 @@ class Log(Struct, gc=False):
     modified_millis: int | None = None
 
 
-def merged(logs: Iterable[Log]) -> list[LoggedTurn]:
-    """Each turn and each call once, oldest first, though a resumed or forked session repeats them."""
+def merged(logs: Iterable[Log], sent: Memory | None = None) -> list[LoggedTurn]:
+    """Each turn and each call once, oldest first, though a resumed or forked session repeats them.
+
+    With `sent`, each stays where an earlier reading put it, whichever logs are gone since.
+    """
+    logs = sorted((one for one in logs if one.turns), key=_originals_first)
+    with_own_log = {
+        one.turn_id for log in logs for one in log.turns if one.parent_session_id and not one.is_echo
+    }
+    first_calls: dict[str, LoggedCall] = {}
     by_job: dict[str, LoggedTurn] = {}
     returned: dict[str, datetime] = {}
-    for log in sorted((one for one in logs if one.turns), key=_originals_first):
+    for log in logs:
         returned |= log.returned_agents
         for turn in log.turns:
+            if turn.is_echo and turn.turn_id in with_own_log:
+                continue
+            _tell_apart(turn, first_calls)
             first = by_job.get(turn.job_id)
             by_job[turn.job_id] = _joined(first, turn) if first else turn
     turns = sorted(by_job.values(), key=_start)
     for turn in turns:
-        if turn.pending_status and _start(turn) < returned.get(turn.turn_id, _LONG_AGO):
-            turn.status, turn.last_call_is_open = turn.status or turn.pending_status, False
+        if (turn.pending_status or turn.is_echo) and _start(turn) < returned.get(turn.turn_id, _LONG_AGO):
+            if not (turn.status or turn.pending_status):
+                turn.summary = None
+            turn.status, turn.last_call_is_open = turn.status or turn.pending_status or "completed", False
     _link_subagents(turns)
-    return _without_repeated_calls(turns)
+    if sent is not None:
+        for turn in turns:
+            turn.session_id = sent.setdefault(f"session/{turn.job_id}", turn.session_id)
+    return _without_repeated_calls(turns, {} if sent is None else sent)
+
+
+def _tell_apart(turn: LoggedTurn, first_calls: dict[str, LoggedCall]) -> None:
+    """Some relays give every reply the same id. A true copy has its original's time or its input."""
+    for place, one in enumerate(turn.calls):
+        first = first_calls.setdefault(one.id, one)
+        if first is not one and first.at != one.at and one.call.usage and are_distinct(first.call, one.call):
+            tokens = str(one.call.usage.input_tokens)
+            one.id, turn.summary = TurnKey(one.id, tokens).job_id, None
+            if place == 0:
+                turn.job_id = TurnKey(turn.job_id, tokens).job_id
 
 
 def _joined(original: LoggedTurn, copy: LoggedTurn) -> LoggedTurn:
@@ -99,7 +131,7 @@ def _originals_first(log: Log) -> tuple[datetime, list[timedelta], int]:
 
     Turns that are added later leave this order as it is, so a turn that was sent stays in its session.
     """
-    starts = [_LONG_AGO - _start(turn) for turn in log.turns]
+    starts = [_LONG_AGO - _start(turn) for turn in log.turns if not turn.is_echo]
     return log.opened_at or _LONG_AGO, starts, log.modified_millis or 0
 
 
@@ -122,16 +154,14 @@ def _link_subagents(turns: list[LoggedTurn]) -> None:
                 turn.session_id, turn.parent_job_id = parent.session_id, turn.parent_job_id or parent.job_id
 
 
-def _without_repeated_calls(turns: list[LoggedTurn]) -> list[LoggedTurn]:
+def _without_repeated_calls(turns: list[LoggedTurn], owners: Memory) -> list[LoggedTurn]:
     """A copy may begin in the middle of a turn, or give the turn another id. So may a subagent's."""
-    seen: set[str] = set()
     kept = []
     for turn in sorted(turns, key=lambda one: one.parent_session_id is not None):
-        own = [one for one in turn.calls if one.id not in seen]
+        own = [one for one in turn.calls if owners.setdefault(f"call/{one.id}", turn.job_id) == turn.job_id]
         if len(own) < len(turn.calls):
             if not own:
                 continue
             turn.calls, turn.is_whole, turn.summary = own, False, None
-        seen.update([one.id for one in own])
         kept.append(turn)
     return sorted(kept, key=_start)

@@ -5,7 +5,6 @@ from contextlib import suppress
 from itertools import chain
 
 import msgspec
-from msgspec.structs import astuple, replace
 
 from turnstream.files.documents import object_texts
 from turnstream.files.inputs import InputFile, Line, Listener
@@ -13,7 +12,6 @@ from turnstream.model.decoding import UnknownKind, Unreadable, decode_event, dec
 from turnstream.model.events import Event
 from turnstream.model.summary import Summary, TurnUsage, with_millis
 from turnstream.model.summary_lines import with_lines
-from turnstream.model.times import to_millis
 from turnstream.model.tool_call import ToolCall
 
 _REVISIONS = ("late_call", "repriced")

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Iterator
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from turnstream.model.events import ModelUsage, Observation, Outcome
 from turnstream.model.limits import MAX_COUNT
 from turnstream.providers.fields import Fields, name
@@ -49,12 +51,21 @@ def growth(later: Counts, earlier: Counts) -> Counts | None:
 
 
 def bound_on_calls(turn_id: str, model: str, provider: str | None, usage: ModelUsage) -> Observation | None:
-    """What a turn's calls to one model certainly used. Unlike a snapshot, it is priced and enters bounds."""
+    """What a turn's calls to one model certainly used. It is priced, and enters lower bounds.
+
+    Its turn must have a snapshot too, which keeps it from having a total.
+    """
     if max(usage.input_tokens or 0, usage.output_tokens or 0) > MAX_COUNT:
         return None
-    id = TurnKey(turn_id, model).job_id
     return Observation(
-        id, model=model, auxiliary=True, multi_pass=True, usage_at_least=usage, provider=provider
+        TurnKey(turn_id, model).job_id,
+        model=model,
+        # The input's parts are those of these very calls, which makes the bound on their cost a close one.
+        usage=replace(usage, output_tokens=None, reasoning_output_tokens=None),
+        auxiliary=True,
+        multi_pass=True,
+        usage_at_least=usage,
+        provider=provider,
     )
 
 

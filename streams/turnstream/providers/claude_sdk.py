@@ -26,7 +26,7 @@ from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, fields, name
 
 # The Python SDK's messages are dataclasses with no `type`.
-_CLASSES = {"AssistantMessage": "assistant", "ResultMessage": "result"}
+_CLASSES = {"AssistantMessage": "assistant", "ResultMessage": "result", "SystemMessage": "system"}
 
 
 @dataclass
@@ -50,6 +50,8 @@ class ClaudeSdk(AgentReader):
         self._is_fresh = is_fresh
         self._open = Recent[str, _Turn]()
         self._results = Recent[str, None]()
+        # Sessions whose turn has made a request again.
+        self._retried = Recent[str | None, None]()
 
     @staticmethod
     def recognises(record: Fields) -> bool:
@@ -62,12 +64,27 @@ class ClaudeSdk(AgentReader):
     def feed(self, message: object) -> Iterator[Report]:
         record = fields(message)
         kind = record.get("type") or _CLASSES.get(type(message).__name__)
+        if kind == "system" and record.get("subtype") == "api_retry":
+            self._retried[name((fields(record.get("data")) or record).get("session_id"))] = None
         if kind not in ("assistant", "result"):
             return
         session_id = name(record.get("session_id"))
         if session_id is None:
             raise Unreadable("session_id: expected an id, as in `--output-format stream-json`")
         yield from (self._assistant if kind == "assistant" else self._result)(session_id, record)
+
+    def abandon(self) -> Iterator[Report]:
+        """For turns whose result will never come: the bounds that their messages prove."""
+        while self._open:
+            session_id, turn = self._open.popitem()
+            self._lose_totals(session_id)
+            provider = provider_of_message(turn.key.turn_id)
+            yield from ((turn.key, bound) for bound in bounds(turn.key.turn_id, turn.used, {}, provider))
+
+    def _lose_totals(self, session_id: str) -> None:
+        """Its next totals may include a turn that is over."""
+        self._totals.pop(session_id, None)
+        self._is_fresh = False
 
     def _assistant(self, session_id: str, record: Fields) -> Iterator[Report]:
         message = fields(record.get("message")) or record
@@ -142,20 +159,29 @@ class ClaudeSdk(AgentReader):
         grown = share(totals, self._totals.get(session_id, {} if self._is_fresh else None), turn.used)
         if totals:
             self._totals[session_id] = totals
-        else:  # the next totals may include this turn
-            self._totals.pop(session_id, None)
-            self._is_fresh = False
+        else:
+            self._lose_totals(session_id)
+        was_retried = session_id in self._retried
+        self._retried.pop(session_id, None)
         provider = provider_of_message(turn.key.turn_id)
-        for bound in bounds(turn.key.turn_id, _certain(grown, turn, outcome), model_usage, provider):
+        found = list(
+            bounds(turn.key.turn_id, _certain(grown, turn, outcome, was_retried), model_usage, provider)
+        )
+        if found and not turn.used:
+            yield (
+                turn.key,
+                Observation(TurnKey(turn.key.turn_id, "#totals").job_id, scope="provider_snapshot"),
+            )
+        for bound in found:
             yield turn.key, bound
         yield turn.key, outcome
 
 
-def _certain(grown: Totals | None, turn: _Turn, outcome: Outcome) -> Totals:
+def _certain(grown: Totals | None, turn: _Turn, outcome: Outcome, was_retried: bool) -> Totals:
     """The SDK guesses the output of a stream that is cut, so that counts only if none can have been."""
     reported = Used.of(outcome.reported_usage)
     main = turn.last_main.model if turn.last_main else None
-    is_whole = outcome.status == "completed" and turn.main_input == reported.input
+    is_whole = outcome.status == "completed" and turn.main_input == reported.input and not was_retried
     certain = {}
     for model, used in (turn.used if grown is None else grown).items():
         seen = turn.used.get(model, NOTHING_USED)

@@ -54,6 +54,11 @@ def provider_of_message(id: str) -> str | None:
     return _PROVIDERS_BY_ID.get(id[:9], "anthropic" if id.startswith("msg_") else None)
 
 
+def region_of_message(provider: str | None) -> dict[str, str] | None:
+    """Google sells Claude only through Vertex, whose price depends on a region that no message shows."""
+    return {"region": "unknown"} if provider == "google" else None
+
+
 def model_of(key: object) -> str | None:
     """A model may be listed with a suffix, as in `large[1m]`, and then perhaps twice."""
     return name((name(key) or "").partition("[")[0])
@@ -97,4 +102,5 @@ def bounds(turn_id: str, used: Totals, model_usage: Fields, provider: str | None
             if bound := bound_on_calls(turn_id, model, served_by, usage):
                 bound.cache_write_1h_input_tokens = min(one.hourly_cache_write, one.cache_write) or None
                 bound.billed_units = {"web_searches": one.web_searches} if one.web_searches else None
+                bound.price_context = region_of_message(served_by)
                 yield bound

@@ -12,6 +12,7 @@ from turnstream import accounting
 from turnstream.files.options import Options
 from turnstream.files.reading import read_paths
 from turnstream.model.decoding import decode_event
+from turnstream.model.summary import Summary
 
 START = datetime(2026, 6, 1, 10, tzinfo=UTC)
 
@@ -103,6 +104,7 @@ class Rollout(Lines):
         super().__init__(seconds)
         self.calls = 0
         self.add("session_meta", id=dated(thread), cwd=f"/{SECRET}", model_provider="openai", **meta)
+        self.settings = {"model": "gpt-5.4", "service_tier": None}
 
     def add(self, kind, **payload):
         self.lines.append({"timestamp": self.stamp(), "type": kind, "payload": payload})
@@ -129,6 +131,8 @@ class Rollout(Lines):
         return self.event("token_count", info=info if self.calls else None)
 
     def start(self, number):
+        if self.settings:
+            self.event("thread_settings_applied", thread_settings=self.settings)
         self.event("task_started", turn_id=dated(number)).add("turn_context", model="gpt-5.4", cwd=SECRET)
         return self.event("user_message", message=SECRET).count()
 
@@ -157,7 +161,9 @@ class Reading:
     def __init__(self, format, *paths, memory=None, **options):
         self.problems, self.notes = [], []
         options = Options(tuple(format.split()), time.time_ns() // 1_000_000, **options)
-        self.events = [event for _, event in read_paths(list(paths), options, self, lambda _: None, memory)]
+        records = [one for _, one in read_paths(list(paths), options, self, lambda _: None, memory)]
+        self.read_summaries = [one for one in records if isinstance(one, Summary)]
+        self.events = [one for one in records if not isinstance(one, Summary)]
         for event in self.events:
             assert decode_event(msgspec.json.encode(event)) == event
         assert SECRET not in repr((self.events, self.problems, self.notes))

@@ -64,7 +64,7 @@ def test_how_a_turn_ends(tmp_path):
 def test_the_provider_comes_from_the_messages_id_unless_it_is_given(tmp_path, id, provider):
     path = Transcript().prompt("p").reply(id, speed="fast").save(tmp_path / "s.jsonl")
     call = read(path).events[0].observation
-    assert (call.provider, call.price_context) == (provider, {"speed": "fast"})
+    assert (call.provider, call.price_context["speed"]) == (provider, "fast")
     assert read(path, provider="azure").events[0].observation.provider == "azure"
 
 
@@ -226,3 +226,43 @@ def test_summarize_labels_and_prices_a_folder_and_names_no_project(tmp_path):
     assert (summary["labels"], summary["cost_at_least_nano_usd"]) == ({"user": "a=b"}, 720_000)
     assert (run.returncode, run.stderr.partition(" ")[0]) == (1, "s.jsonl:8:")
     assert SECRET not in run.stdout + run.stderr
+
+
+def test_a_subagents_calls_are_read_from_its_parents_log_only_if_its_own_is_missing(tmp_path):
+    parent, child = with_subagent(old=True)
+    progress = next(line for line in parent.lines if line["type"] == "progress")
+    progress["data"] |= {"agentId": "a1", "prompt": SECRET * 200}
+    parent.save(tmp_path / "s-1.jsonl")
+    _, second, sub = read(tmp_path, to_send=True).summaries
+    assert (at_least(sub)[:2], sub.parent_job_id, sub.status) == (
+        (1, 1000),
+        second.runtime_job_id,
+        "completed",
+    )
+    child.save(tmp_path / "s-1/subagents/agent-a1.jsonl")
+    whole = read(tmp_path).summaries
+    assert [at_least(one)[:2] for one in whole] == [(2, 2000)] * 3
+    assert whole[2].runtime_job_id == sub.runtime_job_id
+
+
+@pytest.mark.parametrize("first_line", [0, 4])
+def test_a_copy_adds_only_its_own_calls_after_its_original_was_sent_and_deleted(tmp_path, first_line):
+    original, memory = Transcript("z").turn("p1"), {}
+    path = original.save(tmp_path / "z.jsonl")
+    sent = read(tmp_path, to_send=True, memory=memory).events
+    copy = original.resumed("a")
+    del copy.lines[:first_line]
+    copy.turn("p2").save(tmp_path / "a.jsonl")
+    path.unlink()
+    sent += read(tmp_path, to_send=True, memory=memory).events
+    assert [(one.session_id, at_least(one)) for one in account(sent).summaries] == [("z", TURN), ("a", TURN)]
+
+
+def test_replies_that_a_relay_gives_one_id_are_told_apart_and_their_copies_are_not(tmp_path):
+    first = Transcript("a").prompt("p1").reply("same", input_tokens=1).result()
+    first.reply("same", "end_turn", input_tokens=2).done()
+    first.save(tmp_path / "a.jsonl")
+    first.resumed("copy").save(tmp_path / "copy.jsonl")
+    other = Transcript("b", seconds=500).prompt("p2").reply("same", "end_turn", input_tokens=4).done()
+    other.save(tmp_path / "b.jsonl")
+    assert read(tmp_path).seen == [(2, 1803, 20), (1, 904, 10)]

@@ -179,7 +179,7 @@ def test_counts_under_a_type_that_we_do_not_know_are_reported(tmp_path, word):
     log = Rollout().start(2).call().call().done()
     log.lines[-3] = json.loads(json.dumps(log.lines[-3]).replace(word, word.upper()))
     found = read(log.save(tmp_path / "r.jsonl"))
-    assert ([line for _, line, _ in found.problems], totals(found)) == ([10], [("completed", None, None)])
+    assert ([line for _, line, _ in found.problems], totals(found)) == ([11], [("completed", None, None)])
 
 
 def test_a_folder_may_mix_every_kind_of_codex_file_with_others(tmp_path):
@@ -207,3 +207,20 @@ def test_a_damaged_archive_is_reported_and_the_rest_is_read(tmp_path):
 def test_exec_can_be_piped():
     run = run_cli({}, "summarize", "--from", "codex", "-", input=exec_run(700))
     assert (run.returncode, json.loads(run.stdout)["usage"]["reported_usage"]["input_tokens"]) == (0, 700)
+
+
+def test_resumed_runs_that_are_sent_one_at_a_time_add_up_to_the_threads_total(tmp_path):
+    memory, sent = {}, []
+    for total in (1000, 2000, 1500, 3000, 2000):
+        (path := tmp_path / "run.jsonl").write_text(exec_run(total))
+        sent += read(path, to_send=True, memory=memory).events
+    assert [one.reported_usage.input_tokens for one in account(sent).summaries] == [1000] * 3
+
+
+def test_a_log_that_does_not_show_its_tier_has_only_a_bound_on_its_cost(tmp_path):
+    (recorded,) = read(Rollout().turn(2).save(tmp_path / "a.jsonl")).summaries
+    log = Rollout()
+    log.settings = None
+    (hidden,) = read(log.turn(2).save(tmp_path / "b.jsonl")).summaries
+    assert (hidden.usage.input_tokens, hidden.cost_nano_usd) == (2000, None)
+    assert 0 < hidden.cost_at_least_nano_usd <= recorded.cost_nano_usd

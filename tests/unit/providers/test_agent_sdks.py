@@ -104,7 +104,7 @@ CLAUDE_TURN = [
 
 def test_claude_messages_are_snapshots_and_the_result_is_the_report():
     read = Read("claude-sdk", CLAUDE_TURN)
-    assert read.tokens == [(100, None), (250, None), (800, None), (250, None), None]
+    assert read.tokens == [(100, None), (250, None), (800, None), (250, None), (1150, None)]
     assert [one.auxiliary for one in read.observations] == [None, None, True, None, True]
     assert {one.scope for one in read.observations[:-1]} == {"provider_snapshot"}
     (outcome,) = read.outcomes
@@ -196,7 +196,9 @@ def test_totals_that_repeat_add_nothing():
 
 def test_the_guessed_output_of_a_cut_stream_is_in_no_bound():
     reader = ClaudeSdk(is_fresh=True)
-    reports = [one for message in query("m1", totals(claude_x=(200, 1800, 55))) for _, one in reader.feed(message)]
+    reports = [
+        one for message in query("m1", totals(claude_x=(200, 1800, 55))) for _, one in reader.feed(message)
+    ]
     assert bounds(reports[:-1]) == [("claude-x", 2000, 50)]
 
 
@@ -216,3 +218,21 @@ def test_a_codex_turn_has_a_priced_bound_if_its_threads_model_is_known():
     assert Read("codex", [opened, started, *rest]).summary.cost_at_least_nano_usd == 3000 * 2500 + 30 * 15_000
     rerouted = {"method": "model/rerouted", "params": {"threadId": "th", "turnId": "1", "toModel": "small"}}
     assert bounds(Read("codex", [opened, started, rerouted, *rest]).observations) == []
+
+
+def test_after_a_retry_only_the_results_own_output_is_certain():
+    retry = {"type": "system", "subtype": "api_retry", "session_id": "se"}
+    assert bounds(Read("claude-sdk", [retry, *FIRST]).observations) == [
+        ("claude-x", 1000, 50),
+        ("small", 500, 0),
+    ]
+
+
+def test_a_turn_without_a_result_has_what_its_messages_prove_and_the_next_does_not_count_that_again():
+    reader = ClaudeSdk(is_fresh=True)
+    list(reader.feed(FIRST[0]))
+    assert bounds(one for _, one in reader.abandon()) == [("claude-x", 1000, 0)]
+    reports = [
+        one for message in query("m2", totals(claude_x=(200, 1800, 100))) for _, one in reader.feed(message)
+    ]
+    assert bounds(reports[:-1]) == [("claude-x", 1000, 50)]

@@ -17,7 +17,7 @@ from turnstream.model.events import FailureCause, OutcomeStatus
 from turnstream.providers.agents import TurnKey
 from turnstream.providers.anthropic_usage import read_usage
 from turnstream.providers.calls import Call
-from turnstream.providers.claude_totals import provider_of_message
+from turnstream.providers.claude_totals import provider_of_message, region_of_message
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import name
 from turnstream.recording.repeats import are_distinct
@@ -287,4 +287,6 @@ def _call_of(id: str, message: _Message) -> Call:
         call.usage_at_least = call.usage
         call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)
     call.provider = provider_of_message(id)
+    if region := region_of_message(call.provider):
+        call.price_context = region | (call.price_context or {})
     return call

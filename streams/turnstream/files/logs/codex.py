@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -33,6 +33,9 @@ _COUNTS = (
 )
 # Tools that newer versions run outside the model's response. The log does not show what they cost.
 _PAID_EXTENSIONS = ("web.", "image_gen.")
+# Its logs began to record the tier only months later.
+_FAST_MODE_CAME = datetime(2026, 3, 1, tzinfo=UTC)
+_HIDDEN_TIER = {"service_tier": "unknown"}
 # A fork writes its parent's history at once, with the original times or with that of the fork.
 _REPLAY_TIME = timedelta(seconds=1)
 _only_content = re.compile(
@@ -94,6 +97,7 @@ class CodexLog(LogReader[_Line]):
         self._provider: str | None = None
         self._model: str | None = None
         self._tier: str | None = None
+        self._knows_tier = False
         self._total: Counts | None = None
         self._totals_seen: set[Counts] = set()
         self._turn: LoggedTurn | None = None
@@ -138,6 +142,7 @@ class CodexLog(LogReader[_Line]):
                 self._units.append(unit)
         elif kind == "turn_context":
             self._model, self._tier = name(payload.model), name(payload.service_tier) or self._tier
+            self._knows_tier |= self._tier is not None
         elif kind == "token_usage_record":
             self._response = payload
         elif kind == "compacted":
@@ -154,7 +159,7 @@ class CodexLog(LogReader[_Line]):
         id = name(marker.compaction_response_id)
         if self._turn and response and id and id == response.response_id and not self._is_inherited(at):
             self._compaction = _counts(response.usage)
-            call = Call(None, name(response.model) or self._model, self._tier, provider=self._provider)
+            call = self._call(name(response.model) or self._model, at)
             call.usage = usage_of(self._compaction, count(fields(response.usage).get("total_tokens")))
             self._turn.calls.append(LoggedCall(id, call, at))
 
@@ -194,6 +199,7 @@ class CodexLog(LogReader[_Line]):
                 self._missed()
             case "thread_settings_applied":
                 self._tier = name(fields(event.thread_settings).get("service_tier"))
+                self._knows_tier = True
             case "item_completed":
                 if (name(fields(event.item).get("kind")) or "").startswith(_PAID_EXTENSIONS):
                     self._units.append("other_tool_calls")
@@ -246,8 +252,8 @@ class CodexLog(LogReader[_Line]):
         if not last[0] or last == self._compaction:
             turn.is_whole = False
             return
-        call = Call(None, self._model, self._tier, usage=usage_of(last, count(stated.get("total_tokens"))))
-        call.provider = self._provider
+        call = self._call(self._model, at)
+        call.usage = usage_of(last, count(stated.get("total_tokens")))
         for unit in self._units:
             add_units(call, unit, 1)
         call.multi_pass = bool(self._units)
@@ -256,6 +262,11 @@ class CodexLog(LogReader[_Line]):
         scope = turn.turn_id if _is_dated(turn.turn_id) else self._root
         id = TurnKey(str(scope), f"{total[0]}-{total[1]}").job_id
         turn.calls.append(LoggedCall(id, call, at, count(info.get("model_context_window"))))
+
+    def _call(self, model: str | None, at: datetime | None) -> Call:
+        is_tier_hidden = not self._knows_tier and (at is None or at >= _FAST_MODE_CAME)
+        context = _HIDDEN_TIER if is_tier_hidden else None
+        return Call(None, model, self._tier, provider=self._provider, price_context=context)
 
     def _is_inherited(self, at: datetime | None) -> bool:
         """Whether a fork's count is its parent's, where no turn's id shows it."""

@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache, wraps
 from multiprocessing.util import Finalize, register_after_fork
 from weakref import WeakSet
 
@@ -108,6 +109,7 @@ class Sender:
                     self._close_at_exit()
                     native.start_thread(self._tick_until_closed, self.courier)
                     sigterm.handle(_drained)
+                    _drain_at_abrupt_exit()
             return self.courier
 
     def send(
@@ -216,11 +218,27 @@ def _drained() -> Iterator[None]:
             LOCK.release()
 
 
+@cache
+def _drain_at_abrupt_exit() -> None:
+    """RQ ends each job with `os._exit`, as Celery does its children, and that runs no exit hook."""
+    exit_now = os._exit
+
+    def drain_and_exit(status: int) -> None:
+        try:
+            if any(sender.courier for sender in _open_senders):  # a forked child may have sent nothing
+                with _drained():
+                    exit_now(status)
+        finally:
+            exit_now(status)
+
+    os._exit = wraps(exit_now)(drain_and_exit)  # type: ignore[assignment]
+
+
 def _last_warnings(sender: Sender) -> list[str]:
     warnings = sender.losses.take_warnings(everything=True)
     if (courier := sender.courier) and courier.queued:
         lost = count_of(courier.queued, courier.queued_turns)
-        warnings.append(f"dropped {lost} (closed): the process got SIGTERM ({courier.trouble})")
+        warnings.append(f"dropped {lost} (closed): the process had to end ({courier.trouble})")
     return warnings
 
 

@@ -15,7 +15,7 @@ from turnstream.settings import KafkaSettings
 INPUT_FETCH_BYTES = 64 << 10
 
 _STEP_RECORDS = 50
-_RETURNED_BYTES = 8 << 20
+RETURNED_BYTES = 8 << 20
 _HUGE_RECORD_BYTES = 32 << 10
 
 
@@ -69,23 +69,31 @@ class Fetcher:
 
     def _connect(self) -> Consumer:
         consumer = clients.consumer(self._settings, self._group, self._properties)
-        reading = self.positions.keys() - self.paused - self.blocked
-        consumer.incremental_assign([TopicPartition(self.topic, one, self.positions[one]) for one in reading])
+        consumer.incremental_assign([TopicPartition(self.topic, *one) for one in self._reading().items()])
         return consumer
+
+    def _reading(self) -> dict[int, int]:
+        return {one: self.positions[one] for one in self.positions.keys() - self.paused - self.blocked}
+
+    def _assign(self, starts: dict[int, int]) -> None:
+        self._watched.client.incremental_assign([TopicPartition(self.topic, *one) for one in starts.items()])
+
+    def _unassign(self, partition: int) -> None:
+        self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
 
     # Each of these tells the client first: one that is built just then starts from what is noted here.
     def add(self, starts: dict[int, int]) -> None:
-        self._watched.client.incremental_assign([TopicPartition(self.topic, *one) for one in starts.items()])
+        self._assign(starts)
         self.positions.update(starts)
 
     def remove(self, partition: int) -> None:
-        self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
+        self._unassign(partition)
         del self.positions[partition]
 
     def pause(self, partition: int) -> None:
         """Unassigns it, so that it resumes from our position and not from the client's idea of it."""
         if partition not in self.paused and partition not in self.blocked:
-            self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
+            self._unassign(partition)
             self.paused.add(partition)
 
     def resume(self, *partitions: int) -> None:
@@ -119,7 +127,7 @@ class Fetcher:
         for place, message in enumerate(run if self._may_block else ()):
             if (error := message.error()) and error.code() == KafkaError._BAD_COMPRESSION:
                 partition = message.partition() or 0
-                self._watched.client.incremental_unassign([TopicPartition(self.topic, partition)])
+                self._unassign(partition)
                 self.blocked |= {partition}
                 return run[:place]
         return run
@@ -127,7 +135,7 @@ class Fetcher:
     def _take(self, consumer: Consumer, messages: list[Message], limit: int) -> list[Message]:
         """Adds what the client has ready, in steps, since it can count records but not their bytes."""
         size, self.may_have_more = 0, True
-        while self.may_have_more and len(messages) < limit and size < _RETURNED_BYTES:
+        while self.may_have_more and len(messages) < limit and size < RETURNED_BYTES:
             wanted = min(limit - len(messages), _STEP_RECORDS)
             step = consumer.consume(wanted, 0)
             messages += step

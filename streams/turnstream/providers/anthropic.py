@@ -6,7 +6,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnstream.model.events import ModelUsage
-from turnstream.providers.anthropic_usage import FOREIGN, INPUTS, MEMBERS, read_counts, read_usage
+from turnstream.providers.anthropic_usage import (
+    FOREIGN,
+    INPUTS,
+    MEMBERS,
+    STATED,
+    note_refusal,
+    read_counts,
+    read_usage,
+    refusal_billing,
+)
 from turnstream.providers.billing import add_context, add_units
 from turnstream.providers.calls import Call, CallReader
 from turnstream.providers.consistency import agreed
@@ -15,7 +24,7 @@ from turnstream.providers.shapes import has_only_counts
 
 _EVENTS = ("message_start", "message_delta", "message_stop", "ping", "error")
 _BLOCK_EVENTS = ("content_block_start", "content_block_delta", "content_block_stop")
-_COUNTS = frozenset(MEMBERS) - set(FOREIGN)
+_COUNTS = frozenset(MEMBERS) - {*FOREIGN, *STATED}
 _BEDROCK_METRICS = {
     "input_tokens": "inputTokenCount",
     "output_tokens": "outputTokenCount",
@@ -31,6 +40,10 @@ class Anthropic(CallReader):
     _in_doubt: frozenset[str] = frozenset()
     _server_tools: frozenset[str] = frozenset()
     _several_passes = False
+    # The reason and details of a refusal.
+    _refusal: Fields = NOTHING
+    # How the refusal of each model that a fallback replaced is billed, in order.
+    _declined: tuple[str, ...] = ()
 
     @staticmethod
     def recognises(record: Fields) -> bool:
@@ -82,8 +95,7 @@ class Anthropic(CallReader):
                 delta = fields(record.get("delta"))
                 self._has_text = bool(delta.get("text") or delta.get("thinking") or delta.get("partial_json"))
             case "message_delta":
-                reason = name(fields(record.get("delta")).get("stop_reason"))
-                self._call.finish_reason = reason or self._call.finish_reason
+                self._note_stop(fields(record.get("delta")))
                 self._overwrite(_present(record.get("usage")))
             case "message_stop":
                 self._add_metrics(fields(record.get("amazon-bedrock-invocationMetrics")))
@@ -94,8 +106,18 @@ class Anthropic(CallReader):
     def _read_message(self, message: Fields) -> None:
         call = self._call
         call.id, call.model = name(message.get("id")), name(message.get("model"))
-        call.finish_reason = name(message.get("stop_reason"))
+        call.finish_reason = None
+        self._note_stop(message)
         self._note_blocks(items(message.get("content")))
+
+    def _note_stop(self, message: Fields) -> None:
+        reason = name(message.get("stop_reason"))
+        self._call.finish_reason = reason or self._call.finish_reason
+        if reason == "refusal":
+            self._refusal = {"stop_reason": reason}
+            if "stop_details" in message:  # without its explanation, which may repeat content
+                category = name(fields(message.get("stop_details")).get("category"))
+                self._refusal = {"stop_reason": reason, "stop_details": {"category": category}}
 
     def _begin(self, message: Fields) -> None:
         usage = _present(message.get("usage"))
@@ -113,6 +135,8 @@ class Anthropic(CallReader):
                 self._several_passes = True
                 if kind == "server_tool_use" and (tool := name(block.get("name"))):
                     self._server_tools |= {"code_execution" if tool.endswith("code_execution") else tool}
+            elif kind == "fallback":
+                self._declined += (refusal_billing(block.get("trigger")),)
 
     def _overwrite(self, latest: dict[str, Any]) -> None:
         """A delta's counts are cumulative, so a 0 in place of more is a placeholder."""
@@ -161,6 +185,11 @@ class Anthropic(CallReader):
         else:
             has_output = reason not in ("tool_use", "pause_turn", None)
         call = read_usage(self._call, usage, self._has_text or has_output)
+        note_refusal(call, self._refusal)
+        # Unless each attempt that declined wrote nothing, the blocks cannot be matched with them.
+        if len(declined := [one for one in call.passes if one.price_context]) == len(self._declined):
+            for attempt, billing in zip(declined, self._declined, strict=True):
+                add_context(attempt, "refusal", billing)
         if self._several_passes and not usage.get("iterations"):
             call.multi_pass = True
         tools = self._server_tools

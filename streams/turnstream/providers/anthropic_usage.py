@@ -1,6 +1,13 @@
 """The usage object of Anthropic's Messages API, which Claude's SDK and Claude Code repeat."""
 
-from turnstream.providers.billing import STANDARD, add_context, add_units, set_hourly_writes
+from turnstream.providers.billing import (
+    STANDARD,
+    UNKNOWN,
+    add_context,
+    add_units,
+    read_stated_cost,
+    set_hourly_writes,
+)
 from turnstream.providers.calls import Call
 from turnstream.providers.consistency import agreed, checked_usage
 from turnstream.providers.fields import Fields, count, fields, items, name, total
@@ -8,18 +15,24 @@ from turnstream.providers.fields import Fields, count, fields, items, name, tota
 INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # Bridges add these, from OpenAI's API.
 FOREIGN = ("total_tokens", "prompt_tokens", "cached_tokens", "prompt_tokens_details")
+# OpenRouter adds these.
+STATED = ("cost", "cost_details", "is_byok")
 MEMBERS = (
     *INPUTS,
     *FOREIGN,
     *("output_tokens", "output_tokens_details", "cache_creation"),
     *("server_tool_use", "service_tier", "iterations", "speed", "inference_geo"),
+    *STATED,
 )
 _FREE_TOOLS = ("web_fetch_requests", "tool_search_requests")
+# Of the refusals that come before any output, Anthropic bills only these.
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")
 
 
 def read_usage(call: Call, usage: Fields, has_text: bool) -> Call:
     """Puts into `call` its counts, what selects its price, and the passes that its counts leave out."""
     read_counts(call, usage, has_text)
+    read_stated_cost(call, usage)
     call.service_tier = name(usage.get("service_tier"))
     for key in ("speed", "inference_geo"):
         if (value := usage.get(key)) not in STANDARD:
@@ -38,10 +51,32 @@ def read_usage(call: Call, usage: Fields, has_text: bool) -> Call:
     elif listed:
         iterations = [fields(one) for one in listed]
         left_out = _left_out(usage, iterations)
-        call.passes = [read_counts(Call(model=name(one.get("model"))), one) for one in left_out]
+        call.passes = [_pass(one) for one in left_out]
         call.multi_pass = len(iterations) - len(left_out) > 1
         call.model = _fallback_model(iterations) or call.model
     return call
+
+
+def note_refusal(call: Call, message: Fields) -> None:
+    """Once `call` has its usage. `message` has the `stop_reason`, and perhaps the `stop_details`."""
+    if message.get("stop_reason") == "refusal" and _wrote_nothing(call):
+        details = message.get("stop_details", UNKNOWN)
+        add_context(call, "refusal", UNKNOWN if details == UNKNOWN else refusal_billing(details))
+
+
+def refusal_billing(details: object) -> str:
+    return "billable" if fields(details).get("category") in _BILLED_REFUSALS else "unbilled"
+
+
+def _pass(iteration: Fields) -> Call:
+    call = read_counts(Call(model=name(iteration.get("model"))), iteration)
+    if iteration.get("type") in ("message", "fallback_message") and _wrote_nothing(call):
+        add_context(call, "refusal", UNKNOWN)  # the model declined, and only the content says why
+    return call
+
+
+def _wrote_nothing(call: Call) -> bool:
+    return call.usage is not None and call.usage.output_tokens == 0
 
 
 def read_counts(call: Call, usage: Fields, has_text: bool = False) -> Call:

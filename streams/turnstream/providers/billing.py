@@ -4,13 +4,19 @@ A name that the table lacks, such as `unread_units`, leaves the cost unknown.
 """
 
 from collections.abc import Mapping
+from decimal import Decimal
 
+from turnstream.model.limits import MAX_COUNT
+from turnstream.model.money import NANO_PER_USD
 from turnstream.providers.calls import Call
-from turnstream.providers.fields import count, name
+from turnstream.providers.fields import Fields, count, fields, name
 
 MODALITIES = ("audio", "image", "video")
 # What providers say where nothing differs from the list price.
 STANDARD = (None, "standard", "not_available", "global", "default")
+UNKNOWN = "unknown"
+"""In a `price_context`: it may change the price, and nothing shows it."""
+_TICKS_PER_USD = 10**10
 
 
 def add_units(call: Call, unit: str, stated: object) -> None:
@@ -42,3 +48,35 @@ def set_hourly_writes(call: Call, stated: object) -> None:
         add_units(call, "unread_units", 1)
     else:
         call.cache_write_1h_input_tokens = hourly
+
+
+def merged_context(asked: dict[str, str] | None, shown: dict[str, str] | None) -> dict[str, str] | None:
+    """What a reply shows wins over what was asked for, unless the reply does not know."""
+    if not (asked and shown):
+        return dict(asked) if asked else shown
+    return asked | {key: value for key, value in shown.items() if value != UNKNOWN or key not in asked}
+
+
+def read_stated_cost(call: Call, usage: Fields) -> None:
+    """From the usage object of xAI, Perplexity or OpenRouter."""
+    cost = usage.get("cost")
+    parts: list[object]
+    if (ticks := count(usage.get("cost_in_usd_ticks"))) is not None:
+        call.stated_by, parts = "x-ai", [Decimal(ticks) / _TICKS_PER_USD]
+    elif cost is None:
+        return
+    elif itemized := fields(cost):
+        call.stated_by = "perplexity"
+        parts = [itemized.get("total_cost") if itemized.get("currency") in (None, "USD") else None]
+    else:
+        call.stated_by, parts = "openrouter", [cost]
+        call.may_be_estimate = usage.get("is_byok") is None and not usage.get("cost_details")
+        if usage.get("is_byok"):  # `cost` is then only OpenRouter's fee, and the key's owner pays the rest
+            parts.append(fields(usage.get("cost_details")).get("upstream_inference_cost"))
+    call.stated_nano_usd = _nano_usd(parts)
+
+
+def _nano_usd(dollars: list[object]) -> int | None:
+    if not all(type(one) in (int, float, Decimal) and 0 <= one <= MAX_COUNT for one in dollars):  # type: ignore[operator]
+        return None
+    return count(round(sum(Decimal(str(one)) for one in dollars) * NANO_PER_USD))

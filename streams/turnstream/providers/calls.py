@@ -35,6 +35,16 @@ class Call(Struct):
     unseen: int = 0
     # The provider served nothing, so this is no call. `failure_cause` says why.
     refused: bool = False
+    # The cost in the reply, and the provider whose way of stating a cost that is.
+    stated_nano_usd: int | None = None
+    stated_by: str | None = None
+    # Gateways put their own estimates in the same place, and nothing in this reply rules that out.
+    may_be_estimate: bool = False
+
+    def stated_cost(self, provider: str | None) -> int | None:
+        """In nano-dollars, if `provider` stated it. One that resells a model has prices of its own."""
+        is_own = provider.lower() == self.stated_by if provider else not self.may_be_estimate
+        return self.stated_nano_usd if is_own else None
 
 
 class CallReader(ABC):
@@ -122,7 +132,12 @@ class CallReader(ABC):
             return call
         cause = call.failure_cause or (None if self.finished else "incomplete")
         return replace(
-            call, usage=None, failure_cause=cause, usage_at_least=self._so_far(), billed_units=None
+            call,
+            usage=None,
+            failure_cause=cause,
+            usage_at_least=self._so_far(),
+            billed_units=None,
+            stated_nano_usd=call.stated_nano_usd if self.finished else None,
         )
 
     def _read_batch_result(self, result: BatchResult) -> None:

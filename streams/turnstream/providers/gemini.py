@@ -6,7 +6,7 @@ from itertools import pairwise, takewhile
 
 from turnstream.model.events import ModelUsage
 from turnstream.model.times import to_millis
-from turnstream.providers.billing import add_context, add_units
+from turnstream.providers.billing import UNKNOWN, add_context, add_units
 from turnstream.providers.calls import CallReader
 from turnstream.providers.consistency import after_running, highest
 from turnstream.providers.fields import NOTHING, Fields, camel, count, fields, items, name
@@ -28,7 +28,7 @@ class Gemini(CallReader):
     _prompt: int | None = None
     _running: ModelUsage | None = None
     _metadata: Fields = NOTHING
-    _searches = _map_searches = 0
+    _searches = _map_searches = _retrievals = 0
     # The SDK went on with another request, and added up the usage of both.
     _joined = False
     # The server has offered a token with which to go on in another request.
@@ -145,10 +145,9 @@ class Gemini(CallReader):
             self._has_thoughts |= any(one.get("text") for one in _parts(candidate))
         self._can_resume |= bool(camel(candidate, "continuationToken"))
         if grounding := fields(camel(candidate, "groundingMetadata")):
-            queries = {
-                one for one in items(camel(grounding, "webSearchQueries")) if one and isinstance(one, str)
-            }
-            self._searches = max(self._searches, len(queries))
+            searches = _queries(grounding, "webSearchQueries") + _queries(grounding, "imageSearchQueries")
+            self._searches = max(self._searches, searches)
+            self._retrievals = max(self._retrievals, _queries(grounding, "retrievalQueries"))
             self._map_searches |= any(
                 fields(one).get("maps") for one in items(camel(grounding, "groundingChunks"))
             )
@@ -168,11 +167,18 @@ class Gemini(CallReader):
             by_prompt = any(family in (call.model or "") for family in _SEARCH_BY_PROMPT)
             add_units(call, "web_searches", 1 if by_prompt else self._searches)
         add_units(call, "map_searches", self._map_searches)
+        add_units(call, "retrieval_queries", self._retrievals)
+        if camel(self._metadata, "trafficType"):  # only Vertex says it, and its prices differ by region
+            add_context(call, "region", UNKNOWN)
         if self._joined:  # a long prompt has its own price, and the sum hides which prompts were long
             add_context(call, "requests", "joined")
 
     def _so_far(self) -> ModelUsage | None:
         return self._running
+
+
+def _queries(grounding: Fields, key: str) -> int:
+    return len({one for one in items(camel(grounding, key)) if one and isinstance(one, str)})
 
 
 def _metadata(record: Fields) -> Fields:

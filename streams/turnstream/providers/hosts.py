@@ -1,7 +1,7 @@
-"""Which provider serves a URL.
+"""Which provider serves a URL, and from which region.
 
-The ids and patterns are those of genai-prices (MIT), which is too large for the client package to import.
-A test holds them equal.
+The ids and `URL_PATTERNS` are those of genai-prices (MIT), which is too large for the client package to
+import. A test holds them equal.
 """
 
 import re
@@ -59,9 +59,45 @@ URL_PATTERNS = {
     "zai": r"https://api\.z\.ai",
     "zhipuai": r"https://open\.bigmodel\.cn",
 }
+# Hosts that name a region. The price table lacks some of them.
+REGIONAL_PATTERNS = (
+    ("openai", r"https://(?P<region>[a-z]+)\.api\.openai\.com(?:[:/]|$)"),
+    ("mistral", r"https://api\.(?P<region>[a-z]+)\.mistral\.ai(?:[:/]|$)"),
+    (
+        "aws",
+        r"https://(?:[a-z0-9-]+\.)?bedrock-(?:runtime|mantle)(?:-fips)?\.(?P<region>[a-z0-9-]+)"
+        r"\.(?:(?:vpce\.)?amazonaws\.com|api\.aws)(?:[:/]|$)",
+    ),
+    (
+        "google",
+        r"https://[^/]*aiplatform\.[^/]*googleapis\.com(?::\d+)?/.*/locations/(?P<region>[a-z0-9-]+)/",
+    ),
+    ("google", r"https://(?P<region>[a-z0-9-]+)-aiplatform\.googleapis\.com(?:[:/]|$)"),
+    ("google", r"https://aiplatform\.(?:(?P<region>[a-z]+)\.rep\.)?googleapis\.com(?:[:/]|$)"),
+)
+
+
+def provider_at(url: str) -> str | None:
+    """The price table's id for whoever answers at a URL such as `https://api.x.ai/v1`."""
+    return _served_at(url)[0]
+
+
+def region_at(url: str) -> str | None:
+    """For `price_context`. None for a provider's ordinary host."""
+    return _served_at(url)[1]
+
+
+def place_of(provider: str | None, region: str | None, model: str | None) -> dict[str, str]:
+    """The part of a request's `price_context` that says where it is served."""
+    place = {"region": region} if region else {}
+    if provider == "aws" and model:  # a reply may name the model without its profile
+        place["profile"] = "global" if "global." in model else "regional"
+    return place
 
 
 @lru_cache(maxsize=1024)
-def provider_at(url: str) -> str | None:
-    """The price table's id for whoever answers at a URL such as `https://api.x.ai/v1`."""
-    return next((id for id, pattern in URL_PATTERNS.items() if re.match(pattern, url)), None)
+def _served_at(url: str) -> tuple[str | None, str | None]:
+    for provider, pattern in REGIONAL_PATTERNS:
+        if found := re.match(pattern, url):
+            return provider, (found["region"] or "global")[:64]
+    return next((id for id, pattern in URL_PATTERNS.items() if re.match(pattern, url)), None), None

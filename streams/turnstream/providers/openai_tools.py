@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from turnstream.providers.billing import add_units
+from turnstream.providers.billing import add_context, add_units
 from turnstream.providers.calls import Call
 from turnstream.providers.fields import Fields, count, fields, items, name
 from turnstream.providers.openai_usage import RESPONSES, read_usage
@@ -54,8 +54,14 @@ def add_tools(call: Call, response: Fields, seen: Counter[str]) -> None:
     for unit, calls in seen.items():
         if unit not in (call.billed_units or ()):
             add_units(call, unit, calls)
+    if seen["web_searches"] and any(map(_is_preview, items(response.get("tools")))):
+        add_context(call, "web_search", "preview")
     # The model read its input again after each tool.
     call.multi_pass = bool(seen or call.passes)
+
+
+def _is_preview(tool: object) -> bool:
+    return (name(fields(tool).get("type")) or "").startswith("web_search_preview")
 
 
 def _image_call(usage: Fields, response: Fields) -> Call:

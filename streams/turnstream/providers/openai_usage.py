@@ -7,6 +7,7 @@ from turnstream.providers.billing import (
     add_cached_parts,
     add_context,
     add_units,
+    read_stated_cost,
     set_hourly_writes,
 )
 from turnstream.providers.calls import Call
@@ -68,11 +69,12 @@ _USUAL = {keys: frozenset({*keys, "total_tokens"}) for keys in (CHAT, RESPONSES,
 
 def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     """Puts a usage object's counts into `call`, in place of any earlier ones."""
-    call.usage = call.billed_units = None
+    call.usage = call.billed_units = call.stated_nano_usd = None
     input, output = count(usage.get(keys.input)), count(usage.get(keys.output))
     whole = count(usage.get("total_tokens"))
     is_usual = _USUAL[keys].issuperset(usage)
     if not is_usual:
+        read_stated_cost(call, usage)
         input, output = _under_both_names(usage, RESPONSES if keys is CHAT else CHAT, input, output, whole)
     if input is None and output is None:
         return

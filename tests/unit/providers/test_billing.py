@@ -132,13 +132,13 @@ def test_billed_units(format, record, units):
             {"speed": "fast", "inference_geo": "us"},
         ),
         ("anthropic", message_stream(speed="fast", service_tier="priority"), "priority", {"speed": "fast"}),
-        ("gemini", [gemini(trafficType="ON_DEMAND")], None, None),
-        ("gemini", [gemini(trafficType="ON_DEMAND_FLEX")], "flex", None),
+        ("gemini", [gemini(trafficType="ON_DEMAND")], None, {"region": "unknown"}),
+        ("gemini", [gemini(trafficType="ON_DEMAND_FLEX")], "flex", {"region": "unknown"}),
         (
             "gemini",
             [gemini(trafficType="PROVISIONED_THROUGHPUT", serviceTier="standard")],
             "provisioned_throughput",
-            None,
+            {"region": "unknown"},
         ),
         (
             "bedrock",

@@ -1,14 +1,15 @@
-"""One set of rates as whole numbers, and what it charges for a call."""
+"""One set of rates as whole numbers, and what it charges for a line."""
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from dataclasses import replace
 from math import lcm
 from typing import NamedTuple
 
-from turnstream.model.events import Observation
+from turnstream.model.lines import CostUnknownReason, Line
 from turnstream.model.money import NANO_PER_USD
-from turnstream.model.summary import CostUnknownReason
-from turnstream.pricing.counts import Counts, counts_of
+from turnstream.pricing import gaps
+from turnstream.pricing.counts import FIELDS, Counts, counts_of
 from turnstream.pricing.offers import Rates
 from turnstream.pricing.shortcut import Shortcut, rounded
 from turnstream.pricing.units import (
@@ -29,17 +30,21 @@ _ALWAYS_ASKED = frozenset({INPUT, OUTPUT, REASONING, *_CACHE})
 
 
 class Charge(NamedTuple):
-    """Without a reason, `at_least` is the call's cost. In nano-dollars."""
+    """Without a reason, `at_least` is the line's cost. In nano-dollars."""
 
     at_least: int | None
     unknown_reason: CostUnknownReason | None = None
+    missing: tuple[str, ...] = ()
+    cache_saved: int | None = None
+    cache_write_premium: int | None = None
 
 
-USAGE_UNKNOWN = Charge(None, "usage_unknown")
+USAGE_UNKNOWN = None, "usage_unknown"
+CONTRADICTORY = Charge(None, "usage_unknown", (gaps.CONTRADICTION,))
 
 
 class RateCard:
-    """Rates are in nano-dollars times `_scale`, which makes each of them whole. A call is rounded once."""
+    """Rates are in nano-dollars times `_scale`, which makes each of them whole. A line is rounded once."""
 
     def __init__(self, rates: Rates, units: Units) -> None:
         self._units = units
@@ -48,25 +53,46 @@ class RateCard:
         self._parts = {
             whole.name: [part for part in self._priced if whole.name in part.wholes] for whole in self._priced
         }
-        self._starts = sorted({start for rate in rates.values() for start, _ in rate.tiers})
+        self.thresholds = sorted({start for rate in rates.values() for start, _ in rate.tiers})
         exact = [
             {name: rate.at(tokens) * NANO_PER_USD / units[name].per for name, rate in rates.items()}
-            for tokens in (0, *(start + 1 for start in self._starts))
+            for tokens in (0, *(start + 1 for start in self.thresholds))
         ]
         self._scale = lcm(*(rate.denominator for tier in exact for rate in tier.values()))
         self._tiers = [{name: int(rate * self._scale) for name, rate in tier.items()} for tier in exact]
 
-    def charge(self, call: Observation) -> Charge:
-        counts = counts_of(call, self._units)
+    def charge(self, line: Line[int], cache_ttl: str | None, is_bound: bool) -> Charge:
+        """With `is_bound`, the rates are the least that it can have paid, so the amount is rounded down."""
+        counts = counts_of(line, self._units, cache_ttl)
         if counts is None:
-            return USAGE_UNKNOWN
+            return CONTRADICTORY
         unknown = self._unknown_rated_units(counts)
         scaled = self._scaled_amount(counts, unknown)
         if scaled is None:
-            return USAGE_UNKNOWN
-        if reason := self._unknown_reason(counts, unknown):
-            return Charge(scaled // self._scale or None, reason)
-        return Charge(rounded(scaled, self._scale))
+            return CONTRADICTORY
+        lacking, unpriced = self._lacking_counts(counts, unknown), self._lacking_prices(counts)
+        if not lacking and len(self._possible_tiers(counts)) > 1:
+            if "multi_pass" in line.traits:
+                lacking = [gaps.PASSES]
+            else:
+                unpriced.append(gaps.THRESHOLD)
+        if lacking or unpriced or is_bound:
+            reason: CostUnknownReason = "usage_unknown" if lacking else "no_price"
+            return Charge(scaled // self._scale or None, reason, (*lacking, *unpriced))
+        without_reads = self._scaled_without(counts, CACHE_READ)
+        without_writes = self._scaled_without(counts, CACHE_WRITE)
+        return Charge(
+            rounded(scaled, self._scale),
+            cache_saved=rounded(without_reads - scaled, self._scale),
+            cache_write_premium=rounded(scaled - without_writes, self._scale),
+        )
+
+    def _scaled_without(self, counts: Counts, part: str) -> int:
+        """What known counts would have cost if that part of the input had been fresh."""
+        gone = [name for name in self._parts if name == part or part in self._units[name].wholes]
+        return (
+            self._scaled_amount(replace(counts, amounts=counts.amounts | dict.fromkeys(gone, 0)), set()) or 0
+        )
 
     def _unknown_rated_units(self, counts: Counts) -> set[str]:
         """A unit that is not mentioned was not used, unless the ones that are say that it may have been."""
@@ -81,22 +107,28 @@ class RateCard:
                     unknown.add(unit.name)
         return unknown
 
-    def _unknown_reason(self, counts: Counts, unknown: set[str]) -> CostUnknownReason | None:
-        amounts, rated = counts.amounts, self._parts.keys()
-        lacks_tokens = INPUT in counts.unknown or OUTPUT in counts.unknown
-        is_by_token = INPUT in rated or OUTPUT in rated
-        is_measured = is_by_token or any(amounts.get(name) for name in rated)
-        if unknown or (lacks_tokens and (is_by_token or not is_measured)):
-            return "usage_unknown"
-        if counts.multi_pass and len(self._possible_tiers(counts)) > 1:
-            return "usage_unknown"
-        for name, amount in amounts.items():
+    def _lacking_counts(self, counts: Counts, unknown: set[str]) -> list[str]:
+        if INPUT in self._parts or OUTPUT in self._parts or not self._measures(counts):
+            unknown = unknown | (counts.unknown & {INPUT, OUTPUT})
+        cache = counts.unknown & {CACHE_READ, CACHE_WRITE}
+        if cache and INPUT in unknown and counts.cache_apart and counts.amounts[INPUT]:
+            unknown = unknown - {INPUT} | cache  # they are why the input is unknown
+        # The parts of a count that is missing are no news.
+        largest = [name for name in unknown if self._units[name].wholes.isdisjoint(unknown)]
+        return sorted(gaps.of_count(FIELDS.get(name, name)) for name in largest)
+
+    def _lacking_prices(self, counts: Counts) -> list[str]:
+        lacking = []
+        for name, amount in counts.amounts.items():
             is_used = amount or (name in counts.unknown and name not in _ALWAYS_ASKED)
-            if is_used and name not in rated and name != REQUESTS:
+            if is_used and name not in self._parts and name != REQUESTS:
                 unit = self._units.get(name)
-                if unit is None or unit.wholes.isdisjoint(rated):
-                    return "no_price"
-        return None if is_measured else "no_price"
+                if unit is None or unit.wholes.isdisjoint(self._parts):
+                    lacking.append(gaps.of_unit(name))
+        return lacking or ([] if self._measures(counts) else [gaps.MODEL])
+
+    def _measures(self, counts: Counts) -> bool:
+        return INPUT in self._parts or OUTPUT in self._parts or any(map(counts.amounts.get, self._parts))
 
     def _scaled_amount(self, counts: Counts, unknown: set[str]) -> int | None:
         """The least that the counts allow: the cost, if none is unknown. None if parts exceed their whole."""
@@ -120,8 +152,10 @@ class RateCard:
         return total
 
     def _possible_tiers(self, counts: Counts) -> list[dict[str, int]]:
-        tier = bisect_left(self._starts, counts.amounts[INPUT])
-        return self._tiers[0 if counts.multi_pass else tier : None if INPUT in counts.unknown else tier + 1]
+        first = bisect_left(self.thresholds, counts.least_input)
+        if INPUT in counts.unknown:
+            return self._tiers[first:]
+        return self._tiers[first : bisect_left(self.thresholds, counts.most_input) + 1]
 
     def _cheapest_tier(self, counts: Counts) -> Mapping[str, int]:
         tiers = self._possible_tiers(counts)
@@ -141,17 +175,14 @@ class RateCard:
         }
         return amounts | dict.fromkeys(shared, 0), unknown | shared
 
-    def shortcut(self, since: int | None, until: int | None) -> Shortcut | None:
-        """For the usual call, made in that period: it has only token counts, and is in the first tier."""
-        rates = self._tiers[0]
-        if INPUT not in rates or OUTPUT not in rates or REQUESTS in rates or REASONING in rates:
-            return None
+    def shortcuts(self) -> list[Shortcut]:
+        """One for each tier, or none if these rates need more than the usual counts."""
+        rated = self._parts
+        if INPUT not in rated or OUTPUT not in rated or REQUESTS in rated or REASONING in rated:
+            return []
         if any(unit.is_remainder for unit in self._priced):
-            return None
-        try:
-            return Shortcut(rates, self._scale, self._starts[0] if self._starts else None, since, until)
-        except OverflowError:
-            return None
+            return []
+        return [Shortcut(rates, self._scale) for rates in self._tiers]
 
 
 def _may_be(whole: Unit, part: Unit, unknown: set[str], cache_apart: bool) -> bool:

@@ -1,4 +1,4 @@
-"""The prices that a process uses: the installed table, under the user's file."""
+"""The prices that a process uses: the installed table and our corrections, under the user's file."""
 
 from datetime import UTC, datetime
 from functools import cache
@@ -7,19 +7,21 @@ from importlib.metadata import version
 from pathlib import Path
 
 from turnstream.model.times import to_millis
-from turnstream.pricing.prices import OwnPrices, Prices, Table
+from turnstream.pricing.gaps import SETTING
+from turnstream.pricing.prices import Prices
 from turnstream.pricing.prices_file import read_prices_file
+from turnstream.pricing.rules import PriceRules, Table
 from turnstream.toml_file import TomlFile
 
-SETTING = "TURNSTREAM_PRICES_FILE"
+CORRECTIONS = Path(__file__).with_name("corrections.toml")
 
 
 def load_prices(prices_file: Path | None = None) -> Prices:
     """Raises `TurnstreamError` for a mistake in the file. Without one, the table is loaded when needed."""
-    name, own = _table_name(), OwnPrices()
+    name, own = _table_name(), PriceRules()
     if prices_file is not None:
         file = TomlFile.read(prices_file, SETTING)
-        own = read_prices_file(file, _table())
+        own = read_prices_file(file, _table()[0])
         digest = sha256(file.text.replace("\r\n", "\n").encode()).hexdigest()
         name += f"+{digest[:12]}"
     return Prices(name, _table, own, to_millis(datetime.now(UTC)))
@@ -31,7 +33,8 @@ def _table_name() -> str:
 
 
 @cache
-def _table() -> Table:
+def _table() -> tuple[Table, PriceRules]:
     from turnstream.pricing.table import ListPrices  # slow to import, and large
 
-    return ListPrices(_table_name())
+    table = ListPrices(_table_name())
+    return table, read_prices_file(TomlFile.read(CORRECTIONS, "the corrections"), table)

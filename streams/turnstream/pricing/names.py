@@ -7,6 +7,14 @@ from typing import Any
 from genai_prices import types
 
 _HEAD = 4
+# What a name may have around a model's own, and still be that model: a path, a region and a vendor before it,
+# and dates, versions and stages after it.
+_BEFORE = re.compile(r"(?:.*/)?(?:(?:[a-z]{2}|apac|global|us-gov)\.)?(?:[a-z]+\.(?=[a-z]))?", re.DOTALL)
+_AFTER = re.compile(
+    r"(?:[-@:](?:20\d\d-?\d\d-?\d\d|\d\d-(?:20)?\d\d|\d{3,4}|v\d+(?:\.\d)?|\d+k|latest|default|preview|exp"
+    r"|customtools)|:\d+|\[1m\]|[-@:.])\Z"
+)
+_FINE_TUNE = re.compile(r"^ft:|\.ft-")
 
 
 class NameIndex:
@@ -41,6 +49,35 @@ class NameIndex:
                     if place < first and text in name:
                         first = place
         return None if first == self._none else first
+
+
+def only_begins_alike(name: str, model: types.ModelInfo) -> bool:
+    """Whether a name that the model's rule matches is another model's, as `o4-mini-deep-research` is."""
+    cores = {_core(model.id.lower())}
+    for clause in _leaves(model.match):
+        (text,) = vars(clause).values()
+        if isinstance(clause, types.ClauseRegex):
+            if text.endswith("$") and re.search(text, name):
+                return False
+        elif name == text.lower() or (_FINE_TUNE.search(text) and name.startswith(text.lower())):
+            return False
+        else:
+            cores.add(_core(text.lower()))
+    return _core(name) not in cores
+
+
+def _core(name: str) -> str:
+    name = _BEFORE.sub("", name, count=1)
+    while ending := _AFTER.search(name, max(len(name) - 16, 0)):
+        name = name[: ending.start()]
+    return name
+
+
+def _leaves(clause: Any) -> list[Any]:
+    if isinstance(clause, types.ClauseAnd):
+        return [inner for one in clause.and_ for inner in _leaves(one)]
+    found = _alternatives(clause)
+    return found if found == [clause] else [inner for one in found for inner in _leaves(one)]
 
 
 def _alternatives(clause: Any) -> list[Any]:

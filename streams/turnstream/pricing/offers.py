@@ -1,16 +1,24 @@
 """Rates, and when they apply: from which day, at which hours, and in which context."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from fractions import Fraction
+from typing import Literal
 
 DAY = 86_400_000
+WEEKDAYS = ("mon", "tue", "wed", "thu", "fri", "sat", "sun")
+_EPOCH = date(1970, 1, 1)
 
 Context = frozenset[tuple[str, str]]
 """What selects a price beside the model, such as `processing=batch`. Empty for the standard price."""
 
 STANDARD: Context = frozenset()
+UNKNOWN = "unknown"
+"""As a context's value: it may change the price, and nothing shows it."""
+PLACE_KEYS = ("region", "profile")
+"""They say where a call was served. A user's price that names no place holds in all of them."""
 
 # A provider's ways of saying that nothing is special.
 _ORDINARY = {
@@ -25,9 +33,6 @@ _ORDINARY = {
     ("inference_geo", "not_available"),
 }
 _RENAMED = {("service_tier", "batch"): ("processing", "batch")}
-# These only ever add to a price, so the price without them is a lower bound.
-_SURCHARGES = {("inference_geo", "us"), ("speed", "fast"), ("latency", "optimized")}
-_SURCHARGES |= {("search_context_size", size) for size in ("low", "medium", "high")}
 
 
 def context_of(service_tier: str | None, price_context: Mapping[str, str] | None) -> Context:
@@ -36,8 +41,15 @@ def context_of(service_tier: str | None, price_context: Mapping[str, str] | None
     return frozenset(_RENAMED.get(pair, pair) for pair in lowered if pair not in _ORDINARY)
 
 
-def without_surcharges(context: Context) -> Context:
-    return context - _SURCHARGES
+class NamePattern:
+    """A name as the user wrote it. `*` stands for any text, and case does not matter."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        first, *others = map(re.escape, text.lower().split("*"))
+        # Atomic groups, so that no name makes it backtrack.
+        middle = "".join(f"(?>.*?{piece})" for piece in others[:-1])
+        self.matches = re.compile(first + middle + (f".*{others[-1]}" if others else ""), re.DOTALL).fullmatch
 
 
 @dataclass(frozen=True)
@@ -58,20 +70,57 @@ Rates = Mapping[str, Rate]
 """By the unit's name."""
 
 
-@dataclass(frozen=True, eq=False)
-class Offer:
-    """Times are milliseconds: `since` from 1970, and `hours` from midnight in UTC."""
+@dataclass(frozen=True)
+class Schedule:
+    """In UTC milliseconds: `since` from 1970, and `hours` from midnight. What is empty limits nothing."""
 
-    rates: Rates
-    context: Context = STANDARD
     since: int | None = None
-    hours: tuple[int, int] | None = None
+    hours: tuple[tuple[int, int], ...] = ()
+    days: frozenset[str | int] = frozenset()
+    """Names of weekdays, and the starts of single days."""
 
     def holds_at(self, at: int) -> bool:
-        if self.hours is not None:
-            start, end = self.hours
-            return (at - start) % DAY < (end - start) % DAY
-        return self.since is None or at >= self.since
+        if self.since is not None and at < self.since:
+            return False
+        if self.days and self.days.isdisjoint((at - at % DAY, WEEKDAYS[(at // DAY + _EPOCH.weekday()) % 7])):
+            return False
+        return not self.hours or any((at - start) % DAY < (end - start) % DAY for start, end in self.hours)
+
+
+ALWAYS = Schedule()
+
+
+@dataclass(frozen=True, eq=False)
+class Offer:
+    rates: Rates
+    context: Context = STANDARD
+    schedule: Schedule = ALWAYS
+
+    @property
+    def is_standard(self) -> bool:
+        """In some place, or in all."""
+        return all(key in PLACE_KEYS for key, _ in self.context)
+
+
+Change = Fraction | Literal["more", "unknown"]
+"""A factor; or no less than before, by how much is not known; or not known at all."""
+
+
+@dataclass(frozen=True, eq=False)
+class Adjustment:
+    """Changes a price for calls whose `key` has one of `values`. With no key, it is for all calls."""
+
+    providers: Sequence[NamePattern]
+    models: Sequence[NamePattern]
+    key: str | None
+    values: Sequence[NamePattern]
+    schedule: Schedule
+    change: Change
+
+    def covers(self, provider: str, names: Iterable[str]) -> bool:
+        return any(one.matches(provider) for one in self.providers) and any(
+            one.matches(name) for name in names for one in self.models
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,29 +130,33 @@ class Listing:
     name: str
     standard: Sequence[Offer]
     variants: Sequence[Offer] = field(default_factory=tuple)
+    is_corrected: bool = False
 
-    def rates(self, context: Context, at: int) -> Rates | None:
-        """None unless one variant names the whole context: how two of them combine is not known."""
-        standard = next((one for one in reversed(self.standard) if one.holds_at(at)), self.standard[0])
+    def contexts(self, at: int) -> list[Context]:
+        """Those that have a price. How two variants combine is not known."""
+        return [STANDARD, *(one.context for one in self.variants if one.schedule.holds_at(at))]
+
+    def rates(self, context: Context, at: int) -> Rates:
+        standard = next((one for one in self.standard[::-1] if one.schedule.holds_at(at)), self.standard[0])
         rates = dict(standard.rates)
-        variants = [one for one in self.variants if one.context <= context and one.holds_at(at)]
-        if context and not any(one.context == context for one in variants):
-            return None
-        for variant in reversed(variants):
-            rates |= variant.rates
+        for variant in reversed(self.variants):
+            if variant.context <= context and variant.schedule.holds_at(at):
+                rates |= variant.rates
         return rates
 
 
 def start_of(day: date) -> int:
-    return (day - date(1970, 1, 1)).days * DAY
+    return (day - _EPOCH).days * DAY
 
 
-def changes_around(offers: Iterable[Offer], at: int) -> list[int]:
-    """The times at which one of the offers starts or ends: every day, and the hours near `at`."""
+def changes_after(schedules: Iterable[Schedule], at: int) -> list[int]:
+    """The later times at which one of them may begin or end: each first day, and a week's hours."""
     midnight = at - at % DAY
     times = set()
-    for offer in offers:
-        if offer.since is not None:
-            times.add(offer.since)
-        times.update(midnight + day * DAY + hour for hour in offer.hours or () for day in (-1, 0, 1))
-    return sorted(times)
+    for one in schedules:
+        times.add(one.since or 0)
+        times.update(day + step for day in one.days if isinstance(day, int) for step in (0, DAY))
+        if one.hours or one.days:
+            hours = [0, *(hour for window in one.hours for hour in window)]
+            times.update(midnight + day * DAY + hour for hour in hours for day in range(9))
+    return sorted(time for time in times if time > at)

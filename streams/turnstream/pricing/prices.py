@@ -1,15 +1,18 @@
-"""Finds each call's tariff: in the user's own prices first, then in the price table."""
+"""Prices a line: by the user's own prices first, then by what its replies state, then by the price table."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
 from functools import cached_property, lru_cache
-from typing import Protocol
 
 from turnstream.model.events import Observation
-from turnstream.pricing.offers import STANDARD, Context, Listing, Offer, context_of
-from turnstream.pricing.tariff import NO_PROVIDER, RatedTariff, Sources, Tariff
+from turnstream.model.lines import Line
+from turnstream.pricing import counts
+from turnstream.pricing.corrections import corrected, with_place
+from turnstream.pricing.offers import UNKNOWN, Context, Listing, context_of
+from turnstream.pricing.rules import PriceRules, StatedPrice, Table
+from turnstream.pricing.sources import Sources
+from turnstream.pricing.tariff import RatedTariff, Tariff
 from turnstream.pricing.units import Units
 
 # Names come from producers, so there is no end to them. A full cache starts again.
@@ -18,71 +21,45 @@ _CACHED_TARIFFS = 1024
 _DATE_AT_END = re.compile(r"[-@]20\d\d-?\d\d-?\d\d\Z")
 
 
-class Table(Protocol):
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def units(self) -> Units: ...
-
-    @property
-    def providers(self) -> Sequence[str]: ...
-
-    def find(self, provider: str, model: str) -> Listing | None:
-        """Both in lower case."""
-
-
-class ModelPattern:
-    """A model's name as the user wrote it. `*` stands for any text, and case does not matter."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        first, *others = map(re.escape, text.lower().split("*"))
-        # Atomic groups, so that no name makes it backtrack.
-        middle = "".join(f"(?>.*?{piece})" for piece in others[:-1])
-        self.matches = re.compile(first + middle + (f".*{others[-1]}" if others else ""), re.DOTALL).fullmatch
-
-
-@dataclass(frozen=True, eq=False)
-class OwnPrice:
-    model: ModelPattern
-    offer: Offer
-
-
-@dataclass(frozen=True)
-class OwnPrices:
-    """What the user's file says. `prices` and `shares_paid` are by provider."""
-
-    prices: Mapping[str, Sequence[OwnPrice]] = field(default_factory=dict)
-    shares_paid: Mapping[str, Fraction] = field(default_factory=dict)
-    assumed_providers: Sequence[tuple[ModelPattern, str]] = ()
-    units: Units = field(default_factory=dict)
-    describe: Callable[[Offer], str] = repr
-    """Where the file states an offer."""
-
-
 class Prices:
-    """For one thread. `load_table` runs at the first call that has a provider; `today` is in milliseconds."""
+    """For one thread. `load_table` gives the table and its corrections, when the first call needs them."""
 
-    def __init__(self, name: str, load_table: Callable[[], Table], own: OwnPrices, today: int) -> None:
+    def __init__(
+        self, name: str, load_table: Callable[[], tuple[Table, PriceRules]], own: PriceRules, today: int
+    ) -> None:
         self.name = name
         self.own = own
         self.today = today
+        """In milliseconds."""
         self.tariffs: dict[tuple[object, ...], Tariff] = {}
         """By provider, model and service tier. Look here first for a call without a `price_context`."""
         self._load_table = load_table
         self._rated = lru_cache(_CACHED_TARIFFS)(self._rate)
-        self._context_of_tier = lru_cache(64)(lambda tier: context_of(tier, None))
 
-    @cached_property
+    @property
     def table(self) -> Table:
-        return self._load_table()
+        return self._load_table()[0]
+
+    @property
+    def corrections(self) -> PriceRules:
+        return self._load_table()[1]
 
     @cached_property
     def units(self) -> Units:
         return {**self.table.units, **self.own.units}
 
-    def tariff(self, call: Observation) -> Tariff:
+    def price(self, line: Line[int]) -> None:
+        """Writes the cost into a line of calls, or its bound and what is missing."""
+        tariff = self.tariffs.get((line.provider, line.model, line.service_tier))
+        if tariff is None or line.price_context:
+            tariff = self.tariff(line)
+        tariff.price(line)
+
+    def contradicts(self, line: Line[int]) -> bool:
+        """Whether the billed units of one call contradict its counts. A sum would hide that."""
+        return counts.contradicts(line, self.table.units)
+
+    def tariff(self, call: Observation | Line[int]) -> Tariff:
         key: tuple[object, ...] = call.provider, call.model, call.service_tier
         if call.price_context:
             key += (frozenset(call.price_context.items()),)
@@ -99,36 +76,61 @@ class Prices:
                 return provider
         return None
 
-    def sources(self, provider: str, model: str) -> Sources | None:
-        own, listing = self._matches(provider.lower(), model.lower())
-        return self._sources(provider.lower(), own, listing) if own or listing else None
+    def sources(
+        self, provider: str, model: str, tier: str | None = None, shown: Mapping[str, str] | None = None
+    ) -> tuple[Sources, Context] | None:
+        """Also gives the context that a call with this tier and `price_context` is priced in."""
+        provider, model = provider.lower(), model.lower()
+        context = with_place(self.table, provider, model, {k: v.lower() for k, v in (shown or {}).items()})
+        if tier and context.get("service_tier") == UNKNOWN:
+            del context["service_tier"]
+        assumed = self.own.assumptions.get(provider, {})
+        context |= {key: assumed[key] for key in assumed if context.get(key) == UNKNOWN}
+        listing, corrections = corrected(self.table, self.corrections, provider, model, context)
+        if context.get("profile") != UNKNOWN:
+            context.pop("profile", None)  # it has chosen the listing
 
-    def _find(self, call: Observation) -> Tariff:
-        provider = call.provider or (call.model and self.assumed_provider(call.model))
-        if not provider:
-            return NO_PROVIDER
-        own, listing = self._matches(provider.lower(), call.model.lower()) if call.model else ((), None)
+        other_names = list(self._other_names(provider, model))
+        own = self._own_prices(provider, model, other_names)
         if not own and listing is None:
-            return Tariff(provider)
-        if call.price_context:
-            context = context_of(call.service_tier, call.price_context)
-        else:
-            context = self._context_of_tier(call.service_tier)
-        return self._rated(provider, own, listing, context)
+            return None
+        adjustments = [one for one in self.own.adjustments if one.covers(provider, [model, *other_names])]
+        share_paid = self.own.shares_paid.get(provider, Fraction(1))
+        offers = tuple(one.offer for one in own)
+        sources = Sources(
+            _priced_as(own, listing), offers, listing, share_paid, (*adjustments,), (*corrections,)
+        )
+        return sources, context_of(tier, context)
 
-    def _matches(self, provider: str, model: str) -> tuple[tuple[OwnPrice, ...], Listing | None]:
-        listing = self.table.find(provider, model)
-        prices = self.own.prices.get(provider)
-        if not prices:
-            return (), listing
+    @cached_property
+    def _every_threshold(self) -> tuple[int, ...]:
+        return tuple(sorted({*self.table.thresholds, *self.corrections.thresholds, *self.own.thresholds}))
+
+    def _find(self, call: Observation | Line[int]) -> Tariff:
+        provider = call.provider or (self.assumed_provider(call.model) if call.model else None)
+        tier, context = call.service_tier, call.price_context
+        if provider and call.model and (found := self.sources(provider, call.model, tier, context)):
+            return self._rated(provider, *found)
+        # A price may be added later, and its threshold is then likely to be one of these.
+        return Tariff(provider, self._every_threshold)
+
+    def _rate(self, provider: str, sources: Sources, context: Context) -> Tariff:
+        cache_ttl = self.own.assumptions.get(provider.lower(), {}).get("cache_ttl")
+        tariff = RatedTariff(provider, sources, context, cache_ttl, self.units, self.today)
+        if not any(offer.rates for offer in sources.offers):
+            tariff.thresholds = self._every_threshold
+        return tariff
+
+    def _own_prices(self, provider: str, model: str, other_names: list[str]) -> list[StatedPrice]:
+        prices = self.own.prices.get(provider, ())
         own = [one for one in prices if one.model.matches(model)]
-        for name in self._other_names(provider, model, listing):
+        for name in other_names:
             own += [one for one in prices if one.model.text.lower() == name and one not in own]
-        own.sort(key=lambda one: "*" in one.model.text)
-        return tuple(own), listing
+        return sorted(own, key=lambda one: "*" in one.model.text)
 
-    def _other_names(self, provider: str, model: str, listing: Listing | None) -> Iterator[str]:
+    def _other_names(self, provider: str, model: str) -> Iterator[str]:
         """What a user may call it: its name without a date, unless that is another model, and the table's."""
+        listing = self.table.find(provider, model)
         if (undated := _DATE_AT_END.sub("", model)) != model:
             other = self.table.find(provider, undated)
             if other is None or listing is None or other is listing:
@@ -136,14 +138,8 @@ class Prices:
         if listing:
             yield listing.name.lower()
 
-    def _sources(self, provider: str, own: Sequence[OwnPrice], listing: Listing | None) -> Sources:
-        names = [one.model.text for one in own if one.offer.context == STANDARD or listing is None]
-        priced_as = names[0] if names or listing is None else listing.name
-        share_paid = self.own.shares_paid.get(provider, Fraction(1))
-        return Sources(priced_as, [one.offer for one in own], listing, share_paid)
 
-    def _rate(
-        self, provider: str, own: tuple[OwnPrice, ...], listing: Listing | None, context: Context
-    ) -> Tariff:
-        sources = self._sources(provider.lower(), own, listing)
-        return RatedTariff(provider, sources, context, self.units, self.today)
+def _priced_as(own: list[StatedPrice], listing: Listing | None) -> str:
+    if first := next((one for one in own if one.offer.is_standard), None):
+        return first.model.text
+    return listing.name if listing else own[0].model.text

@@ -8,9 +8,9 @@ from fractions import Fraction
 from msgspec import Struct
 
 from turnstream.model.times import to_datetime
-from turnstream.pricing.offers import STANDARD, Context, changes_around
+from turnstream.pricing.offers import PLACE_KEYS, STANDARD, UNKNOWN, Context, changes_after
 from turnstream.pricing.prices import Prices
-from turnstream.pricing.tariff import Sources
+from turnstream.pricing.sources import Resolved, Sources
 
 
 class Quote(Struct):
@@ -25,33 +25,48 @@ class Quote(Struct):
     above_input_tokens: int | None
     until: datetime | None
     source: str
+    is_exact: bool
+    """If not, it is the least that a call pays."""
 
 
-def quotes(prices: Prices, model: str, provider: str | None, at: int) -> Iterator[Quote]:
+def quotes(prices: Prices, model: str, provider: str | None, region: str | None, at: int) -> Iterator[Quote]:
     """Without a provider, of each one that has the model."""
     for name in [provider] if provider else dict.fromkeys([*prices.own.prices, *prices.table.providers]):
-        if sources := prices.sources(name, model):
-            for context in sorted({STANDARD, *(offer.context for offer in sources.offers)}, key=sorted):
-                yield from _in_context(prices, name, sources, context, at)
+        if found := prices.sources(name, model, None, {"region": region} if region else None):
+            sources, place = found
+            for named in sorted({STANDARD, *(offer.context for offer in sources.offers)}, key=sorted):
+                names_place = any(key in PLACE_KEYS for key, _ in named)
+                yield from _in_context(prices, name, sources, named if names_place else named | place, at)
 
 
 def _in_context(
     prices: Prices, provider: str, sources: Sources, context: Context, at: int
 ) -> Iterator[Quote]:
-    rates = sources.rates(context, at)
-    later = (time for time in changes_around(sources.offers, at) if time > at)
-    until = to_datetime(next((time for time in later if sources.rates(context, time) != rates), None))
-    if own := sources.own_offer(context, at):
-        source = prices.own.describe(own)
-    else:
-        discount = _decimal(100 - 100 * sources.share_paid)
-        source = prices.table.name + (f", less {discount}%" if discount else "")
-    for unit, rate in (rates or {}).items():
+    resolved = sources.resolve(context, at)
+    later = changes_after(sources.schedules, at)
+    until = to_datetime(
+        next((time for time in later if sources.resolve(context, time)[:2] != resolved[:2]), None)
+    )
+    when = {key: value for key, value in sorted(context) if value != UNKNOWN}
+    source, is_exact = _source(prices, sources, resolved), not resolved.missing
+    for unit, rate in resolved.rates.items():
         for above, usd in [(None, rate.base), *rate.tiers]:
             amount = _decimal(usd), prices.units[unit].per
-            yield Quote(
-                provider, sources.priced_as, dict(sorted(context)), unit, *amount, above, until, source
-            )
+            yield Quote(provider, sources.priced_as, when, unit, *amount, above, until, source, is_exact)
+
+
+def _source(prices: Prices, sources: Sources, resolved: Resolved) -> str:
+    if resolved.own:
+        source = prices.own.describe(resolved.own)
+    else:
+        is_corrected = sources.listing and sources.listing.is_corrected
+        source = "Turnstream's corrections" if is_corrected else prices.table.name
+        if discount := _decimal(100 - 100 * sources.share_paid):
+            source += f", less {discount}%"
+    for one in resolved.adjustments:
+        by = prices.own.describe(one) if one in sources.own_adjustments else "Turnstream's corrections"
+        source += f", adjusted by {by}"
+    return source
 
 
 def _decimal(number: Fraction) -> Decimal:

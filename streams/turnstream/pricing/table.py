@@ -5,20 +5,23 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 
 from genai_prices import types
 from genai_prices.data import providers
 from genai_prices.data_units import unit_data
 
 from turnstream.model.times import to_millis
-from turnstream.pricing.names import NameIndex
-from turnstream.pricing.offers import DAY, Listing, Offer, Rate, start_of
+from turnstream.pricing.names import NameIndex, only_begins_alike
+from turnstream.pricing.offers import DAY, Listing, Offer, Rate, Schedule, start_of
 from turnstream.pricing.units import units_from
 
 _COMPACT_DATE = re.compile(r"-(20\d{6})(?=[-:]|$)")
 # Groq bills these for at least ten seconds a call, which no rate can say.
 _NOT_BY_RATE = {("groq", "whisper-large-v3"), ("groq", "whisper-large-v3-turbo")}
+# The table lets a reseller fall back on several vendors' prices. Only these are known to be the same there.
+_RESOLD_AT_LIST_PRICE = ("openai", "anthropic")
+_COPIED = "Imported from OpenRouter pricing"
 
 
 class ListPrices:
@@ -30,6 +33,7 @@ class ListPrices:
         self._unit_names = {unit.rate_name: unit.name for unit in self.units.values()}
         self._providers = {provider.id: provider for provider in providers}
         self.providers = list(self._providers)
+        self._models = cache(self._list_models)
         self._index = cache(self._build_index)
         self._listing = cache(self._build_listing)
 
@@ -41,12 +45,33 @@ class ListPrices:
         index = self._index(provider)
         place = index.first_match(model)
         if place is None and "-20" in model and (dashed := _COMPACT_DATE.sub(_with_dashes, model)) != model:
-            place = index.first_match(dashed)
-        return None if place is None else self._listing(provider, place)
+            place = index.first_match(model := dashed)
+        if place is None or only_begins_alike(model, self._models(provider)[place]):
+            return None
+        return self._listing(provider, place)
 
-    def _models(self, provider: str) -> list[types.ModelInfo]:
+    def names(self, provider: str) -> list[str]:
+        return [model.id.lower() for model in self._models(provider)] if provider in self._providers else []
+
+    @cached_property
+    def thresholds(self) -> frozenset[int]:
+        return frozenset(
+            tier.start
+            for provider in providers
+            for model in provider.models
+            for prices in _all_prices(model)
+            for price in vars(prices).values()
+            if isinstance(price, types.TieredPrices)
+            for tier in price.tiers
+        )
+
+    def _list_models(self, provider: str) -> list[types.ModelInfo]:
         """Its own, then those of the vendors that it resells at their prices."""
-        resold = self._providers[provider].fallback_model_providers or ()
+        resold = [
+            one
+            for one in self._providers[provider].fallback_model_providers or ()
+            if one in _RESOLD_AT_LIST_PRICE
+        ]
         return [model for one in (provider, *resold) for model in self._providers[one].models]
 
     def _build_index(self, provider: str) -> NameIndex:
@@ -54,7 +79,8 @@ class ListPrices:
 
     def _build_listing(self, provider: str, place: int) -> Listing:
         model = self._models(provider)[place]
-        if (provider, model.id) in _NOT_BY_RATE or not model.prices:
+        is_copied = provider != "openrouter" and (model.price_comments or "").startswith(_COPIED)
+        if (provider, model.id) in _NOT_BY_RATE or is_copied or not model.prices:
             return Listing(model.id, [Offer({})])
         if isinstance(model.prices, types.ModelPrice):
             standard = [self._offer(model.prices, None, {})]
@@ -72,10 +98,18 @@ class ListPrices:
         rates = {self._unit_names[name]: _rate(price) for name, price in stated.items()}
         context = frozenset(when.items())
         if isinstance(constraint, types.StartDateConstraint):
-            return Offer(rates, context, since=start_of(constraint.start_date))
+            return Offer(rates, context, Schedule(start_of(constraint.start_date)))
         if isinstance(constraint, types.TimeOfDateConstraint):
-            return Offer(rates, context, hours=(_of_day(constraint.start_time), _of_day(constraint.end_time)))
+            window = _of_day(constraint.start_time), _of_day(constraint.end_time)
+            return Offer(rates, context, Schedule(hours=(window,)))
         return Offer(rates, context)
+
+
+def _all_prices(model: types.ModelInfo) -> list[types.ModelPrice]:
+    variants = [one.prices for one in model.price_variants or ()]
+    if isinstance(model.prices, types.ModelPrice):
+        return [model.prices, *variants]
+    return [*(one.prices for one in model.prices), *variants]
 
 
 def _with_dashes(found: re.Match[str]) -> str:

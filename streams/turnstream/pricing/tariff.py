@@ -1,166 +1,182 @@
 """What one provider charges for one model in one context, at any time."""
 
-from bisect import bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass
-from fractions import Fraction
+from bisect import bisect_left
+from typing import Any
 
-from turnstream.model.events import NO_USAGE, Observation
-from turnstream.pricing.card import USAGE_UNKNOWN, Charge, RateCard
-from turnstream.pricing.offers import (
-    STANDARD,
-    Context,
-    Listing,
-    Offer,
-    Rates,
-    changes_around,
-    without_surcharges,
-)
-from turnstream.pricing.shortcut import Shortcut
-from turnstream.pricing.units import Units
+from turnstream.model.events import Observation
+from turnstream.model.limits import MAX_COUNT
+from turnstream.model.lines import COST, CostSource, Line, set_price
+from turnstream.pricing import gaps
+from turnstream.pricing.card import CONTRADICTORY, Charge, RateCard
+from turnstream.pricing.counts import FIELDS, lacking_tokens
+from turnstream.pricing.offers import Context, changes_after
+from turnstream.pricing.per_call import line_of
+from turnstream.pricing.sources import Resolved, Sources
+from turnstream.pricing.units import CACHE_READ, CACHE_WRITE, Units
 
-_WITHOUT_PROVIDER = Charge(None, "no_provider")
-_WITHOUT_PRICE = Charge(None, "no_price")
-
-
-@dataclass(frozen=True)
-class Sources:
-    """Where a model's rates come from. The user's own offers stand in the order in which they win."""
-
-    priced_as: str
-    own: Sequence[Offer]
-    listing: Listing | None
-    share_paid: Fraction
-    """What a discount leaves of the listing's rates."""
-
-    @property
-    def offers(self) -> list[Offer]:
-        return [*self.own, *((*self.listing.standard, *self.listing.variants) if self.listing else ())]
-
-    def own_offer(self, context: Context, at: int) -> Offer | None:
-        return next((one for one in self.own if one.context == context and one.holds_at(at)), None)
-
-    def rates(self, context: Context, at: int) -> Rates | None:
-        if own := self.own_offer(context, at):
-            return own.rates
-        # Who pays a price of their own does not pay the list price of a batch either.
-        if self.listing is None or self.own_offer(STANDARD, at):
-            return None
-        listed = self.listing.rates(context, at)
-        return listed and {name: rate.times(self.share_paid) for name, rate in listed.items()}
+_DISPUTED = Charge(None, "usage_unknown", (gaps.DISPUTE,))
+_TOO_LARGE = Charge(None, "usage_unknown", (gaps.TOO_LARGE,))
+_ONLY_ASSUMED = ("assumed_provider",)
 
 
 class Tariff:
     """This one has no rates: the provider is not known, or has no such model."""
 
-    __slots__ = ("priced_as", "provider", "shortcut")
+    __slots__ = ("priced_as", "provider", "thresholds")
 
-    def __init__(self, provider: str | None) -> None:
+    def __init__(self, provider: str | None, thresholds: tuple[int, ...]) -> None:
         self.provider = provider
+        self.thresholds = thresholds
+        """Calls whose inputs lie on different sides of one of these must not share a line."""
         self.priced_as: str | None = None
-        self.shortcut: Shortcut | None = None
 
-    def charge(self, call: Observation, at: int | None) -> Charge:
-        usage = call.usage or NO_USAGE
-        if usage.input_tokens is None or usage.output_tokens is None:
-            return USAGE_UNKNOWN
-        return _WITHOUT_PRICE if self.provider else _WITHOUT_PROVIDER
+    def price(self, line: Line[int]) -> None:
+        self._write(line, _unrated(line, (gaps.MODEL if self.provider else gaps.PROVIDER,)), None)
+
+    shortcut: Any = None
+
+    def charge(self, call: Observation, at: int | None) -> Any:
+        self.price(line := line_of(call, at, self.provider))
+        return line.cost_at_least_nano_usd, line.cost_unknown_reason
+
+    def _write(self, line: Line[int], charge: Charge, source: CostSource | None) -> None:
+        priced_as = self.priced_as
+        if "disputed" in line.traits:
+            charge = _DISPUTED
+        elif line.stated_cost_nano_usd is not None and source != "own":
+            charge, source, priced_as = Charge(line.stated_cost_nano_usd), "stated", None
+        at_least, reason, missing, saved, premium = charge
+        if max(at_least or 0, abs(saved or 0), abs(premium or 0)) > MAX_COUNT:
+            at_least, reason, missing, saved, premium = _TOO_LARGE
+        # An own price stays the source even of no amount, so that `reprice` does not replace it unasked.
+        source = None if at_least is None and source != "own" else source
+        set_price(line, at_least, reason, missing[: gaps.MOST_CODES], priced_as, source)
+        line.cache_saved_nano_usd = 0 if _has_none(line, CACHE_READ) else saved
+        line.cache_write_premium_nano_usd = 0 if _has_none(line, CACHE_WRITE) else premium
 
 
-NO_PROVIDER = Tariff(None)
+def _has_none(line: Line[int], unit: str) -> bool:
+    return not getattr(line, FIELDS[unit]) and FIELDS[unit] not in line.unknown
+
+
+def _unrated(line: Line[int], missing: tuple[str, ...]) -> Charge:
+    if "contradictory" in line.traits:
+        return CONTRADICTORY
+    if lacking := lacking_tokens(line):
+        return Charge(None, "usage_unknown", (*map(gaps.of_count, lacking), *missing))
+    return Charge(None, "no_provider" if gaps.PROVIDER in missing else "no_price", missing)
 
 
 class _Terms:
-    """Rates that hold for some time. With `is_bound`, they leave out a surcharge."""
+    """Rates that hold for some time. With something `missing`, they are a bound, or there are none."""
 
-    def __init__(self, rates: Rates, units: Units, is_bound: bool) -> None:
-        self.rates = rates
-        self._card = RateCard(rates, units)
-        self.is_bound = is_bound
-        self._shortcut = self.shortcut(None, None)
+    __slots__ = ("_card", "missing", "rates", "shortcuts", "source", "thresholds")
 
-    def shortcut(self, since: int | None, until: int | None) -> Shortcut | None:
-        return None if self.is_bound else self._card.shortcut(since, until)
+    def __init__(self, resolved: Resolved, units: Units) -> None:
+        self.rates, self.missing = resolved.rates, resolved.missing
+        self.source: CostSource = "own" if resolved.own else "list"
+        self._card = RateCard(self.rates, units)
+        self.shortcuts, self.thresholds = self._card.shortcuts(), self._card.thresholds
 
-    def charge(self, call: Observation) -> Charge:
-        # Only the card sees whether `usage_at_least` contradicts the counts.
-        if self._shortcut and not (call.billed_units or call.multi_pass or call.usage_at_least):
-            cost = self._shortcut.cost(call.usage or NO_USAGE, call.cache_write_1h_input_tokens, None)
-            if cost is not None:
-                return Charge(cost)
-        charge = self._card.charge(call)
-        if call.multi_pass and not (call.provider or call.billed_units):
+    def charge(self, line: Line[int], cache_ttl: str | None) -> Charge:
+        if not self.rates:
+            return _unrated(line, self.missing)
+        charge = self._card.charge(line, cache_ttl, bool(self.missing))
+        if "multi_pass" in line.traits and "assumed_provider" in line.traits and not line.billed_units:
             # It ran the provider's own tools, and nobody who saw the reply vouches that they were free.
-            return Charge(charge.at_least, "usage_unknown")
-        return Charge(charge.at_least, charge.unknown_reason or "no_price") if self.is_bound else charge
+            return Charge(charge.at_least, "usage_unknown", (gaps.TOOLS, *charge.missing, *self.missing))
+        return charge._replace(missing=charge.missing + self.missing) if self.missing else charge
 
 
 class RatedTariff(Tariff):
-    """Its shortcut follows the period of the last call that was charged."""
+    __slots__ = (
+        "_at",
+        "_cache_ttl",
+        "_context",
+        "_so_far",
+        "_sources",
+        "_terms",
+        "_today",
+        "_units",
+        "_usual",
+    )
 
-    __slots__ = ("_context", "_offers", "_period", "_so_far", "_sources", "_terms", "_today", "_units")
-
-    def __init__(self, provider: str, sources: Sources, context: Context, units: Units, today: int) -> None:
-        super().__init__(provider)
+    def __init__(
+        self,
+        provider: str,
+        sources: Sources,
+        context: Context,
+        cache_ttl: str | None,
+        units: Units,
+        today: int,
+    ) -> None:
+        rates = (rate for offer in sources.offers for rate in offer.rates.values())
+        super().__init__(provider, tuple(sorted({start for rate in rates for start, _ in rate.tiers})))
         self.priced_as = sources.priced_as
-        self._sources = sources
-        self._offers = sources.offers
-        self._context = context
-        self._units = units
-        self._today = today
-        self._terms: dict[tuple[bool, ...], _Terms | None] = {}
-        self._period: tuple[int | None, int | None, _Terms | None] | None = None
+        self._sources, self._context, self._cache_ttl = sources, context, cache_ttl
+        self._units, self._today = units, today
+        self._terms: dict[tuple[bool, ...], _Terms] = {}
         self._so_far: list[_Terms] | None = None
+        # Nearly every line is of the same quarter of an hour as the one before.
+        self._at, self._usual = today, self._terms_at(today)
 
-    def charge(self, call: Observation, at: int | None) -> Charge:
-        if at is None:
-            return self._charge_undated(call)
-        terms = self._follow(at)
-        return terms.charge(call) if terms else super().charge(call, at)
+    def price(self, line: Line[int]) -> None:
+        if (at := line.period_start) != self._at:
+            if at is None:
+                return self._price_undated(line)
+            self._at, self._usual = at, self._terms_at(at)
+        terms = self._usual
+        # Spelled out for the usual line, which is most of what a worker prices.
+        if (
+            terms.shortcuts
+            and (not line.traits or line.traits == _ONLY_ASSUMED)
+            and not line.billed_units
+            and line.stated_cost_nano_usd is None
+        ):
+            tier = bisect_left(terms.thresholds, line.max_input_tokens)
+            if (
+                (not tier or line.min_input_tokens > terms.thresholds[tier - 1])
+                and terms.shortcuts[tier].fill(line, bool(terms.missing))
+                and (cost := line.cost_at_least_nano_usd or 0) + abs(line.cache_saved_nano_usd or 0)
+                <= MAX_COUNT
+            ):
+                if terms.missing:
+                    return self._write(line, Charge(cost or None, "no_price", terms.missing), terms.source)
+                if COST in line.unknown:
+                    return set_price(line, cost, None, (), self.priced_as, terms.source)
+                line.priced_as, line.cost_source = self.priced_as, terms.source
+                return None
+        return self._write(line, terms.charge(line, self._cache_ttl), terms.source)
 
-    def _charge_undated(self, call: Observation) -> Charge:
-        """Known only if every price that the call could have had, up to today, gives the same."""
+    def _price_undated(self, line: Line[int]) -> None:
+        """Known only if every price that the calls could have had, up to today, gives the same."""
         if self._so_far is None:
             self._so_far = self._terms_so_far()
-        charges = {terms.charge(call) for terms in self._so_far}
-        if len(charges) <= 1:
-            return charges.pop() if charges else super().charge(call, None)
+        charges = {terms.charge(line, self._cache_ttl) for terms in self._so_far}
+        source: CostSource = "own" if all(terms.source == "own" for terms in self._so_far) else "list"
+        if len(charges) == 1:
+            return self._write(line, charges.pop(), source)
+        least = min(one.at_least or 0 for one in charges)
+        if all(one[:2] == (least, None) for one in charges):  # they differ only in what the cache saved
+            return self._write(line, Charge(least), source)
         lacks_usage = any(one.unknown_reason == "usage_unknown" for one in charges)
-        least = min(one.at_least or 0 for one in charges) or None
-        return Charge(least, "usage_unknown" if lacks_usage else "no_price")
+        missing = (*sorted(set.intersection(*(set(one.missing) for one in charges))), gaps.TIME)
+        return self._write(
+            line, Charge(least or None, "usage_unknown" if lacks_usage else "no_price", missing), source
+        )
 
     def _terms_so_far(self) -> list[_Terms]:
-        starts = {offer.since for offer in self._offers if offer.since and offer.since <= self._today}
-        hours = {hour for offer in self._offers for hour in offer.hours or ()}
-        found = (self._terms_at(day + hour) for day in {0, *starts} for hour in hours or {0})
-        return list(set(filter(None, found)))
+        schedules = self._sources.schedules
+        starts = {0, *(one.since for one in schedules if one.since)}
+        times = starts.union(*(changes_after(schedules, start) for start in starts))
+        found = {self._terms_at(time) for time in times if time <= self._today}
+        return [terms for terms in found if terms.rates] or [self._terms_at(self._today)]
 
-    def _follow(self, at: int) -> _Terms | None:
-        if self._period:
-            since, until, terms = self._period
-            if (since is None or at >= since) and (until is None or at < until):
-                return terms
-        terms = self._terms_at(at)
-        changes = changes_around(self._offers, at)
-        place = bisect_right(changes, at)
-        since, until = [None, *changes, None][place : place + 2]
-        self._period = since, until, terms
-        self.shortcut = terms.shortcut(since, until) if terms else None
-        return terms
-
-    def _terms_at(self, at: int) -> _Terms | None:
-        holding = tuple([offer.holds_at(at) for offer in self._offers])
+    def _terms_at(self, at: int) -> _Terms:
+        holding = tuple([schedule.holds_at(at) for schedule in self._sources.schedules])
         if holding not in self._terms:
-            self._terms[holding] = self._resolve(at)
+            self._terms[holding] = _Terms(self._sources.resolve(self._context, at), self._units)
         return self._terms[holding]
 
-    def _resolve(self, at: int) -> _Terms | None:
-        exact = self._sources.rates(self._context, at)
-        rates = exact or self._sources.rates(without_surcharges(self._context), at)
-        if not rates:
-            return None
-        # Most changes are to another context's price, and leave these rates as they were.
-        for terms in self._terms.values():
-            if terms and (terms.rates, terms.is_bound) == (rates, not exact):
-                return terms
-        return _Terms(rates, self._units, is_bound=not exact)
+
+NO_PROVIDER = Tariff(None, ())

@@ -15,7 +15,7 @@ _COLUMNS: output.Columns = {
     "when": lambda quote: " ".join(map("=".join, quote.when.items())) or "standard",
     "unit": attrgetter("unit"),
     "input above": lambda quote: "" if quote.above_input_tokens is None else quote.above_input_tokens,
-    "price": lambda quote: f"${quote.usd:f} / {quote.per:,}",
+    "price": lambda quote: f"{'' if quote.is_exact else '≥ '}${quote.usd:f} / {quote.per:,}",
     "until (UTC)": lambda quote: f"{quote.until:%Y-%m-%d %H:%M}" if quote.until else "",
 }
 
@@ -23,18 +23,21 @@ _COLUMNS: output.Columns = {
 def command(
     model: Annotated[str, typer.Argument(help="The model, as a reply names it.")],
     provider: Annotated[str | None, typer.Option(help="Who serves it. By default, each that does.")] = None,
+    region: Annotated[str | None, typer.Option(help="Where it is served, such as eu or us-east-1.")] = None,
     at: Annotated[datetime | None, typer.Option(help="The call's time, in UTC. By default, now.")] = None,
 ) -> None:
     """Show what a model's calls are charged at, and where that comes from. Exits 1 if it has no price."""
     from turnstream.model.times import to_millis
-    from turnstream.pricing.loading import SETTING, load_prices
+    from turnstream.pricing.gaps import SETTING
+    from turnstream.pricing.loading import load_prices
     from turnstream.pricing.quotes import quotes
     from turnstream.settings import Settings
 
     prices = load_prices(Settings.load().prices_file)
-    found = list(quotes(prices, model, provider, to_millis(at.replace(tzinfo=UTC)) if at else prices.today))
+    time = to_millis(at.replace(tzinfo=UTC)) if at else prices.today
+    found = list(quotes(prices, model, provider, region, time))
     if not found:
-        others = sorted({quote.provider for quote in quotes(prices, model, None, prices.today)})
+        others = sorted({quote.provider for quote in quotes(prices, model, None, None, prices.today)})
         hint = f"it has one at {', '.join(others)}" if others else f"add one to {SETTING}"
         output.complain(f"turnstream: {model} has no price{f' at {provider}' if provider else ''}; {hint}")
         raise typer.Exit(1)

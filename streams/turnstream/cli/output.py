@@ -38,14 +38,14 @@ def show(batches: Iterable[Sequence[Any]], columns: Columns, *, live: bool = Fal
         print_table(page, columns)
 
 
-def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None) -> None:
+def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None, total: Any = None) -> None:
     """A cell that is None shows as "?": unknown, which is not the same as 0 or nothing."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    cells = [[read(row) for read in columns.values()] for row in rows]
+    cells = [[read(row) for read in columns.values()] for row in ([*rows, total] if total else rows)]
     table = Table(
         title=title and Text(plain(title)),
         title_justify="left",
@@ -57,8 +57,8 @@ def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None)
     for index, heading in enumerate(columns):
         numeric = any(_is_figure(row[index]) for row in cells)
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
-    for row in cells:
-        table.add_row(*(Text(_cell(value)) for value in row))
+    for number, row in enumerate(cells):
+        table.add_row(*(Text(_cell(value)) for value in row), style="bold" if number == len(rows) else None)
     Console(width=None if sys.stdout.isatty() else 120).print(table)
 
 

@@ -13,7 +13,8 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.scanning import scan
 from turnstream.model.times import to_datetime, to_millis
-from turnstream.reports.query import GRAINS, LABEL, Query, span
+from turnstream.reports.periods import span
+from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.settings import Settings
 
 # A turn's time comes from its producer's clock, which may be ahead of the worker's that wrote its summary.

@@ -8,7 +8,7 @@ from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.reports.selection import SHARE_KEYS, Selection
 from turnstream.reports.sums import COUNTS, Row, Sums, added
 from turnstream.store.database import Snapshot
-from turnstream.store.tables import GAP
+from turnstream.store.flattening import GAP
 
 SERIES = 7
 
@@ -66,15 +66,14 @@ def overview(snapshot: Snapshot, query: Query) -> Overview:
 
 def _grain(snapshot: Snapshot, query: Query) -> str:
     """The finest that gives no more bars than can be told apart."""
-    selection = Selection(snapshot, Query(since=query.since, until=query.until), "turns")
+    selection = Selection(snapshot, Query(since=query.since, until=query.until))
     ((first, last),) = selection.run(f"SELECT min(millis), max(millis) {selection.source()}").fetchall()
     days = timedelta(milliseconds=(last or 0) - (first or 0)).days
     return "hour" if days < 3 else "day" if days < 125 else "month"
 
 
 def _cache_hit_rate(snapshot: Snapshot, query: Query) -> float | None:
-    is_split = any(key in query.where for key in SHARE_KEYS)
-    selection = Selection(snapshot, query, "shares" if is_split else "turns")
+    selection = Selection(snapshot, query)
     ((read, tokens),) = selection.run(
         f"SELECT sum(cache_read), sum(input) {selection.source()} "
         f"AND gaps & {GAP['input'] | GAP['cache_read']} = 0"
@@ -83,11 +82,13 @@ def _cache_hit_rate(snapshot: Snapshot, query: Query) -> float | None:
 
 
 def _problems(snapshot: Snapshot, query: Query) -> tuple[dict[str, int], dict[str | None, int]]:
-    selection = Selection(snapshot, query, "turns")
+    selection = Selection(snapshot, query)
     ranked = "GROUP BY 1 ORDER BY 2 DESC, 1"
-    unknown = selection.run(f"SELECT why, count(*) {selection.source()} AND why IS NOT NULL {ranked}")
+    unknown = selection.run(
+        f"SELECT why, count(*) {selection.source()} AND {selection.once(among_unknown=True)} {ranked}"
+    )
     reasons = dict(unknown.fetchall())
     failed = selection.run(
-        f"SELECT failure_cause, count(*) {selection.source()} AND status = 'failed' {ranked}"
+        f"SELECT failure_cause, count(*) {selection.source()} AND status = 'failed' AND {selection.once()} {ranked}"
     )
     return reasons, dict(failed.fetchall())

@@ -5,8 +5,9 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPException
-from itertools import count, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,73 +16,132 @@ import msgspec
 from turnstream.errors import TurnstreamError
 from turnstream.kafka.avro_tables import table_of
 from turnstream.model.summary import Summary
-from turnstream.model.times import to_datetime
+from turnstream.model.times import LATEST
+from turnstream.reports.hints import hints
 from turnstream.reports.query import GRAINS, Query
+from turnstream.reports.selection import Selection
 from turnstream.reports.sums import Row, Sums
 from turnstream.settings import Settings
-from turnstream.store.database import SCHEMAS, Source, Store, Unavailable, placed
-from turnstream.store.folder import Door, StoreFolder
-from turnstream.store.follower import Follower
+from turnstream.store.contents import SCHEMAS, Coverage, now_millis
+from turnstream.store.database import Snapshot, Store, Unavailable
+from turnstream.store.folder import ServeAddress, StoreFolder
+from turnstream.store.follower import catch_up
+from turnstream.store.tables import placed
+
+Question = Mapping[str, Any]
+"""The arguments of `Query.parse`, and `total`, which asks for a total too."""
 
 _BATCH_ROWS = 20_000
-_DOOR_SECONDS = 30
+_SERVE_SECONDS = 30
 
 
 class _Heading(msgspec.Struct):
     """The first line of an answer."""
 
-    source: Source
-    problem: str | None
+    warnings: list[str]
+    hints: list[str]
+    total: Row | None
 
 
-def write_answer(store: Store, query: Query, problem: str | None) -> IO[bytes]:
-    """A temporary file that says how fresh the store is, and then has a line for each row.
+@dataclass
+class Report:
+    batches: Iterator[list[Row]]
+    warnings: list[str]
+    """Why turns may be missing."""
+    hints: list[str]
+    """About names in the question that no turn has."""
+    total: Row | None
+
+
+def parse_question(question: Question) -> Query:
+    """Raises `BadQuery`."""
+    return Query.parse(**{name: value for name, value in question.items() if name != "total"})
+
+
+def write_answer(store: Store, question: Question) -> IO[bytes]:
+    """A temporary file with a heading, and then a line for each row.
 
     With it, a failure prints no half report, and a slow reader does not hold the store.
     """
-    file, encoder = tempfile.TemporaryFile(), msgspec.json.Encoder()  # noqa: SIM115 - the caller closes it
+    query, encoder = parse_question(question), msgspec.json.Encoder()
     with store.snapshot() as snapshot:
-        file.write(encoder.encode_lines([_Heading(snapshot.contents.sources["summaries"], problem)]))
-        for rows in Sums(snapshot, query).batches():
-            file.write(encoder.encode_lines(rows))
+        if snapshot.freshness.problem and not snapshot.contents.sources["summaries"].complete_at:
+            raise NeverRead(snapshot.freshness.problem)
+        sums = Sums(snapshot, query)
+        heading = _Heading(
+            [] if store.is_final else list(_warnings(snapshot, query)),
+            [hint.text for hint in hints(snapshot, query)],
+            sums.total() if query.by and question.get("total") else None,
+        )
+        file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
+        file.write(encoder.encode_lines([heading]))
+        file.writelines(map(encoder.encode_lines, sums.batches()))
     file.seek(0)
     return file
 
 
-def of_the_topic(
-    settings: Settings, question: Mapping[str, Any], advance: Callable[[int], None]
-) -> tuple[Iterator[list[Row]], list[str]]:
-    """The rows, and warnings about them. `question` holds the arguments of `Query.parse`."""
-    file = _answer(settings, question, advance)
-    heading = msgspec.json.decode(file.readline(), type=_Heading)
-    complete_at, warnings = to_datetime(heading.source.complete_at), []
-    if heading.problem and complete_at is None:
-        file.close()
-        raise TurnstreamError(heading.problem)
-    if heading.problem:
-        warnings.append(f"this data is old, from {complete_at:%Y-%m-%d %H:%M:%S} UTC: {heading.problem}")
-    if heading.source.unreadable:
-        warnings.append(f"records that are no summary, and were passed over: {heading.source.unreadable:,}")
-    return _rows(file), warnings
+class NeverRead(TurnstreamError):
+    """Kafka cannot be read, and the store has nothing from before to answer with."""
+
+
+def of_the_topic(settings: Settings, question: Question, advance: Callable[[int], None]) -> Report:
+    return _read(_answer(settings, question, advance))
 
 
 def of_summaries(
-    batches: Iterable[Sequence[Summary[int]]], query: Query
-) -> tuple[Iterator[list[Row]], list[str]]:
-    """The rows, and warnings about them."""
-    summaries, places = (summary for batch in batches for summary in batch), count()
-    whole, undated = Source(complete_at=0), 0
+    batches: Iterable[Sequence[Summary[int]]], question: Question, is_whole: Callable[[], bool] = lambda: True
+) -> Report:
+    """`is_whole` is as for `fill`."""
+    query = parse_question(question)
     with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder, "store"))) as store:
-        store.advance("summaries", Source(), whole)
-        while some := list(islice(summaries, _BATCH_ROWS)):
-            table = placed(table_of(some, SCHEMAS["summaries"]), list(islice(places, len(some))))
-            store.advance("summaries", whole, whole, table)
-            undated += sum(one.ended_at is None for one in some)
-        file = write_answer(store, query, None)
-    file.readline()
-    has_period = query.since or query.until or query.where.keys() & set(GRAINS)
-    left_out = f"turns that have no time, and so are in no period: {undated:,}"
-    return _rows(file), [left_out] if undated and has_period else []
+        undated = fill(store, batches, is_whole)
+        report = _read(write_answer(store, question))
+    if undated and (query.since or query.until or query.where.keys() & set(GRAINS)):
+        report.warnings.append(f"turns that have no time, and so are in no period: {undated:,}")
+    if not is_whole():
+        report.warnings.append("some of the input was not read, so every sum is only a lower bound")
+    return report
+
+
+def fill(
+    store: Store, batches: Iterable[Sequence[Summary[int]]], is_whole: Callable[[], bool] = lambda: True
+) -> int:
+    """Fills a new store that follows no topic, and returns how many of the turns have no time.
+
+    At the end, `is_whole` says whether these were all. If not, no sum is exact.
+    """
+    summaries, count, undated = (summary for batch in batches for summary in batch), 0, 0
+    store.is_final = True
+    while some := list(islice(summaries, _BATCH_ROWS)):
+        table = placed(table_of(some, SCHEMAS["summaries"]), range(count, count := count + len(some)))
+        store.advance("summaries", Coverage(), Coverage(), table)
+        undated += sum(one.ended_at is None and one.closed_at is None for one in some)
+    whole = Coverage(complete_at=now_millis(), lost_until=None if is_whole() else LATEST)
+    store.advance("summaries", Coverage(), whole)
+    return undated
+
+
+def open_store(settings: Settings, folder: StoreFolder) -> Store:
+    return Store(folder.store)
+
+
+def _warnings(snapshot: Snapshot, query: Query) -> Iterator[str]:
+    fresh = snapshot.freshness
+    if fresh.is_old:
+        age = f"from {fresh.complete_at:%Y-%m-%d %H:%M:%S} UTC" if fresh.complete_at else "and not whole"
+        yield f"this data is old, {age}, so no sum is exact: {fresh.problem or 'the store is behind'}"
+    if fresh.unreadable_records:
+        yield f"records that could not be read, and were passed over: {fresh.unreadable_records:,}"
+    if Selection(snapshot, query).lost_until() is not None:
+        yield (
+            f"records up to {fresh.lost_until:%Y-%m-%d %H:%M:%S} UTC have expired or were lost, so a period "
+            "that starts before then has only lower bounds; ask for a later one with --since"
+        )
+
+
+def _read(file: IO[bytes]) -> Report:
+    heading = msgspec.json.decode(file.readline(), type=_Heading)
+    return Report(_rows(file), heading.warnings, heading.hints, heading.total)
 
 
 def _rows(file: IO[bytes]) -> Iterator[list[Row]]:
@@ -90,39 +150,41 @@ def _rows(file: IO[bytes]) -> Iterator[list[Row]]:
             yield msgspec.json.Decoder().decode_lines(b"".join(lines))
 
 
-def _answer(settings: Settings, question: Mapping[str, Any], advance: Callable[[int], None]) -> IO[bytes]:
+def _answer(settings: Settings, question: Question, advance: Callable[[int], None]) -> IO[bytes]:
     folder, give_up = StoreFolder(settings), None
     while not folder.take():
-        if door := folder.door():
+        if address := folder.address():
             try:
-                return _from_serve(door, question)
+                return _from_serve(address, question)
             except (OSError, HTTPException, Unavailable) as failure:  # it may be stopping, or mending
-                give_up = give_up or time.monotonic() + _DOOR_SECONDS
+                give_up = give_up or time.monotonic() + _SERVE_SECONDS
                 if time.monotonic() > give_up:
                     raise TurnstreamError(
                         f"the `serve` that is using {settings.data_dir} gives no answer ({failure}); "
                         "run `report` where it runs, or with another TURNSTREAM_DATA_DIR"
                     ) from None
         time.sleep(0.2)
-    with closing(folder), closing(Store(folder.store)) as store:
+    with closing(folder), closing(open_store(settings, folder)) as store:
         with suppress(Unavailable):  # damage shows only when it is read; the second try starts anew
-            return _from_store(settings, store, Query.parse(**question), advance)
-        return _from_store(settings, store, Query.parse(**question), advance)
+            return _from_store(settings, store, question, advance)
+        return _from_store(settings, store, question, advance)
 
 
-def _from_store(settings: Settings, store: Store, query: Query, advance: Callable[[int], None]) -> IO[bytes]:
+def _from_store(
+    settings: Settings, store: Store, question: Question, advance: Callable[[int], None]
+) -> IO[bytes]:
     try:
-        Follower(settings, store, "summaries").catch_up(advance)
+        catch_up(settings, store, advance)
     except Unavailable:
         raise
-    except TurnstreamError as problem:
-        return write_answer(store, query, str(problem))
-    return write_answer(store, query, None)
+    except TurnstreamError:
+        pass  # the store's freshness has the problem
+    return write_answer(store, question)
 
 
-def _from_serve(door: Door, question: Mapping[str, Any]) -> IO[bytes]:
-    with closing(HTTPConnection("127.0.0.1", door.port)) as connection:
-        headers = {"Authorization": f"Bearer {door.password}"}
+def _from_serve(address: ServeAddress, question: Question) -> IO[bytes]:
+    with closing(HTTPConnection("127.0.0.1", address.port)) as connection:
+        headers = {"Authorization": f"Bearer {address.password}"}
         connection.request("POST", "/report", msgspec.json.encode(question), headers)
         response = connection.getresponse()
         if response.status != 200:

@@ -1,37 +1,51 @@
-"""A query's keys and filters as SQL. Users' text only ever travels as a parameter."""
+"""A query's keys and filters as SQL over `lines`. Users' text only ever travels as a parameter."""
 
-from datetime import UTC, datetime
-from typing import Any, Literal
+from datetime import UTC
+from functools import cached_property
+from typing import Any
 
 import duckdb
+import pyarrow as pa
 
-from turnstream.errors import BadQuery
-from turnstream.model.times import EARLIEST, to_millis
-from turnstream.reports.query import GRAINS, LABEL, Query, span
+from turnstream.model.times import EARLIEST, LATEST, QUARTER_MILLIS, to_millis
+from turnstream.reports.clock import QUARTERS_A_DAY, Clock, quarter_at
+from turnstream.reports.periods import GRAINS, span
+from turnstream.reports.query import LABEL, Query
 from turnstream.store.database import Snapshot
-from turnstream.store.tables import LABEL_COLUMNS, LABELS, QUARTER_MILLIS
+from turnstream.store.tables import label_column, step_back
 
 SHARE_KEYS = ("model", "provider")
+TURN = "turn"
+"""A key for our own use. Its values are those of the column `key`: the hashes of job ids."""
 
-_COLUMNS = {"model": "model", "provider": "provider", "session": "session_id", "status": "status"}
-_FORMATS = {"hour": "%Y-%m-%dT%H:00:00", "day": "%Y-%m-%d", "month": "%Y-%m"}
-_QUARTERS = {"hour": 4, "day": 96}
+_COLUMNS = {"session": "session_id", "unknown": "why", TURN: "key"}
+_HASHES = {"job": "key", "parent": "parent_key", "session": "session_key"}
+_ALL_TIME = (EARLIEST, LATEST + 1)
 
 
 class Selection:
-    """Builds one statement about the rows of `table` that a query selects."""
+    """Builds one statement about the lines that a query selects, among those that meet the SQL of `only`.
 
-    def __init__(self, snapshot: Snapshot, query: Query, table: Literal["turns", "shares"]) -> None:
+    `only` must hold for all of a turn's lines or for none.
+    """
+
+    def __init__(self, snapshot: Snapshot, query: Query, only: str = "true") -> None:
         self._snapshot = snapshot
         self._query = query
-        self._table = table
         self._parameters: dict[str, object] = {}
+        self._spans = _spans(query)
+        self._grains = [key for key in query.by if key in GRAINS]
+        filters = [self._filter(key, values) for key, values in query.where.items() if key not in GRAINS]
+        self._filters = " AND ".join([only, *filters])
 
     def run(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self._snapshot.cursor.execute(sql, self._used_by(sql))
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         return self._snapshot.rows(sql, self._used_by(sql))
+
+    def table(self, sql: str) -> pa.Table:
+        return self._snapshot.cursor.sql(sql, params=self._used_by(sql) or None).to_arrow_table()
 
     def parameter(self, value: object) -> str:
         name = f"p{len(self._parameters)}_"
@@ -40,81 +54,131 @@ class Selection:
 
     def source(self) -> str:
         """`FROM … WHERE …`, to which more conditions can be added."""
-        return f"FROM {self._table} {self._clock()} WHERE {self._conditions()}"
+        return f"FROM lines WHERE {self._filters} AND {self._during('millis', 'latest')}"
 
-    def group(self, key: str) -> str:
+    def group(self, key: str, quarter: str = "quarter") -> str:
         """What to group by for this key. `shown` makes a value of it."""
-        if key in GRAINS and self._query.zone is not UTC:
-            return f"clock.{key}"
         if key in GRAINS:
-            return (
-                f"quarter // {_QUARTERS[key]}"
-                if key in _QUARTERS
-                else "date_trunc('month', epoch_ms(millis))"
-            )
-        if key in _COLUMNS:
-            return _COLUMNS[key]
-        name, names = key.removeprefix(LABEL), self._snapshot.contents.label_names[:LABEL_COLUMNS]
-        if name in names:
-            return LABELS[names.index(name)]
-        return f"more_labels[{self.parameter(name)}]" if len(names) == LABEL_COLUMNS else "NULL::VARCHAR"
+            return self._clock.period(key, quarter)
+        if key.startswith(LABEL):
+            name = key.removeprefix(LABEL)
+            return label_column(self._snapshot.contents.label_names, name, self.parameter(name))
+        return _COLUMNS.get(key, key)
 
     def shown(self, key: str, group: str) -> str:
-        if key in GRAINS and self._query.zone is UTC:
-            start = _start_of(f"{group} * {_QUARTERS[key]}") if key in _QUARTERS else group
-            return f"strftime({start}, '{_FORMATS[key]}{'Z' if key == 'hour' else ''}')"
-        return group
+        return self._clock.name(key, group) if key in GRAINS else group
 
-    def _conditions(self) -> str:
-        query = self._query
-        met = [_within(query.since, query.until)]
-        on_shares: list[str] = []
-        for key, values in query.where.items():
-            if key in GRAINS:
-                options = [_within(*span(key, value, query.zone)) for value in values]
-            elif key == "session":  # its hash is much quicker to look for
-                names = map(self.parameter, values)
-                options = [f"(session_key = hash({one}::VARCHAR) AND session_id = {one})" for one in names]
-            else:
-                column = self.group(key)
-                options = [f"{column} = {self.parameter(value)}" for value in values]
-                options += [f"{column} IS NULL"] * ("" in values)
-            is_elsewhere = key in SHARE_KEYS and self._table == "turns"
-            (on_shares if is_elsewhere else met).append(f"({' OR '.join(options)})")
-        if on_shares:
-            split = f"SELECT place FROM splits WHERE {' AND '.join([*met, *on_shares])}"
-            met.append(f"CASE WHEN is_split THEN place IN ({split}) ELSE {' AND '.join(on_shares)} END")
-        return " AND ".join(met)
+    def once(self, *, among_unknown: bool = False) -> str:
+        """A condition that holds for exactly one selected line of each turn in each of the query's groups.
 
-    def _clock(self) -> str:
-        """Local times, worked out once for each quarter of an hour: for each row it would take seconds."""
-        query = self._query
-        if query.zone is UTC or not set(query.by) & set(GRAINS):
-            return ""
-        zone = self.parameter(str(query.zone))
-        if not self.run(f"FROM pg_timezone_names() WHERE name = {zone}").fetchall():
-            raise BadQuery("zone: expected a time zone's name, such as Europe/Paris")
-        return f"""LEFT JOIN (
-            SELECT quarter,
-                strftime(local, '{_FORMATS["day"]}') AS day, strftime(local, '{_FORMATS["month"]}') AS month,
-                strftime(local, '{_FORMATS["hour"]}')
-                    || printf('%s%02d:%02d', if(ahead < 0, '-', '+'), abs(ahead) // 60, abs(ahead) % 60)
-                    AS hour
-            FROM (
-                SELECT quarter, timezone({zone}, timezone('UTC', {_start_of("quarter")})) AS local,
-                    date_diff('minute', {_start_of("quarter")}, local) AS ahead
-                FROM (SELECT DISTINCT quarter FROM turns WHERE {_within(query.since, query.until)})
-            )
-        ) clock USING (quarter)"""
+        With `among_unknown`, for one of its unknown lines, if it has any there.
+        """
+        query, is_counted = self._query, "is_unknown" if among_unknown else "true"
+        shared = [key for key in SHARE_KEYS if key in query.by or key in query.where]
+        has_choices = any(len(query.where[key]) > 1 for key in shared if key not in query.by)
+        if has_choices or len(self._spans) > 1 or "unknown" in (*query.where, *query.by):
+            # The line before says nothing here, so the first has to be looked for.
+            groups = ", ".join(["place", *map(self.group, query.by)])
+            firsts = f"SELECT min(row) {self.source()} AND {is_counted} AND NOT is_only GROUP BY {groups}"
+            return f"({is_counted} AND (is_only OR row IN ({firsts})))"
+        back = step_back(shared, among_unknown=among_unknown)
+        before = quarter_at(f"millis - {back}")
+        elsewhere = [f"{self.group(key, before)} != {self.group(key)}" for key in self._grains]
+        elsewhere += [f"millis - {back} < {start}" for start, _ in self._spans if start > EARLIEST]
+        is_elsewhere = f"{back} > 0 AND ({' OR '.join(elsewhere)})" if elsewhere else "false"
+        return f"({is_counted} AND ({back} IS NULL OR {is_elsewhere}))"
+
+    def doubts(self) -> str | None:
+        """`FROM …` with the lines that leave a group inexact although they may not be in it.
+
+        Those are the lines of a turn that may have made other calls then, and those that a period's edge
+        cuts through. Each has the `quarter` that it casts doubt on.
+        """
+        if self._spans == [_ALL_TIME] and not self._grains:
+            return None
+        is_cut = any(edge % QUARTER_MILLIS for edges in self._spans for edge in edges)
+        cut = f"NOT {self._during('millis', 'latest')} AND {self._during('latest', 'millis')}"
+        doubting = f"""FROM (
+            SELECT * EXCLUDE (quarter), {quarter_at("coalesce(doubt_since, millis)")} AS first_quarter,
+                {quarter_at("coalesce(doubt_until, latest)")} AS last_quarter
+            FROM lines WHERE {self._filters} AND (
+                doubt_since IS NOT NULL AND {self._during("doubt_until", "doubt_since")}
+                    AND (first_quarter != last_quarter OR first_quarter != quarter OR {is_cut})
+                OR {cut if is_cut else "false"})
+        )"""
+        if not self._grains:
+            return doubting
+        # Only periods in which something happened: a wrong clock can make a turn decades long.
+        quarters = f"SELECT DISTINCT quarter FROM lines WHERE {self._during('latest', 'millis')}"
+        return f"{doubting} JOIN ({quarters}) ON quarter BETWEEN first_quarter AND last_quarter"
+
+    def is_whole(self, groups: dict[str, str]) -> str:
+        """A condition on a row whose keys have these `groups`: the store has all that belongs in it."""
+        snapshot = self._snapshot
+        if snapshot.freshness.is_old:
+            return "false"
+        if TURN in groups or "job" in self._query.where:  # other turns' summaries do not matter to it
+            lost_until = snapshot.contents.sources["revisions"].lost_until
+            return "true" if lost_until is None else f"first_millis > {lost_until}"
+        if (lost_until := self.lost_until()) is None:
+            return "true"
+        later = [f"{groups[key]} > {self.group(key, quarter_at(lost_until))}" for key in self._grains]
+        return f"({' OR '.join(later) or 'false'})"
+
+    def lost_until(self) -> int | None:
+        """Up to when records are missing, if the query reaches back that far."""
+        lost_at = self._snapshot.freshness.lost_until
+        return (
+            to_millis(lost_at)
+            if lost_at and any(start <= to_millis(lost_at) for start, _ in self._spans)
+            else None
+        )
+
+    def _during(self, first: str, last: str) -> str:
+        """That `first` is not before one of the query's periods, and `last` is before its end."""
+        if self._spans == [_ALL_TIME]:
+            return "true"
+        options = [f"{first} >= {start} AND {last} < {end}" for start, end in self._spans]
+        return f"({' OR '.join(options) or 'false'})"
+
+    def _filter(self, key: str, values: tuple[str, ...]) -> str:
+        options = []
+        for value in values:
+            name, column = self.parameter(value), _HASHES.get(key) or self.group(key)
+            if key not in _HASHES:
+                options.append(f"{column} = {name}")
+            else:  # a hash is much quicker to look for
+                is_same = f"session_id = {name}" if key == "session" else "true"
+                options.append(f"{column} = hash({name}::VARCHAR) AND {is_same}")
+            options += [f"{column} IS NULL"] * (not value)
+        return f"({' OR '.join(options)})"
+
+    @cached_property
+    def _clock(self) -> Clock:
+        if self._query.zone is UTC:
+            return Clock(UTC)
+        days = self.run(
+            f"SELECT DISTINCT quarter // {QUARTERS_A_DAY} FROM lines "
+            f"WHERE quarter IS NOT NULL AND {self._during('latest', 'millis')}"
+        )
+        # An hour that starts on one day may end on the next.
+        return Clock(self._query.zone, {day + more for (day,) in days.fetchall() for more in (0, 1)})
 
     def _used_by(self, sql: str) -> dict[str, object]:
         return {name: value for name, value in self._parameters.items() if f"${name}" in sql}
 
 
-def _start_of(quarter: str) -> str:
-    return f"epoch_ms(({quarter})::BIGINT * {QUARTER_MILLIS} + {EARLIEST})"
-
-
-def _within(since: datetime | None, until: datetime | None) -> str:
-    bounds = [f"millis {test} {to_millis(time)}" for test, time in ((">=", since), ("<", until)) if time]
-    return " AND ".join(bounds) or "true"
+def _spans(query: Query) -> list[tuple[int, int]]:
+    """The periods that its ends and its filters of time leave, in milliseconds."""
+    ends = zip((query.since, query.until), _ALL_TIME, strict=True)
+    since, until = (to_millis(moment) if moment else default for moment, default in ends)
+    spans = {(since, until)}
+    for grain in query.where.keys() & GRAINS:
+        named = [span(grain, value, query.zone) for value in query.where[grain]]
+        cut = (
+            (max(start, to_millis(first)), min(end, to_millis(last)))
+            for start, end in spans
+            for first, last in named
+        )
+        spans = {(start, end) for start, end in cut if start < end}
+    return sorted(spans)

@@ -1,19 +1,22 @@
-"""Sums over turns. Each is exact or null, and stands beside its lower bound."""
+"""Sums over lines. Each is exact or null, and stands beside its lower bound."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from turnstream.errors import BadQuery
 from turnstream.model.limits import MAX_COUNT
 from turnstream.reports.query import Query
-from turnstream.reports.selection import SHARE_KEYS, Selection
+from turnstream.reports.selection import TURN, Selection
 from turnstream.store.database import Snapshot
-from turnstream.store.tables import EMPTY, FIGURES, GAP, UNKNOWN
+from turnstream.store.flattening import ALL_GAPS, FIGURES, GAP
 
 Row = dict[str, Any]
 
-COUNTS = ("turns", "unknown_turns", "empty_turns")
-FIELDS = (*COUNTS, *(names[0] for names in FIGURES.values()), *(names[1] for names in FIGURES.values()))
+TURN_COUNTS = ("turns", "unknown_turns", "empty_turns", "open_turns")
+COUNTS = (*TURN_COUNTS, "calls")
+# Those of 0.2 come first, so that a CSV's columns stay where they were.
+FIELDS = (*COUNTS[:3], *(names[bound] for bound in (0, 1) for names in FIGURES.values()), *COUNTS[3:])
 MAX_ROWS = 100_000
 
 _BATCH_ROWS = 5000
@@ -22,20 +25,29 @@ _BATCH_ROWS = 5000
 class Sums:
     """One row for each combination of the query's keys, or one row in all if it has none.
 
-    Under `model` or `provider`, a turn counts in each row that it used, and adds only what it used there.
+    A turn counts in each row that has one of its lines, and adds only those lines there.
+    `only` is as for `Selection`. `extras` names more fields, each with its aggregate over `lines`.
     """
 
-    def __init__(self, snapshot: Snapshot, query: Query, figures: Iterable[str] = FIGURES) -> None:
-        self._query = query
-        self._figures = list(figures)
-        self._is_partial = snapshot.is_partial
-        self._split_by = [key for key in SHARE_KEYS if key in query.by or key in query.where]
-        self._selection = Selection(snapshot, query, "shares" if self._split_by else "turns")
-        self._groups = [self._selection.group(key) for key in query.by]
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        query: Query,
+        figures: Iterable[str] = FIGURES,
+        *,
+        only: str = "true",
+        extras: Mapping[str, str] | None = None,
+    ) -> None:
+        self.selection = Selection(snapshot, query, only)
+        self._snapshot, self._query, self._only = snapshot, query, only
+        self._figures, self._extras = list(figures), extras or {}
+        self._groups = {f"key_{number}": self.selection.group(key) for number, key in enumerate(query.by)}
+        wanted = {*COUNTS, *(name for figure in self._figures for name in FIGURES[figure])}
+        self._fields = [*(name for name in FIELDS if name in wanted), *self._extras]
 
-    def batches(self) -> Iterator[list[Row]]:
+    def batches(self, limit: int | None = None) -> Iterator[list[Row]]:
         """However many there are, in the order of their keys."""
-        found = self._selection.run(self._statement(self._in_key_order()))
+        found = self._run(self._in_key_order() + ("" if limit is None else f" LIMIT {limit}"))
         while rows := found.fetchmany(_BATCH_ROWS):
             yield self._named(rows)
 
@@ -50,95 +62,114 @@ class Sums:
             "or use `turnstream report`"
         )
 
-    def dearest(self, limit: int, offset: int) -> list[Row]:
-        order = ", ".join(["cost_at_least_nano_usd DESC", "turns DESC", *self._keys()])
+    def total(self) -> Row:
+        """Of all rows, with each turn counted once."""
+        whole = replace(self._query, by=())
+        return Sums(self._snapshot, whole, self._figures, only=self._only, extras=self._extras).rows()[0]
+
+    def most_expensive(self, limit: int, offset: int = 0) -> list[Row]:
+        order = ", ".join(["cost_at_least_nano_usd DESC", "turns DESC", *self._groups])
         return self._fetch(f"ORDER BY {order} LIMIT {limit} OFFSET {offset}")
 
     def leaders(self, limit: int) -> list[str | None]:
         """The values of the first key that cost most; or, if nothing has a cost, that have most input."""
         for figure in ("cost", "input"):
-            found = self._selection.run(
-                f"SELECT {self._groups[0]}, sum({figure}) {self._selection.source()} "
+            found = self.selection.run(
+                f"SELECT {self._groups['key_0']}, sum({figure}) {self.selection.source()} "
                 f"GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {limit}"
             ).fetchall()
             if any(amount for _, amount in found):
                 break
         return [value for value, _ in found]
 
-    def latest(self, limit: int, offset: int) -> list[Row]:
+    def latest(self, limit: int, offset: int = 0) -> list[Row]:
         """For a query whose first key is a time."""
-        order = ", ".join(["key_0 DESC", "cost_at_least_nano_usd DESC", *self._keys()[1:]])
+        order = ", ".join(["key_0 DESC", "cost_at_least_nano_usd DESC", *list(self._groups)[1:]])
         return self._fetch(f"ORDER BY {order} LIMIT {limit} OFFSET {offset}")
 
     def with_the_rest_together(self, key: str, kept: Sequence[str | None]) -> list[Row]:
         """`key` holds the index in `kept` of each row's value, or null for all other values together."""
-        index = self._query.by.index(key)
-        values = self._selection.parameter(list(kept))
-        self._groups[index] = f"(list_position({values}::VARCHAR[], {self._groups[index]}) - 1)::TINYINT"
+        name, values = f"key_{self._query.by.index(key)}", self.selection.parameter(list(kept))
+        self._groups[name] = f"(list_position({values}::VARCHAR[], {self._groups[name]}) - 1)::TINYINT"
         return self._fetch(self._in_key_order())
 
+    def statement(self) -> str:
+        """For `selection.run`. It has the fields, the groups as `key_0` and so on, and `is_in_doubt`.
+
+        That is true if the row is inexact for a reason that no count of its turns shows.
+        """
+        is_whole = self.selection.is_whole(dict(zip(self._query.by, self._groups, strict=True)))
+        columns = [*self._groups, *COUNTS, *self._extras, f"is_doubted OR NOT {is_whole} AS is_in_doubt"]
+        for figure in self._figures:
+            exact, at_least = FIGURES[figure]
+            is_exact = f"any_gaps & {GAP[figure]} = 0 AND sum_{figure} <= {MAX_COUNT} AND {is_whole}"
+            columns.append(f"CASE WHEN {is_exact} THEN sum_{figure}::BIGINT END AS {exact}")
+            columns.append(f"least(sum_{figure}, {MAX_COUNT})::BIGINT AS {at_least}")
+        return f"SELECT {', '.join(columns)} FROM ({self._summed()})"
+
+    def _summed(self) -> str:
+        selection, groups = self.selection, [f"{group} AS {name}" for name, group in self._groups.items()]
+        grouping = f"GROUP BY {', '.join(self._groups)}" if groups else ""
+        counted = {
+            "turns": "is_first",
+            "unknown_turns": "is_first_unknown",
+            "empty_turns": "is_empty",
+            "open_turns": "is_first AND is_open",
+        }
+        amounts = {name: f"count_if({condition})" for name, condition in counted.items()}
+        amounts |= {"calls": "sum(calls)"} | {f"sum_{figure}": f"sum({figure})" for figure in self._figures}
+        others = dict(self._extras)
+        if TURN in self._query.by or "job" in self._query.where:
+            others["first_millis"] = "min(millis)"
+        columns = [
+            *groups,
+            *(f"coalesce({amount}, 0) AS {name}" for name, amount in amounts.items()),
+            *(f"{aggregate} AS {name}" for name, aggregate in others.items()),
+            "coalesce(bit_or(gaps), 0) AS any_gaps, false AS is_doubted",
+        ]
+        marks = f"{selection.once()} AS is_first, {selection.once(among_unknown=True)} AS is_first_unknown"
+        summed = f"SELECT {', '.join(columns)} FROM (SELECT *, {marks} {selection.source()}) {grouping}"
+        if (doubts := selection.doubts()) is None:
+            return summed
+        doubted = ", ".join([*groups, f"{ALL_GAPS} AS any_gaps", "NOT is_open AS is_doubted"])
+        merged = [
+            *self._groups,
+            *(f"coalesce(sum({name}), 0) AS {name}" for name in amounts),
+            *(f"any_value({name}) AS {name}" for name in others),
+            "bit_or(any_gaps) AS any_gaps, bool_or(is_doubted) AS is_doubted",
+        ]
+        both = f"({summed}) UNION ALL BY NAME SELECT DISTINCT {doubted} {doubts}"
+        return f"SELECT {', '.join(merged)} FROM ({both}) {grouping}"
+
+    def _run(self, ending: str) -> Any:
+        keys = map(self.selection.shown, self._query.by, self._groups)
+        fields = (f"{name}::BIGINT" if name in COUNTS else name for name in self._fields)
+        return self.selection.run(f"SELECT {', '.join([*keys, *fields])} FROM ({self.statement()}) {ending}")
+
     def _fetch(self, ending: str) -> list[Row]:
-        return self._named(self._selection.run(self._statement(ending)).fetchall())
+        return self._named(self._run(ending).fetchall())
 
     def _named(self, rows: list[tuple[Any, ...]]) -> list[Row]:
-        figures = [FIGURES[figure][bound] for bound in (0, 1) for figure in self._figures]
-        names = [*self._query.by, *COUNTS, *figures]
+        names = [*self._query.by, *self._fields]
         return [dict(zip(names, row, strict=True)) for row in rows]
 
-    def _keys(self) -> list[str]:
-        return [f"key_{number}" for number in range(len(self._groups))]
-
     def _in_key_order(self) -> str:
-        return f"ORDER BY {', '.join(self._keys())}" if self._groups else ""
-
-    def _statement(self, ending: str) -> str:
-        keys = list(zip(self._query.by, self._groups, self._keys(), strict=True))
-        inner = [
-            *(f"{group} AS {name}" for _, group, name in keys),
-            f"{self._count('true')} AS turns",
-            f"{self._count(f'gaps & {UNKNOWN} > 0')} AS unknown_turns",
-            f"{self._count(f'gaps = {EMPTY}')} AS empty_turns",
-            "coalesce(bit_or(gaps), 0) AS any_gaps",
-            *(f"coalesce(sum({figure}), 0) AS sum_{figure}" for figure in self._figures),
-        ]
-        outer = [
-            *(self._selection.shown(key, name) for key, _, name in keys),
-            *COUNTS,
-            *(
-                f"CASE WHEN any_gaps & {GAP[figure]} = 0 AND sum_{figure} <= {MAX_COUNT} "
-                f"AND NOT {self._is_partial} THEN sum_{figure}::BIGINT END"
-                for figure in self._figures
-            ),
-            *(f"least(sum_{one}, {MAX_COUNT})::BIGINT AS {FIGURES[one][1]}" for one in self._figures),
-        ]
-        grouping = f"GROUP BY {', '.join(self._keys())}" if keys else ""
-        summed = f"SELECT {', '.join(inner)} {self._selection.source()} {grouping}"
-        return f"SELECT {', '.join(outer)} FROM ({summed}) {ending}"
-
-    def _count(self, condition: str) -> str:
-        """How many turns meet it, although a turn may have several shares in one row."""
-        if any(len(self._query.where[key]) > 1 for key in self._split_by if key not in self._query.by):
-            return f"count(DISTINCT place) FILTER ({condition})"
-        if self._split_by:
-            condition += f" AND first_of_{'_'.join(self._split_by)}"
-        return "count(*)" if condition == "true" else f"coalesce(count_if({condition}), 0)::BIGINT"
+        return f"ORDER BY {', '.join(self._groups)}" if self._groups else ""
 
     def _starts_with_too_many(self) -> bool:
-        """A look at the first rows spares the work of summing millions of groups, only to refuse them."""
+        """A look at the first lines spares the work of summing millions of groups, only to refuse them."""
         if not self._groups:
             return False
-        groups = ", ".join(
-            f"{group} AS {name}" for group, name in zip(self._groups, self._keys(), strict=True)
-        )
-        first = f"SELECT {groups} {self._selection.source()} LIMIT {15 * MAX_ROWS}"
-        ((count,),) = self._selection.run(
+        groups = ", ".join(f"{group} AS {name}" for name, group in self._groups.items())
+        first = f"SELECT {groups} {self.selection.source()} LIMIT {15 * MAX_ROWS}"
+        ((count,),) = self.selection.run(
             f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({first}))"
         ).fetchall()
         return bool(count > MAX_ROWS)
 
 
 def added(rows: Sequence[Row]) -> Row:
-    """The sum of rows that share no turn."""
+    """The sum of rows. A turn that is in two of them counts twice in `TURN_COUNTS`."""
     total: Row = {}
     for field in FIELDS:
         values = [row[field] for row in rows if field in row]

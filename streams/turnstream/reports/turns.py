@@ -12,7 +12,8 @@ from turnstream.reports.query import Query
 from turnstream.reports.selection import Selection
 from turnstream.reports.sums import Row, Sums, added
 from turnstream.store.database import Snapshot
-from turnstream.store.tables import EMPTY, FIGURES, GAP, LABELS, UNKNOWN
+from turnstream.store.flattening import FIGURES, GAP
+from turnstream.store.tables import LABELS
 
 ORDERS = {"time": "millis", "cost": "cost", "occupancy": "context_occupancy_percent"}
 SESSION_TURNS = 500

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from turnstream.model.money import dollars
 from turnstream.reports.query import LABEL
 from turnstream.reports.sums import Row
-from turnstream.store.tables import FIGURES
+from turnstream.store.flattening import FIGURES
 
 UNKNOWN = "unknown"
 

@@ -1,30 +1,47 @@
-"""A DuckDB file that copies the summaries' topic and the feed. Whenever it is in doubt, it starts anew."""
+"""A DuckDB file that copies the output topics. Whenever it is in doubt, it starts anew."""
 
 import os
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import duckdb
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
+from msgspec.structs import replace
 
 from turnstream.errors import BadQuery, TurnstreamError
 from turnstream.kafka.avro_tables import arrow_schema
-from turnstream.kafka.schemas import Schema, packaged
 from turnstream.store import tables
+from turnstream.store.contents import (
+    SCHEMAS,
+    Contents,
+    Coverage,
+    Freshness,
+    Kind,
+    Progress,
+    freshness,
+    later,
+    now_millis,
+)
+from turnstream.store.history import History
+from turnstream.store.scope import Scope, create_views
+from turnstream.store.tables import LABELS, Tables, place, placed
 
-Kind = Literal["summaries", "feed"]
-
-SCHEMAS: dict[Kind, Schema] = {"summaries": packaged("TurnUsage"), "feed": packaged("JobEvent")}
 QUERIES_AT_ONCE = 3
 
-_TABLES: dict[Kind, tuple[str, ...]] = {"summaries": ("turns", "splits", "repeats"), "feed": ("steps",)}
+_TABLES: dict[Kind, tuple[str, ...]] = {
+    "summaries": ("turns", "lines", "repeats"),
+    "revisions": ("revisions",),
+    "open": ("open_turns", "open_lines", "closing"),
+    "feed": ("steps",),
+}
 _MAX_LABEL_NAMES = 100
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
@@ -39,36 +56,35 @@ class Unavailable(TurnstreamError):
     """The store failed, or has changed under its caller. Trying again may succeed."""
 
 
-class Source(msgspec.Struct, frozen=True):
-    """How much of one topic the store holds: each partition from `starts` up to `positions`."""
-
-    topic_id: str | None = None
-    starts: dict[int, int] = {}
-    positions: dict[int, int] = {}
-    unreadable: int = 0
-    complete_at: int | None = None
-    """It has every record that was in the topic at this time, in milliseconds."""
-
-
-class Contents(msgspec.Struct):
-    """Stored in the same transaction as the rows that it describes."""
-
-    layout: str
-    sources: dict[Kind, Source]
-    label_names: list[str] = []
-
-
 class Snapshot:
-    """The store as it was at one moment."""
+    """The store as it was at one moment, and as far as `scope` may see it."""
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection) -> None:
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, contents: Contents, freshness: Freshness, scope: Scope | None
+    ) -> None:
         self.cursor = cursor
-        self.contents = _read_contents(cursor)
+        self.contents = contents
+        self.freshness = freshness
+        self.scope = scope
+        create_views(cursor, contents.label_names, scope)
 
     @property
-    def is_partial(self) -> bool:
-        """It has yet to reach the topic's end for the first time, so its sums are only lower bounds."""
-        return self.contents.sources["summaries"].complete_at is None
+    def hides_costs(self) -> bool:
+        return self.scope is not None and self.scope.hides_costs
+
+    @cached_property
+    def label_names(self) -> list[str]:
+        """Those that its turns have, in the order in which they were first seen."""
+        names = self.contents.label_names
+        if self.scope is None:
+            return names
+        counts = ", ".join(f"count({column})" for column in LABELS)
+        (found,) = self.cursor.execute(f"SELECT {counts} FROM lines").fetchall()
+        seen = {name for name, count in zip(names, found, strict=False) if count}
+        if len(names) > len(LABELS):
+            more = self.cursor.execute("SELECT DISTINCT unnest(map_keys(more_labels)) FROM lines")
+            seen.update(name for (name,) in more.fetchall())
+        return [name for name in names if name in seen]
 
     def rows(self, sql: str, parameters: Mapping[str, object] | None = None) -> list[dict[str, Any]]:
         found = self.cursor.sql(sql, params=parameters or None).to_arrow_table()
@@ -76,11 +92,19 @@ class Snapshot:
 
 
 class Store:
-    """For one process, and any of its threads. The folder is the store's alone."""
+    """For one process, and any of its threads. The folder is the store's alone.
+
+    With a `history`, what leaves a topic stays in the store.
+    """
 
     contents: Contents
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, history: History | None = None) -> None:
+        self.history = history
+        self.progress = dict.fromkeys(SCHEMAS, Progress())
+        """Each follower keeps its own up to date."""
+        self.is_final = False
+        """It was filled from files, and follows no topic."""
         self._folder = folder
         self._file = folder / "usage.duckdb"
         self._writing = threading.RLock()
@@ -88,44 +112,68 @@ class Store:
         self._failure: duckdb.Error | None = None
         self._open()
 
-    def source(self, kind: Kind) -> Source:
+    def freshness(self) -> Freshness:
+        return freshness(self.contents, self.progress, is_final=self.is_final)
+
+    def coverage(self, kind: Kind) -> Coverage:
         """Mends the store first, if it has failed or its file is gone."""
         with self._writing:
             if self._failure is not None or not self._file.exists():
                 self._reopen()
             return self.contents.sources[kind]
 
-    def advance(self, kind: Kind, before: Source, after: Source, batch: pa.Table | None = None) -> None:
-        """Takes the store from `before` to `after` in one transaction. `batch` has a column of places."""
-        with self._writing:
-            if self.source(kind) != before:
-                raise Unavailable("the store was started anew")
-            contents = msgspec.structs.replace(self.contents, sources=self.contents.sources | {kind: after})
-            with self._watched(), self._database.cursor() as cursor:
-                cursor.begin()
-                if after.topic_id != before.topic_id:
-                    self._delete(cursor, kind, "true")
-                    contents.label_names = [] if kind == "summaries" else contents.label_names
-                if batch and kind == "feed":
-                    tables.add_feed(cursor, batch)
-                elif batch:
-                    contents.label_names = _with_label_names(contents.label_names, batch)
-                    tables.add_summaries(cursor, batch, contents.label_names)
-                self._expire(cursor, kind, before, after, contents.label_names)
-                cursor.execute("UPDATE contents SET json = ?", [msgspec.json.encode(contents)])
-                cursor.commit()
-            self.contents = contents
+    def advance(
+        self,
+        kind: Kind,
+        before: Coverage,
+        after: Coverage,
+        batch: pa.Table | None = None,
+        deleted: Sequence[str] = (),
+    ) -> None:
+        """Takes the store from `before` to `after` in one transaction.
+
+        `batch` has a column of places. `deleted` names the open turns that have left their topic since.
+        """
+        with self._changing(kind, before) as (cursor, contents):
+            contents.sources[kind] = after
+            if batch and kind in ("summaries", "open"):
+                contents.label_names = with_label_names(contents.label_names, batch)
+            stored = Tables(cursor, contents.label_names)
+            if batch:
+                self._add(stored, kind, batch)
+            if deleted:
+                stored.note_closing(deleted, now_millis())
+            if kind == "summaries" and after.complete_at:
+                stored.remove_closed(after.complete_at)
+            for partition, start in after.starts.items():
+                if start > before.starts.get(partition, start):
+                    gone = f"place >= {place(partition, 0)} AND place < {place(partition, start)}"
+                    self._expire(stored, kind, gone, contents)
+
+    def forget(self, kind: Kind, before: Coverage) -> None:
+        """Drops what it has of a topic. The other topics' records speak of summaries, and go with them."""
+        with self._changing(kind, before) as (cursor, contents):
+            forgotten: tuple[Kind, ...] = (
+                ("summaries", "revisions", "open") if kind == "summaries" else (kind,)
+            )
+            contents.sources |= dict.fromkeys(forgotten, Coverage())
+            if kind == "summaries":
+                contents.label_names, contents.lost_until = [], None
+            if kind != "revisions":  # which stay as long as their summaries
+                Tables(cursor).delete({table: "true" for one in forgotten for table in _TABLES[one]})
 
     @contextmanager
-    def snapshot(self, seconds: float | None = None) -> Iterator[Snapshot]:
+    def snapshot(self, seconds: float | None = None, scope: Scope | None = None) -> Iterator[Snapshot]:
         """Raises `Unavailable`, or `BadQuery` for a question that outlasts `seconds` or the memory."""
         with self._seats, self._watched(), self._database.cursor() as cursor:
             timer = threading.Timer(seconds, cursor.interrupt) if seconds else None
             try:
                 if timer:
                     timer.start()
+                progress = dict(self.progress)  # first, so that it claims no more than the snapshot has
                 cursor.begin()
-                yield Snapshot(cursor)
+                contents = _read_contents(cursor)
+                yield Snapshot(cursor, contents, freshness(contents, progress, is_final=self.is_final), scope)
             except (duckdb.InterruptException, duckdb.OutOfMemoryException):
                 raise BadQuery("the question is too large; ask for a shorter period, or fewer keys") from None
             finally:
@@ -162,38 +210,50 @@ class Store:
         self._database = database = duckdb.connect(self._file, config=_CONFIG)
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
         # The keys are DuckDB's hashes, which another version of it may compute differently.
-        described = [tables.DEFINITION, duckdb.__version__, *(one.fingerprint for one in SCHEMAS.values())]
+        schemas = [one.fingerprint for one in SCHEMAS.values()]
+        described = [tables.DEFINITION, duckdb.__version__, schemas, self.history is None]
         layout = xxhash.xxh3_64_hexdigest(msgspec.json.encode(described))
         if anew:
             database.begin()
-            tables.create(
-                database, *(placed(arrow_schema(one).empty_table(), []) for one in SCHEMAS.values())
-            )
-            contents = Contents(layout, dict.fromkeys(SCHEMAS, Source()))
+            Tables(database).create(_no_records("summaries"), _no_records("revisions"), _no_records("feed"))
+            contents = Contents(layout, dict.fromkeys(SCHEMAS, Coverage()))
             database.execute("CREATE TABLE contents AS SELECT ? AS json", [msgspec.json.encode(contents)])
             database.commit()
         self.contents = _read_contents(database)
         if self.contents.layout != layout:
             raise ValueError("another version wrote it")
 
-    def _expire(
-        self, cursor: duckdb.DuckDBPyConnection, kind: Kind, before: Source, after: Source, names: list[str]
-    ) -> None:
-        gone = [
-            f"place >= {place(partition, 0)} AND place < {place(partition, start)}"
-            for partition, start in after.starts.items()
-            if start > before.starts.get(partition, start)
-        ]
-        for condition in gone:
-            self._delete(cursor, kind, condition)
-        if gone and kind == "summaries" and (waiting := cursor.sql("FROM repeats").to_arrow_table()):
-            cursor.execute("DELETE FROM repeats")
-            tables.add_summaries(cursor, waiting, names)
+    @contextmanager
+    def _changing(self, kind: Kind, before: Coverage) -> Iterator[tuple[duckdb.DuckDBPyConnection, Contents]]:
+        with self._writing:
+            if self.coverage(kind) != before:
+                raise Unavailable("the store was started anew")
+            contents = replace(self.contents, sources=dict(self.contents.sources))
+            with self._watched(), self._database.cursor() as cursor:
+                cursor.begin()
+                yield cursor, contents
+                cursor.execute("UPDATE contents SET json = ?", [msgspec.json.encode(contents)])
+                cursor.commit()
+            self.contents = contents
 
-    @staticmethod
-    def _delete(cursor: duckdb.DuckDBPyConnection, kind: Kind, condition: str) -> None:
-        for table in _TABLES[kind]:
-            cursor.execute(f"DELETE FROM {table} WHERE {condition}")
+    def _add(self, stored: Tables, kind: Kind, batch: pa.Table) -> None:
+        match kind:
+            case "summaries":
+                stored.add_summaries(batch, keeps_repeats=self.history is None)
+            case "revisions":
+                stored.add_revisions(batch)
+            case "open":
+                stored.add_open_turns(batch)
+            case "feed":
+                stored.add_feed(batch)
+
+    def _expire(self, stored: Tables, kind: Kind, condition: str, contents: Contents) -> None:
+        if kind == "feed":
+            stored.delete({"steps": condition})
+        elif kind == "summaries" and self.history is None:
+            contents.lost_until = later(contents.lost_until, stored.expire_summaries(condition))
+        elif kind == "revisions" and self.history is None:
+            stored.expire_revisions(condition)
 
     @contextmanager
     def _watched(self) -> Iterator[None]:
@@ -216,12 +276,8 @@ class Store:
             yield
 
 
-def place(partition: int, offset: int) -> int:
-    return partition << tables.OFFSET_BITS | offset
-
-
-def placed(records: pa.Table, places: list[int]) -> pa.Table:
-    return records.append_column("place", pa.array(places, pa.int64()))
+def _no_records(kind: Kind) -> pa.Table:
+    return placed(arrow_schema(SCHEMAS[kind]).empty_table(), [])
 
 
 def _read_contents(cursor: duckdb.DuckDBPyConnection) -> Contents:
@@ -229,7 +285,7 @@ def _read_contents(cursor: duckdb.DuckDBPyConnection) -> Contents:
     return msgspec.json.decode(text, type=Contents)
 
 
-def _with_label_names(known: list[str], batch: pa.Table) -> list[str]:
+def with_label_names(known: list[str], batch: pa.Table) -> list[str]:
     seen = [name for chunk in batch["labels"].chunks for name in pc.unique(chunk.keys).to_pylist()]
     return list(dict.fromkeys([*known, *seen]))[:_MAX_LABEL_NAMES]
 

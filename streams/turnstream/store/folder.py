@@ -9,7 +9,7 @@ from turnstream.errors import TurnstreamError
 from turnstream.settings import Settings
 
 
-class Door(msgspec.Struct):
+class ServeAddress(msgspec.Struct):
     """Where the `serve` that has the store takes questions from this machine, and its password."""
 
     port: int
@@ -20,7 +20,7 @@ class StoreFolder:
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.data_dir / f"{settings.store_group}.usage"
         self._lock = FileLock(self._folder / "lock", thread_local=False)
-        self._door_file = self._folder / "door"
+        self._address_file = self._folder / "door"
         self.store = self._folder / "duckdb"
 
     def take(self) -> bool:
@@ -28,7 +28,7 @@ class StoreFolder:
         try:
             self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock.acquire(timeout=0)
-            self._door_file.unlink(missing_ok=True)
+            self._address_file.unlink(missing_ok=True)
         except Timeout:
             return False
         except OSError as error:
@@ -37,23 +37,26 @@ class StoreFolder:
             ) from None
         return True
 
-    def keep(self, door: Door) -> None:
-        """Shows the door, and takes the folder anew if it was deleted."""
-        if self._door_file.exists():
+    def keep(self, address: ServeAddress) -> None:
+        """Shows the address, and takes the folder anew if it was deleted."""
+        if self._address_file.exists():
             return
         self._lock.release(force=True)
         if self.take():
-            draft = self._door_file.with_suffix(".new")
+            draft = self._address_file.with_suffix(".new")
             with open(draft, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-                file.write(msgspec.json.encode(door))
-            draft.replace(self._door_file)
+                file.write(msgspec.json.encode(address))
+            draft.replace(self._address_file)
 
-    def door(self) -> Door | None:
+    def address(self) -> ServeAddress | None:
         try:
-            return msgspec.json.decode(self._door_file.read_bytes(), type=Door)
+            return msgspec.json.decode(self._address_file.read_bytes(), type=ServeAddress)
         except (FileNotFoundError, msgspec.DecodeError):
             return None
 
     def close(self) -> None:
-        self._door_file.unlink(missing_ok=True)
+        self._address_file.unlink(missing_ok=True)
         self._lock.release()
+
+
+Door = ServeAddress

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from tests.support.cluster import Topics
 from tests.support.serve import Serve
-from tests.support.summaries import plain_sums, publish, summaries_of, varied_events
+from tests.support.store import plain_sums
+from tests.support.summaries import publish, summaries_of, varied_events
 from tests.support.waiting import wait_for
 from turnstream.local import Kafka
 

@@ -11,7 +11,8 @@ from confluent_kafka.admin import NewPartitions
 from tests.support.cluster import Topics
 from tests.support.processes import run_cli
 from tests.support.serve import Serve
-from tests.support.summaries import plain_sums, publish, summaries_of, varied_events
+from tests.support.store import plain_sums
+from tests.support.summaries import publish, summaries_of, varied_events
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients, topics
 from turnstream.kafka.scanning import scan

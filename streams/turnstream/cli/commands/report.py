@@ -1,15 +1,20 @@
 import sys
-from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from turnstream.cli import files, output
 from turnstream.errors import TurnstreamError
 
-_KEYS = "label.NAME, model, provider, session, status, hour, day or month"
-_TIMES = "A date, a time, or an age such as 7d."
+if TYPE_CHECKING:
+    from turnstream.reports.reporting import Report
+
+_KEYS = "a label, model, provider, session, status, hour, day, week or month"
+_TIMES = "A date, a time, an age such as 7d, or yesterday."
+_PERIODS = "A month, a date, today, yesterday, this week, last week, this month or last month."
+_FORMATS = ("table", "jsonl", "json", "csv", "parquet")
+_SUFFIXES = {f".{name}": name for name in _FORMATS[1:]} | {".ndjson": "jsonl", "": "jsonl"}
 
 
 def command(
@@ -23,83 +28,95 @@ def command(
     ] = None,
     since: Annotated[str | None, typer.Option(metavar="TIME", help=_TIMES)] = None,
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not including.")] = None,
+    period: Annotated[str | None, typer.Option(metavar="NAME", help=_PERIODS)] = None,
     zone: Annotated[str, typer.Option(metavar="NAME", help="For days, such as Europe/Paris.")] = "UTC",
     format: Annotated[
-        Literal["table", "jsonl", "json", "csv", "parquet"] | None,
-        typer.Option(help="By default a table on a terminal, and JSON Lines in a pipe."),
+        str | None,
+        typer.Option(
+            metavar="|".join(_FORMATS), help="By default a table on a terminal, and JSON Lines in a pipe."
+        ),
     ] = None,
     destination: Annotated[
         Path | None, typer.Option("--output", metavar="FILE", help="Write here, and not to standard output.")
     ] = None,
-    source: files.Format = "events",
+    sources: files.Formats = None,
     labels: files.Labels = None,
     provider: files.Provider = None,
 ) -> None:
     """Sum cost and tokens, from the topic or from files. Exits 1 if some turns may be missing."""
-    from turnstream.reports.query import Query
-
-    question: dict[str, Any] = {
-        "by": by or [],
-        "where": where or [],
-        "since": since,
-        "until": until,
-        "zone": zone,
-    }
-    query, problems = Query.parse(**question), files.Problems()
-    is_terminal = destination is None and sys.stdout.isatty()
-    if format == "parquet" and is_terminal:
-        raise TurnstreamError("Parquet is not text; add --output usage.parquet")
-    if format == "table" and destination:
-        raise TurnstreamError("--output: expected a --format of csv, parquet, jsonl or json")
-    if not paths and (source != "events" or labels or provider):
-        raise TurnstreamError(
-            "--from, --label and --provider are for files; name some, or - for standard input"
-        )
-
     from turnstream import log_format
     from turnstream.cli.summarizing import summaries
     from turnstream.reports import exports, reporting
     from turnstream.settings import Settings
 
-    if paths:
-        read = summaries(paths, source, problems, labels=files.parse_labels(labels), provider=provider)
-        batches, warnings = reporting.of_summaries(read, query)
+    format = _format(format, destination)
+    question: dict[str, Any] = {"by": by or [], "where": where or [], "total": format == "table"}
+    question |= {"since": since, "until": until, "period": period, "zone": zone}
+    query, problems = reporting.parse_question(question), files.Problems()
+    if paths or sources:
+        given = files.parse_labels(labels)
+        read = summaries(paths or [], sources or [], problems, labels=given, provider=provider)
+        report = reporting.of_summaries(read, question, lambda: not problems.has_unread)
+    elif labels or provider:
+        raise TurnstreamError("--label and --provider are for files; name some, or - for standard input")
     else:
         log_format.configure("error")
         with output.progress("summaries read") as advance:
-            batches, warnings = reporting.of_the_topic(Settings.load(), question, advance)
-    if format == "table" or (format is None and is_terminal):
-        _print_table(query.by, batches)
+            report = reporting.of_the_topic(Settings.load(), question, advance)
+    if format == "table":
+        _print_table(query.by, report)
     elif destination:
         with destination.open("wb") as file:
-            exports.WRITERS[format or _format_of(destination)](file, query.by, batches)
+            exports.WRITERS[format](file, query.by, report.batches)
     else:
-        exports.WRITERS[format or "jsonl"](sys.stdout.buffer, query.by, batches)
-    for warning in warnings:
-        output.complain(f"turnstream: {warning}")
+        exports.WRITERS[format](sys.stdout.buffer, query.by, report.batches)
+    for note in (*report.hints, *report.warnings):
+        output.complain(f"turnstream: {note}")
     problems.exit_if_any()
-    raise typer.Exit(1 if warnings else 0)
+    raise typer.Exit(1 if report.warnings else 0)
 
 
-def _format_of(path: Path) -> str:
-    return path.suffix[1:] if path.suffix in (".csv", ".parquet", ".json") else "jsonl"
+def _format(given: str | None, destination: Path | None) -> str:
+    is_terminal = destination is None and sys.stdout.isatty()
+    default = (
+        _SUFFIXES.get(destination.suffix.lower()) if destination else "table" if is_terminal else "jsonl"
+    )
+    format = given.strip().lower() if given else default
+    if format is None:
+        raise TurnstreamError(
+            "--output: expected a name that ends in .csv, .parquet, .jsonl or .json, or a --format. "
+            "A spreadsheet opens .csv"
+        )
+    if format not in _FORMATS:
+        raise typer.BadParameter(f"expected one of {', '.join(_FORMATS)}", param_hint="--format")
+    if format == "parquet" and is_terminal:
+        raise TurnstreamError("Parquet is not text; add --output usage.parquet")
+    if format == "table" and destination:
+        raise TurnstreamError("--output: expected a --format of csv, parquet, jsonl or json")
+    return format
 
 
-def _print_table(keys: Sequence[str], batches: Iterator[list[dict[str, Any]]]) -> None:
+def _print_table(keys: tuple[str, ...], report: "Report") -> None:
     from turnstream.reports import words
 
-    columns: dict[str, Any] = {key: lambda row, key=key: words.value_name(row[key], key) for key in keys}
+    def name(row: dict[str, Any], key: str) -> str:
+        return words.value_name(row[key], key) if key in row else "Total" if key == keys[0] else ""
+
+    columns: dict[str, Any] = {key: lambda row, key=key: name(row, key) for key in keys}
     columns |= {
         "turns": lambda row: row["turns"],
+        "open": lambda row: row["open_turns"],
         "unknown": lambda row: row["unknown_turns"],
+        "calls": lambda row: row["calls"],
         "input": lambda row: words.tokens(row, "input"),
         "cached": lambda row: words.tokens(row, "cache_read"),
         "output": lambda row: words.tokens(row, "output"),
         "cost": words.cost,
     }
-    is_empty = True
-    for rows in batches:
-        output.print_table(rows, columns)
-        is_empty = False
-    if is_empty:
+    rows = next(report.batches, [])
+    if not rows:
         output.complain("No turn matches.")
+    while rows:
+        following = next(report.batches, [])
+        output.print_table(rows, columns, total=None if following else report.total)
+        rows = following

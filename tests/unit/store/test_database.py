@@ -5,15 +5,16 @@ from contextlib import closing
 import duckdb
 import pytest
 
+from tests.support.store import FilledStore
 from tests.support.summaries import priced_turn, summaries_of, varied_events
-from tests.unit.usage.filling import FilledStore
 from turnstream.errors import BadQuery
 from turnstream.store import tables
-from turnstream.store.database import Source, Unavailable
+from turnstream.store.contents import Coverage
+from turnstream.store.database import Unavailable
 
 
 def tokens(store, *by):
-    return [(row["turns"], row["input_tokens"]) for row in store.sums(*by)]
+    return [(row["turns"], row["input_tokens_at_least"]) for row in store.sums(*by)]
 
 
 def test_a_repeated_id_keeps_its_first_summary_until_that_leaves_the_topic(store):
@@ -28,6 +29,7 @@ def test_a_repeated_id_keeps_its_first_summary_until_that_leaves_the_topic(store
 
 def test_another_topic_replaces_everything(store):
     store.add_turns(priced_turn("a", 1, labels={"old": "x"}), topic_id="one")
+    store.forget("summaries", store.coverage("summaries"))
     store.add_turns(priced_turn("a", 10, labels={"new": "x"}), topic_id="two")
     assert tokens(store, "label.new") == [(1, 10)]
     assert store.contents.label_names == ["new"]
@@ -36,8 +38,8 @@ def test_another_topic_replaces_everything(store):
 def test_a_writer_that_has_lost_track_writes_nothing(store):
     store.add_turns(priced_turn("a"))
     with pytest.raises(Unavailable):
-        store.advance("summaries", Source(), Source(positions={0: 7}))
-    assert store.source("summaries").positions == {0: 1}
+        store.advance("summaries", Coverage(), Coverage(positions={0: 7}))
+    assert store.coverage("summaries").positions == {0: 1}
 
 
 def overwrite(file, start, length):
@@ -63,8 +65,8 @@ def test_a_file_in_doubt_is_started_anew(tmp_path, monkeypatch, harm):
     if harm:
         HARMS[harm](tmp_path / "store" / "usage.duckdb", monkeypatch)
     with closing(FilledStore(tmp_path / "store")) as store:
-        assert store.source("summaries").positions == ({} if harm else {0: 1})
-        assert tokens(store) == [(0, None) if harm else (1, 5)]
+        assert store.coverage("summaries").positions == ({} if harm else {0: 1})
+        assert tokens(store) == [(0, 0) if harm else (1, 5)]
 
 
 def test_damage_that_only_a_question_finds_gives_no_answer_and_then_a_new_store(tmp_path):
@@ -74,21 +76,21 @@ def test_damage_that_only_a_question_finds_gives_no_answer_and_then_a_new_store(
     with duckdb.connect(file) as database:
         blocks = "SELECT block_id FROM pragma_storage_info('{}') WHERE block_id >= 0"
         ((block,),) = database.execute(
-            f"{blocks.format('turns')} AND column_name = 'session_id' "
+            f"{blocks.format('stored.lines')} AND column_name = 'session_id' "
             f"EXCEPT {blocks.format('contents')} LIMIT 1"
         ).fetchall()
     overwrite(file, 12_288 + block * 262_144 + 100, 64)
     with closing(FilledStore(file.parent)) as store:
-        assert store.source("summaries").positions
+        assert store.coverage("summaries").positions
         with pytest.raises(Unavailable, match="damaged"):
             store.sums("session")
-        assert store.source("summaries") == Source()
+        assert store.coverage("summaries") == Coverage()
 
 
 def test_a_file_deleted_while_open_is_started_anew(store, tmp_path):
     store.add_turns(priced_turn("a"))
     shutil.rmtree(tmp_path / "store")
-    assert store.source("summaries") == Source()
+    assert store.coverage("summaries") == Coverage()
     store.add_turns(priced_turn("b", 7))
     assert tokens(store) == [(1, 7)]
 

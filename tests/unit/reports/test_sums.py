@@ -1,27 +1,24 @@
 """Every report equals a plain sum over the summaries."""
 
 import json
-from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from tests.support.events import observation, outcome
-from tests.support.summaries import plain_sums, priced_turn, summaries_of, varied_events
-from tests.unit.usage.filling import FilledStore
+from tests.support.store import FilledStore, plain_sums
+from tests.support.summaries import priced_turn, summaries_of, varied_events
 from turnstream.errors import BadQuery
 from turnstream.kafka.avro_tables import AvroTableReader
 from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.schemas import Schema
 from turnstream.model.limits import MAX_COUNT
-from turnstream.model.totals import standing
 from turnstream.reports import sums
-from turnstream.reports.overview import overview
 from turnstream.reports.query import Query
-from turnstream.reports.turns import WHY, listed
 from turnstream.settings import Settings
-from turnstream.store.database import SCHEMAS, Source, placed
+from turnstream.store.contents import SCHEMAS, Coverage
+from turnstream.store.tables import placed
 
 SUMMARIES = summaries_of(varied_events(600))
 
@@ -59,37 +56,9 @@ def test_a_report_is_the_plain_sum(varied, by, words):
 
 
 def test_the_turns_above_have_exact_rows_and_every_kind_of_gap(varied):
-    whole, odd = varied.sums("label.odd")
+    whole, odd = varied.sums("label.odd", where=["provider:anthropic", "provider:"])
     assert whole["cost_nano_usd"] > 0 and whole["input_tokens"] > 0 and whole["empty_turns"] > 0
     assert odd["cost_nano_usd"] is None and odd["cost_at_least_nano_usd"] > 0
-    rows = {row["runtime_job_id"]: row for row in varied.ask(listed, Query(), "time", 1000)}
-    for summary in SUMMARIES:
-        kind, why = standing(summary)
-        row = rows[summary.runtime_job_id]
-        assert row["empty_turns"] == (kind == "empty")
-        assert kind != "unknown" or row["unknown_because"] == why
-    reasons = {row["unknown_because"] for row in rows.values()} - {None}
-    assert len(reasons) >= 8 and reasons <= WHY.keys()
-
-
-@pytest.mark.parametrize("key", ["session", "model", "label.customer"])
-def test_the_overview_adds_up(varied, key):
-    found = varied.ask(overview, Query((key,)))
-    assert found.total.items() <= plain_sums(SUMMARIES)[0].items()
-    for field in ("cost_at_least_nano_usd", "input_tokens_at_least"):
-        assert sum(row[field] for one in found.series for row in one.by_time.values()) == found.total[field]
-    assert sum(found.unknown.values()) == found.total["unknown_turns"]
-    assert found.failures == Counter(one.failure_cause for one in SUMMARIES if one.status == "failed")
-    assert found.series[-1].is_the_rest == (key == "session")
-    expected = {row[key]: row for row in plain_sums(SUMMARIES, (key,))}
-    assert all(one.total.items() <= expected[one.value].items() for one in found.series[:7])
-
-
-def test_the_cache_hit_rate_leaves_out_turns_that_do_not_report_it(store):
-    cached = observation("a", "a", 1000)
-    cached["observation"]["usage"]["cache_read_input_tokens"] = 250
-    store.add_turns([cached, outcome("a", 1)], [observation("b", "a", 9000), outcome("b", 1)])
-    assert store.ask(overview, Query()).cache_hit_rate == 0.25
 
 
 def test_a_snapshot_adds_what_its_provider_reported_and_no_total(store):
@@ -141,11 +110,11 @@ def test_released_summaries_have_tokens_and_no_cost(store, monkeypatch):
     monkeypatch.setattr(AvroReader, "writer", lambda *_: released)
     values = [bytes.fromhex(json.loads(line)[1]) for line in (stored / "turn-usage.jsonl").open()]
     table = AvroTableReader(Settings.load(), SCHEMAS["summaries"]).read(values).table
-    store.advance("summaries", Source(), Source(complete_at=1), placed(table, list(range(len(values)))))
+    store.advance("summaries", Coverage(), Coverage(complete_at=1), placed(table, list(range(len(values)))))
     (row,) = store.sums()
     assert (row["turns"], row["cost_nano_usd"]) == (len(values), None)
     assert row["input_tokens_at_least"] >= 7200
-    assert "not_priced" in store.ask(overview, Query()).unknown
+    assert store.sums(where=["unknown:not_priced"])[0]["turns"] > 0
 
 
 def test_too_many_rows_are_refused(varied, monkeypatch):

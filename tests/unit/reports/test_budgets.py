@@ -35,7 +35,7 @@ def test_a_budget_is_over_by_its_lower_bound_and_never_ok_with_an_unknown_turn(s
     assert states(store, budgets(tmp_path, EACH + own)) == [
         {"over": "over", "exactly": "ok", "unsure": "unknown", "surely": "over"},
         {"own": "ok"},
-        {"quiet": "ok"},
+        {"quiet": "unmatched"},
     ]
 
 
@@ -63,7 +63,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path):
     [
         *(
             (EACH.replace("= 2", f"= {amount}"), r"line 4: .*amount")
-            for amount in ("0", "-1", "nan", "1e999999", '"$5"')
+            for amount in ("0", "-1", "nan", "1e999999", "$500", "1,000", '"5 euros"')
         ),
         (EACH.replace("month", "year"), r"line 3: .*period"),
         (EACH + 'zone = "Mars"', r"line 5: .*zone"),

@@ -10,12 +10,15 @@ import pytest
 
 from tests.support.events import turn
 from tests.support.processes import run_cli
-from tests.support.summaries import plain_sums, summaries_of, varied_events
+from tests.support.store import plain_sums
+from tests.support.summaries import summaries_of, varied_events
 from turnstream.errors import BadQuery
 from turnstream.reports import exports, words
 from turnstream.reports.exports import write_csv
-from turnstream.reports.query import Query, parse_time
+from turnstream.reports.periods import parse_time
+from turnstream.reports.query import Query
 from turnstream.reports.sums import added
+from turnstream.store.flattening import FIGURES
 
 EVENTS = list(varied_events(40))
 KEYS = ("label.odd", "model")
@@ -32,9 +35,10 @@ def as_csv(keys, rows):
     return file.getvalue().decode()
 
 
-def test_files_need_no_broker_and_a_bad_line_costs_only_itself():
+def test_files_need_no_broker_and_a_bad_line_leaves_only_bounds():
     run = report("--by", ",".join(KEYS), events=[*EVENTS, {"kind": "turn_outcome"}])
-    assert list(map(json.loads, run.stdout.splitlines())) == EXPECTED
+    bounds = [row | {exact: None for exact, _ in FIGURES.values()} for row in EXPECTED]
+    assert list(map(json.loads, run.stdout.splitlines())) == bounds != EXPECTED
     assert run.returncode == 1 and "invalid" in run.stderr
 
 
@@ -65,8 +69,9 @@ def test_a_providers_reply_gets_the_label_and_the_provider_that_are_given():
         "usage": usage,
     }
     options = "--from anthropic --provider anthropic --label team=a\x1b --by label.team --format table"
+    figures = ["1", "0", "0", "1", "1,000,000", "0", "100,000", "$1.50"]
     run = report(*options.split(" "), events=[reply])
-    assert run.stdout.split()[-7:] == ["a\\x1b", "1", "0", "1,000,000", "0", "100,000", "$1.50"], run.stderr
+    assert run.stdout.split()[-18:] == ["a\\x1b", *figures, "Total", *figures], run.stderr
 
 
 def test_csv_has_the_same_rows_and_exact_dollars():
@@ -108,14 +113,14 @@ def test_ways_to_write_a_time(text):
 @pytest.mark.parametrize(
     "words",
     [
-        *({"by": [text]} for text in ("customer", "label.", "model,", "label." + "x" * 257, "label.\udcff")),
+        *({"by": [text]} for text in ("job", "label.", "label." + "x" * 257, "label.\udcff")),
         {"by": [",".join(f"label.{n}" for n in range(7))]},
         *(
             {"where": [text]}
             for text in ("model", "status:fine", "day:1d", "day:2026-13-01", "month:9999-12")
         ),
         {"where": ["model:m"] * 33},
-        *({"since": text} for text in ("yesterday", "01/02/2026", "999999w", "0001-01-01T00:00+05:00")),
+        *({"since": text} for text in ("tomorrow", "7M", "01/02/2026", "999999w", "0001-01-01T00:00+05:00")),
         *({"zone": text} for text in ("Mars", "../x", "Europe", "a\0", "x" * 5000)),
         {"since": "2026-12-01", "until": "2026-12-01"},
     ],

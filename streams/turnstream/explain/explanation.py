@@ -7,7 +7,7 @@ import msgspec
 
 from turnstream.accounting import digests, feed, state
 from turnstream.accounting.summary import summarize
-from turnstream.explain.reasons import listed, why_cost, why_totals
+from turnstream.explain.reasons import listed, why_turn
 from turnstream.explain.turn_records import LocatedEvent, TurnRecords
 from turnstream.model import times
 from turnstream.model.events import (
@@ -125,14 +125,12 @@ def _account_for(result: Explanation, summary: TurnUsage, prices: Prices, verb: 
     result.calls = calls = list(_priced_calls(accepted, prices))
     if summary.unknown_reason is None:
         result.why.append(f"Every one of its {summary.call_count} calls is accounted for.")
-    result.why += why_totals(summary, verb)
+    result.why += why_turn(summary, is_open=result.summary is None)
     if summary.unknown_reason is None:
         result.why += _about_nulls(summary.usage, calls)
     for one in accepted:
         if isinstance(one.event, OutcomeEvent) and summary.unknown_reason:
             result.why += _about_count(one.event.outcome, calls)
-    # An open turn has no total yet, which says nothing about its prices.
-    result.why += why_cost(summary) if result.summary else []
     if summary.price_table == prices.name:
         result.why += _about_costs(calls)
     elif calls:

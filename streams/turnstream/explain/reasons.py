@@ -1,67 +1,86 @@
-"""Why a turn's totals or its cost are unknown, in plain words, from its summary alone."""
+"""Why a turn's totals or its cost are unknown, in plain words, from its summary and its revisions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from turnstream.model.figures import Figures, figures_of
 from turnstream.model.limits import MAX_COUNT, MAX_LABELS, MAX_OBSERVATIONS
+from turnstream.model.lines import COST, Line
 from turnstream.model.money import dollars
+from turnstream.model.revision import Revision
 from turnstream.model.summary import ModelTotals, Summary
-from turnstream.model.totals import standing
+from turnstream.pricing.gaps import gaps_of
 
-_NEWER = "a newer version gave the reason"
 _LISTED = 5
 
 TOTAL_REASONS = {
     "conflict": "its events contradict each other, or there are more observations than its outcome counts",
-    "capacity": f"it has over {MAX_OBSERVATIONS:,} observations or {MAX_LABELS} labels",
+    "capacity": f"it has over {MAX_OBSERVATIONS:,} observations or {MAX_LABELS} labels, or too many lines",
     "no_outcome": "no outcome was accepted, so more calls may have been made",
     "uncertain_outcome": "its producer reported the outcome as uncertain",
     "provider_snapshot": "an observation is a provider's snapshot, which may be cumulative",
     "no_observation_count": "its outcome has no observation_count, the only proof that no call is missing",
     "missing_observations": "fewer observations were accepted than its outcome counts",
     "no_observations": "it has no observation, although its provider reported tokens",
+    "late_call": "a call came after it had closed, so more may have been made",
     "missing_counts": "a call has no input or no output count, as after a timeout or a cut stream",
-    "mixed_cache_conventions": "some calls count cached tokens as input and some do not",
-    "sum_too_large": f"a sum is over {MAX_COUNT:,}",
-    "other": _NEWER,
+    "cache_unknown": "its calls do not show how many input tokens there were with the cached ones",
+    "other": "a newer version gave the reason",
 }
 COST_REASONS = {
-    "usage_unknown": "the turn has no total, or a call lacks a count that its price needs",
+    "usage_unknown": "a call lacks a count that its price needs",
     "no_provider": "a call does not say which provider served it",
     "no_price": "there is no price for a call's model, its tier, or something that it used",
-    "other": _NEWER,
+    "not_priced": "the worker that closed it did not price calls",
 }
+WHY = COST_REASONS | TOTAL_REASONS
+"""The words for each value of `Figures.why`."""
 
 
-def why_totals(summary: Summary[Any], verb: str = "It is") -> list[str]:
-    """Nothing for a turn whose totals are known."""
-    kind, reason = standing(summary)
-    if reason is None:
-        return []
-    if kind == "empty":
+def why_turn(
+    summary: Summary[Any],
+    revisions: Sequence[Revision[Any]] = (),
+    *,
+    is_open: bool = False,
+    about_cost: bool = True,
+) -> list[str]:
+    """Nothing for an exact turn that was never revised."""
+    figures = figures_of(summary, revisions)
+    if figures.is_empty:
         return ["It made no model call, so it has no totals and adds nothing to any sum."]
-    lines = [f"{verb} unknown ({reason}): {TOTAL_REASONS[reason]}."]
-    if reason == "missing_counts":
-        lines.append(f"Calls with both counts: {summary.usage_known_calls} of {summary.call_count}.")
-    return lines
+    said = list(_about_totals(summary, figures, is_open))
+    if about_cost:
+        said += _about_cost(figures)
+        if tables := [one.price_table for one in revisions if one.kind == "repriced"]:
+            said.append(
+                f"It was priced again after it closed, by {listed(filter(None, tables)) or 'reprice'}."
+            )
+    return list(dict.fromkeys(said))
 
 
-def why_cost(summary: Summary[Any]) -> list[str]:
-    """Nothing for a turn whose cost is known, or that made no call."""
-    reason = summary.cost_unknown_reason
-    if summary.cost_nano_usd is not None or standing(summary)[0] == "empty":
-        return []
-    if reason is None:
-        return ["It has no cost: the worker that closed it did not price calls."]
-    lines = [f"Its cost is unknown ({reason}): {COST_REASONS[reason]}."]
-    if summary.cost_at_least_nano_usd is not None:
-        lines.append(f"What is certain: {dollars(summary.cost_at_least_nano_usd, at_least=True)}.")
-    entries = summary.observed_by_model
-    if names := listed(model_name(one) for one in entries if one.provider is None and one.model):
-        lines.append(f"No provider is known for {names}. Name it in the call, or in TURNSTREAM_PRICES_FILE.")
-    if names := listed(map(model_name, without_price(summary))):
-        lines.append(f"No price is known for {names}. Add one to TURNSTREAM_PRICES_FILE.")
-    return lines
+def _about_totals(summary: Summary[Any], figures: Figures, is_open: bool) -> Iterator[str]:
+    if is_open:
+        yield "It is still running, so its figures are only lower bounds."
+    elif figures.why in TOTAL_REASONS:
+        yield f"It is unknown ({figures.why}): {TOTAL_REASONS[figures.why]}."
+    if figures.why == "missing_counts" and summary.usage_known_calls != summary.call_count:
+        yield f"Calls with both counts: {summary.usage_known_calls} of {summary.call_count}."
+    if any(count >= MAX_COUNT for count in figures.at_least.values()):
+        yield f"A sum is over {MAX_COUNT:,}."
+
+
+def _about_cost(figures: Figures) -> Iterator[str]:
+    if COST not in figures.unknown:
+        return
+    if figures.why in COST_REASONS:
+        yield f"Its cost is unknown ({figures.why}): {COST_REASONS[figures.why]}."
+    if figures.at_least[COST]:
+        yield f"What is certain: {dollars(figures.at_least[COST], at_least=True)}."
+    gaps = list(dict.fromkeys(gap for line in figures.lines for gap in gaps_of(line)))
+    yield from (f"{gap.problem} {gap.remedy}" for gap in gaps[: 2 * _LISTED])
+    old = [line for line in figures.lines if line.kind == "carried_over" and line.cost_unknown_reason]
+    if names := listed(model_name(line) for line in old if line.priced_as is None):
+        yield f"No price was known for {names}. An older version closed it, so it cannot be priced again."
 
 
 def without_price(summary: Summary[Any]) -> list[ModelTotals]:
@@ -75,7 +94,7 @@ def without_price(summary: Summary[Any]) -> list[ModelTotals]:
     ]
 
 
-def model_name(entry: ModelTotals) -> str:
+def model_name(entry: ModelTotals | Line[Any]) -> str:
     details = ", ".join(filter(None, (entry.provider, entry.service_tier)))
     return (entry.model or "an unnamed model") + (f" ({details})" if details else "")
 

@@ -11,6 +11,7 @@ from turnstream.model.times import EARLIEST, LATEST, QUARTER_MILLIS, to_datetime
 
 QUARTERS_A_DAY = 96
 
+_DAY_ONE = "DATE '0001-01-01'"
 _QUARTER = timedelta(milliseconds=QUARTER_MILLIS)
 _DAY_MILLIS = QUARTERS_A_DAY * QUARTER_MILLIS
 
@@ -34,14 +35,14 @@ class Clock:
         if grain == "hour":  # by its last quarter in UTC, since a local hour can come twice
             return f"({quarter} + 3 - {local} % 4)"
         if grain == "month":
-            return f"date_diff('month', DATE '0001-01-01', DATE '0001-01-01' + ({local} // {QUARTERS_A_DAY})::INTEGER)"
+            return f"date_diff('month', {_DAY_ONE}, {_DAY_ONE} + ({local} // {QUARTERS_A_DAY})::INTEGER)"
         return f"({local} // {QUARTERS_A_DAY * (7 if grain == 'week' else 1)})"
 
     def name(self, grain: str, period: str) -> str:
         """A week is named by its Monday."""
         if grain != "hour":
             form = "%Y-%m" if grain == "month" else "%Y-%m-%d"
-            return f"strftime(DATE '0001-01-01' + to_{grain}s({period}::INTEGER), '{form}')"
+            return f"strftime({_DAY_ONE} + to_{grain}s({period}::INTEGER), '{form}')"
         ahead = self._ahead(period)
         local = f"epoch_ms(({period} + {ahead})::BIGINT * {QUARTER_MILLIS} + {EARLIEST})"
         offset = f"printf('%s%02d:%02d', if({ahead} < 0, '-', '+'), abs({ahead}) // 4, abs({ahead}) % 4 * 15)"

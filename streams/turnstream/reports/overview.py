@@ -89,6 +89,7 @@ def _problems(snapshot: Snapshot, query: Query) -> tuple[dict[str, int], dict[st
     )
     reasons = dict(unknown.fetchall())
     failed = selection.run(
-        f"SELECT failure_cause, count(*) {selection.source()} AND status = 'failed' AND {selection.once()} {ranked}"
+        f"SELECT failure_cause, count(*) {selection.source()} "
+        f"AND status = 'failed' AND {selection.once()} {ranked}"
     )
     return reasons, dict(failed.fetchall())

@@ -135,6 +135,6 @@ def _zone_names() -> dict[str, str]:
 
 @cache
 def _zone(name: str) -> tzinfo:
-    """From the `tzdata` package. The system's own rules may be old, or differ from one machine to the next."""
+    """From the `tzdata` package. The system's own rules may be old, and differ between machines."""
     with (files("tzdata") / "zoneinfo" / name).open("rb") as file:
         return ZoneInfo.from_file(file, name)

@@ -118,7 +118,7 @@ def _at(snapshot: Snapshot, found: Sequence[tuple[int]]) -> list[Row]:
 
 
 def _described(snapshot: Snapshot, stored: Row) -> Row:
-    gaps, columns = stored["gaps"], zip(snapshot.contents.label_names, LABELS, strict=False)
+    columns = zip(snapshot.contents.label_names, LABELS, strict=False)
     labels = {name: stored[column] for name, column in columns if stored[column] is not None}
     return {
         **{name: stored[name] for name in _DESCRIBING},
@@ -126,8 +126,8 @@ def _described(snapshot: Snapshot, stored: Row) -> Row:
         "time": to_datetime(stored["millis"]),
         "unknown_because": stored["why"],
         "turns": 1,
-        "unknown_turns": int(gaps & UNKNOWN > 0),
-        "empty_turns": int(gaps == EMPTY),
+        "unknown_turns": int(stored["is_unknown"]),
+        "empty_turns": int(stored["is_empty"]),
         **_figures(stored),
     }
 
@@ -140,7 +140,7 @@ def _figures(stored: Row) -> Row:
 def _by_model(snapshot: Snapshot, place: int) -> list[Row]:
     sums = ", ".join(f"least(sum({one}), {MAX_COUNT})::BIGINT AS {one}" for one in FIGURES)
     shares = snapshot.rows(f"""
-        SELECT model, provider, gaps, {sums} FROM shares WHERE place = {place} AND gaps != {EMPTY}
+        SELECT model, provider, gaps, {sums} FROM shares WHERE place = {place} AND NOT is_empty
         GROUP BY ALL ORDER BY cost DESC, input DESC, model
     """)
     return [{"model": one["model"], "provider": one["provider"], **_figures(one)} for one in shares]

@@ -140,7 +140,7 @@ def _over_each_turn(lines: pa.Table, gaps: pa.Array, turn_of_line: pa.Array) -> 
 
 
 def _judged(lines: pa.Table) -> tuple[pa.Array, pa.Array]:
-    """Each line's gaps, and their reason. Few lines differ in what decides it, so the model is asked seldom."""
+    """Each line's gaps, and their reason. The model is asked once for each kind of line."""
     parts = [pc.binary_join(lines[name], _SEPARATOR) for name in ("unknown", "traits")]
     joined = pc.binary_join_element_wise(*parts, lines["cost_unknown_reason"].fill_null(""), "\n")
     kinds = joined.combine_chunks().dictionary_encode()

@@ -232,7 +232,7 @@ class _Session:
         if not missed or self._kind not in ("summaries", "revisions"):
             return None
         written_at = self._reader.written_at(missed)
-        # Revisions are rare, so the first that is left says little. If summaries have expired too, it was age.
+        # Revisions are rare, so the first one left says little. If summaries expired too, age did it.
         if self._kind == "revisions" and self._summaries_have_expired():
             with suppress(TurnstreamError):  # the store need not be allowed to see the topic's settings
                 return min(written_at, now_millis() - (self._reader.retention_millis() or 0))

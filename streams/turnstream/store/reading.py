@@ -114,7 +114,7 @@ class TopicReader:
         return millis if millis > 0 and config.get("retention.bytes") == "-1" else None
 
     def show_lag(self, positions: Mapping[int, int]) -> None:
-        """Commits them to the group. Not waited for: a failure only leaves the lag too high until the next."""
+        """Commits them to the group. Not waited for: a failure only leaves the lag too high for a while."""
         if read := [TopicPartition(self.topic, *position) for position in positions.items()]:
             request = ConsumerGroupTopicPartitions(self._group, read)
             self._admin.alter_consumer_group_offsets([request], request_timeout=clients.REQUEST_SECONDS)

@@ -65,7 +65,7 @@ def _without_costs(cursor: DuckDBPyConnection, name: str, view: str) -> str:
 
 
 def _hidden(name: str, value: str, type: DuckDBPyType) -> str | None:
-    """`value` with each amount of money in it made null, or None if it has none. New fields need no change."""
+    """`value` with each amount of money in it made null, or None if it holds none."""
     if name.endswith("_nano_usd"):
         return f"NULL::{type}"
     if type.id == "list":

@@ -1,9 +1,9 @@
 """The store's tables, and how records become their rows. They are in the schema `stored`, which only the
 views of `store.scope` read.
 
-`turns` has each summary as it was written, and `revisions` each revision. `lines` has the lines that each turn
-has now, with all that a question needs to know of their turn, so that no sum needs a join. `open_turns` and
-`open_lines` are the same for turns that are still running, which change too often to lie among the others.
+`turns` has each summary as it was written, and `revisions` each revision. `lines` has the lines that each
+turn has now, with all that a question needs to know of their turn, so that no sum needs a join. `open_turns`
+and `open_lines` are the same for running turns, which change too often to lie among the others.
 `steps` has the feed's calls and transforms.
 """
 
@@ -46,7 +46,8 @@ _STEPS_BACK = {
     for among_unknown in (False, True)
 }
 _KEPT = """
-    hash(runtime_job_id) AS key, CASE WHEN parent_job_id IS NOT NULL THEN hash(parent_job_id) END AS parent_key,
+    hash(runtime_job_id) AS key,
+    CASE WHEN parent_job_id IS NOT NULL THEN hash(parent_job_id) END AS parent_key,
     hash(session_id) AS session_key, line_count = 1 AS is_only,
     * EXCLUDE (runtime_job_id, parent_job_id, service_tier, price_context, line_count)
 """
@@ -207,7 +208,7 @@ class Tables:
         return found.sort_by("row")
 
     def _repeated_places(self, batch: pa.Table) -> list[int]:
-        # No index, which would have to fit in memory. Reading every 8-byte key is quick, and seldom finds one.
+        # No index, which would have to fit in memory. Reading every 8-byte key is quick.
         stored = f"FROM stored.turns WHERE key IN ({_KEYS})"
         with self._batch(batch.select(["runtime_job_id", "place"])):
             if (

@@ -1,0 +1,1 @@
+"""Telling people and agents that a budget has passed a threshold."""

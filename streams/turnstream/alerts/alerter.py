@@ -106,5 +106,5 @@ class _Alerter:
     def _write(self, changes: Changes) -> None:
         left = iter(changes.items())
         while some := list(islice(left, _WRITTEN_AT_ONCE)):
-            records = {id.encode(): alert and msgspec.json.encode(alert) for id, alert in some}
+            records = {id.encode(): msgspec.json.encode(alert) if alert else None for id, alert in some}
             clients.write_now(self._settings, self._settings.alerts_topic, records)

@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-from itertools import starmap
 from multiprocessing.connection import Connection
 from operator import call
 from pathlib import Path
@@ -55,7 +54,7 @@ class FetchProcess:
         self._last_grant = 0
         with theirs:
             self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__], stdin=theirs, stderr=subprocess.DEVNULL
+                [sys.executable, "-P", "-m", __name__], stdin=theirs.fileno(), stderr=subprocess.DEVNULL
             )
         self._link.send((settings, group, topic, fetch_bytes))
 
@@ -72,7 +71,7 @@ class FetchProcess:
         while self._link.poll(wait_seconds):
             run = _decode(self._link.recv_bytes())
             if self._grants.get(run.partition) == run.grant:
-                return run, list(starmap(Message, run.records))
+                return run, [Message(*fields) for fields in run.records]
         return None
 
     def close(self) -> None:

@@ -3,7 +3,6 @@
 `turnstream/compiled.py` decides whether the result is used.
 """
 
-import ast
 import importlib.metadata
 import importlib.util
 import json
@@ -18,10 +17,6 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 ROOT = Path(__file__).resolve().parent
 PACKAGE = ROOT / "streams/turnstream"
 
-# These stay in Python, since msgspec makes their classes. Compiled code reads their fields in place.
-_WITH_STRUCTS = ("model/events.py", "accounting/state.py")
-# Any other option of a struct may add a hidden field, which moves the real ones.
-_PLAIN_OPTIONS = {"array_like", "frozen", "gc", "kw_only", "omit_defaults", "tag", "tag_field"}
 _DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # annotations are for mypy: only a .pxd file gives a C type
@@ -55,7 +50,7 @@ def build(is_strict=False):
 
     typed = sorted(path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.pxd"))
     names = [one.with_suffix(suffix).as_posix() for one in typed for suffix in (".py", ".pxd")]
-    sources = {name: (PACKAGE / name).read_bytes() for name in (*names, *_WITH_STRUCTS)}
+    sources = {name: (PACKAGE / name).read_bytes() for name in names}
     modules = [".".join(("turnstream", *one.with_suffix("").parts)) for one in typed]
     work = _stage(sources)
     has_compiler = False
@@ -80,37 +75,21 @@ def build(is_strict=False):
 
 def _stage(sources):
     """Returns the folder to build in. A file that is the same keeps its time, so it is not compiled again."""
-    files = {name: text for name, text in sources.items() if name not in _WITH_STRUCTS}
-    files |= {f"{name[:-3]}.pxd": _layouts(sources[name]).encode() for name in _WITH_STRUCTS}
     # Any module may rest on any type, so a change of one starts afresh.
-    types = {name: text for name, text in files.items() if name.endswith(".pxd")}
+    types = {name: text for name, text in sources.items() if name.endswith(".pxd")}
     recipe = compiled.digest(
         repr((types, Path(__file__).read_bytes(), importlib.metadata.version("cython"))).encode()
     )
     work = ROOT / "build" / compiled.FOLDER.name / recipe
     if not work.exists():
         shutil.rmtree(work.parent, ignore_errors=True)
-    files |= {folder / "__init__.py": b"" for name in sources for folder in Path(name).parents}
+    files = sources | {folder / "__init__.py": b"" for name in sources for folder in Path(name).parents}
     for name, text in files.items():
         path = work / "turnstream" / name
         if not path.exists() or path.read_bytes() != text:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(text)
     return work
-
-
-def _layouts(source):
-    """Declares each struct as it lies in memory: its base's fields, then its own in alphabetical order."""
-    lines, fields = [], {"Struct": set()}
-    for node in ast.parse(source).body:
-        if isinstance(node, ast.ClassDef) and node.bases and (base := ast.unparse(node.bases[0])) in fields:
-            if len(node.bases) > 1 or not _PLAIN_OPTIONS.issuperset(one.arg for one in node.keywords):
-                raise ValueError(f"{node.name} has a base or an option whose layout in memory is not known")
-            own = {one.target.id for one in node.body if isinstance(one, ast.AnnAssign)} - fields[base]
-            fields[node.name] = fields[base] | own
-            lines.append(f"cdef class {node.name}({'object' if base == 'Struct' else base}):")
-            lines += [f"    cdef object {name}" for name in sorted(own)] or ["    pass"]
-    return "\n".join(lines) + "\n"
 
 
 def _try_compiler():

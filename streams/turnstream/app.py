@@ -1,5 +1,6 @@
 """The Faust app, and the map of the system."""
 
+import math
 from collections.abc import AsyncIterator
 from typing import Literal
 
@@ -28,6 +29,9 @@ def build(settings: Settings, only: Agent | None = None) -> App:
     prices = None if only == "relay" else load_prices(settings.prices_file)
     app = App(settings)
     admin = app.admin  # not patiently: with no broker at all, the address is probably wrong
+    if prices is not None:
+        # These may be first written to days from now, and a refusal then would stop every partition.
+        topics.require_write(admin, [settings.revisions_topic, settings.open_turns_topic])
     patiently(lambda: topics.ensure(admin, settings, settings.topics.values()))
     if prices is not None:
         _add_accounting(app, settings, prices)
@@ -51,6 +55,7 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
         closed_retention_millis=round(settings.closed_retention_seconds * 1000),
         projection=settings.projection,
         prices=prices,
+        live_millis=math.ceil(settings.live_seconds * 1000),
     )
     outputs = patiently(lambda: Outputs(settings))
     intake = Intake(settings, outputs)
@@ -59,7 +64,7 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
         group=settings.app_id,
         input_topic=settings.observations_topic,
         changelog_topic=settings.changelog_topic,
-        output_topics=(settings.turn_usage_topic, settings.job_events_topic, settings.rejects_topic),
+        output_topics=outputs.topics,
         hold_seconds=settings.grace_seconds,
     )
     observations = app.attach(TransactionalSource(app, stage, table=turns))
@@ -71,7 +76,10 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
     async def account(batches: StreamT[Batch]) -> None:
         async for batch in batches:  # asking for the next batch acknowledges this one
             events = intake.read(batch)  # decodes, rejects, forwards
-            outputs.publish(batch, accounting.apply(turns, events, rules, batch.now, batch.settled_until))
+            result = accounting.apply(
+                turns, events, rules, batch.now, batch.settled_until, batch.most_reminders
+            )
+            outputs.publish(batch, result)
 
 
 def _add_assembly(app: App, settings: Settings) -> None:

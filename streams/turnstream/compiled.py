@@ -11,7 +11,6 @@ from hashlib import sha256
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from importlib.util import spec_from_file_location
 from pathlib import Path
-from types import MemberDescriptorType
 from typing import Any
 
 _PACKAGE = Path(__file__).parent
@@ -43,8 +42,6 @@ def why_not() -> str | None:
     for name, built_from in _manifest()["sources"].items():
         if not (path := _PACKAGE / name).exists() or digest(path.read_bytes()) != built_from:
             return f"{name} has changed since it was compiled; run `make compile`"
-    if not _structs_lie_as_compiled():
-        return "this version of msgspec lays out its structs in a way that the compiled code does not know"
     return None
 
 
@@ -59,15 +56,3 @@ class _Finder:
 @cache
 def _manifest() -> Any:
     return json.loads(MANIFEST.read_bytes()) if MANIFEST.exists() else {"modules": []}
-
-
-def _structs_lie_as_compiled() -> bool:
-    """Nothing but a pointer for each field: the base's first, and each class's in alphabetical order."""
-    from msgspec import defstruct
-
-    base = defstruct("Base", ["d", "c"], gc=False)
-    derived = defstruct("Derived", ["b", "a"], bases=(base,))
-    members = [*vars(base).items(), *vars(derived).items()]
-    slots = [name for name, member in members if isinstance(member, MemberDescriptorType)]
-    size = object.__basicsize__ + len(slots) * tuple.__itemsize__
-    return slots == ["c", "d", "a", "b"] and derived.__basicsize__ == size

@@ -1,9 +1,10 @@
 cimport cython
 
-from turnstream.accounting.state cimport OpenTurn, Sums
-from turnstream.accounting.sums cimport add_usage, sums_of
-from turnstream.model.events cimport ModelUsage, Observation
-from turnstream.pricing.shortcut cimport Shortcut
+from turnstream.accounting.state cimport OpenTurn
+from turnstream.accounting.sums cimport Count, Sums
 
-@cython.locals(usage=ModelUsage, sums=Sums, shortcut=Shortcut)
-cpdef add_call(OpenTurn turn, Observation call, packed, at, occurred_at, prices)
+@cython.locals(sums=Sums, alike=Sums)
+cpdef add_call(OpenTurn turn, call, at, prices)
+
+@cython.locals(sums=Sums, whole_input=Count, is_contradictory=cython.bint)
+cpdef tuple judged(call, at, prices)

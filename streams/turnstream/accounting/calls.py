@@ -1,72 +1,130 @@
-"""Adding an accepted observation to its turn: its counts, its price, and whether it is the last."""
+"""Judging a call, and adding it to the line of those that are like it."""
 
-from datetime import datetime
+from bisect import bisect_left
 
-from turnstream.accounting.costs import NO_PROVIDER_GAP, add_charge, name_table
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from turnstream.accounting.line_keys import LineKey, Particulars
+from turnstream.accounting.lines import unpriced_line
 from turnstream.accounting.state import OpenTurn
-from turnstream.accounting.sums import add_at_least, add_usage, sums_of
+from turnstream.accounting.sums import INPUT, OUTPUT, Sums
 from turnstream.model.events import NO_USAGE, Observation
-from turnstream.model.summary import CostUnknownReason
+from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_LINES_BYTES
+from turnstream.model.lines import Line, Trait
+from turnstream.model.times import QUARTER_MILLIS
 from turnstream.pricing.prices import Prices
-from turnstream.pricing.tariff import NO_PROVIDER
 
-Price = tuple[str | None, int | None, CostUnknownReason | None]
-"""What a call was priced as, its cost or a lower bound of it, and why that is only a bound."""
+_SUMS_BYTES = 100
+_pack = msgpack.Encoder().encode
 
 
-def add_call(
-    turn: OpenTurn,
-    call: Observation,
-    packed: bytes,
-    at: int | None,
-    occurred_at: datetime | None,
-    prices: Prices,
-) -> Price | None:
-    """Returns its price, if adding it took working that out."""
-    # The usual call's price is inline: each further call costs a hundredth of a worker in pure Python.
-    turn.observations += 1
-    price: Price | None = None
-    if call.scope == "per_call":
-        model, tier, written_1h = call.model, call.service_tier, call.cache_write_1h_input_tokens
-        tariff = prices.tariffs.get((call.provider, model, tier))
-        if tariff is None or call.price_context:
-            tariff = prices.tariff(call)
-        usage, at_least = call.usage or NO_USAGE, call.usage_at_least
-        includes_cache = usage.input_includes_cache
-        if at_least and usage.input_tokens is None and at_least.input_tokens is not None:
-            includes_cache = at_least.input_includes_cache
-        sums = sums_of(turn.by_model, model, tier, includes_cache, tariff)
-        add_usage(sums, usage, written_1h)
-        if at_least:
-            add_at_least(sums, usage, at_least)
-        shortcut = tariff.shortcut
-        is_plain = not (call.billed_units or call.multi_pass or at_least)
-        if is_plain and shortcut is not None and (cost := shortcut.cost(usage, written_1h, at)) is not None:
-            sums.cost = cost + (sums.cost or 0)
-            turn.priced_calls += 1
-            price = tariff.priced_as, cost, None
-        else:
-            if tariff is NO_PROVIDER:
-                turn.cost_gaps |= NO_PROVIDER_GAP
-            else:
-                add_charge(turn, sums, charge := tariff.charge(call, at))
-                price = tariff.priced_as, *charge
-            if usage.input_tokens is None or usage.output_tokens is None:
-                turn.calls_without_usage += 1
-        if turn.price_table != prices.name:
-            name_table(turn, prices.name)
+def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices) -> LineKey:
+    """Returns the key of the line that it belongs in."""
+    key, sums = judged(call, at, prices)
+    if sums.lacking & (INPUT | OUTPUT):
+        turn.calls_without_usage += 1
+    alike = turn.lines.get(key)
+    if alike is not None:
+        alike.add(sums)
+    elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key):
+        turn.lines[key] = sums
     else:
-        turn.has_snapshot = True
-    if call.auxiliary:
-        return price
-    # The fraction of its millisecond may decide which call is last.
-    finer = at if occurred_at is None or at is None else at + occurred_at.microsecond % 1000 / 1000
-    mine: float | None = call.sequence
-    theirs: float | None = turn.last_sequence
-    if mine == theirs:
-        mine, theirs = finer, turn.last_at
-    if theirs is None or (mine is not None and mine >= theirs):
-        turn.last = packed
-        turn.last_sequence = call.sequence
-        turn.last_at = finer
-    return price
+        _add_to_overflow(turn, key, sums)
+    return key
+
+
+def line_of_call(call: Observation, at: int | None, prices: Prices) -> Line[int]:
+    """The priced line that it would have alone."""
+    key, sums = judged(call, at, prices)
+    line = unpriced_line(key, sums)
+    prices.price(line)
+    return line
+
+
+def judged(call: Observation, at: int | None, prices: Prices) -> tuple[LineKey, Sums]:
+    usage, certain = call.usage or NO_USAGE, call.usage_at_least
+    sums = Sums(usage, call.cache_write_1h_input_tokens)
+    includes_cache = usage.input_includes_cache
+    if certain is not None:
+        sums.fill_in(Sums(certain, None))
+        if usage.input_tokens is None and certain.input_tokens is not None:
+            includes_cache = certain.input_includes_cache
+    sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
+
+    if call.uncounted and call.scope != "per_call" and call.sequence is None:
+        sums.calls = 0
+
+    provider, model, tier = call.provider, call.model, call.service_tier
+    tariff = None if call.price_context else prices.tariffs.get((provider, model, tier))
+    if tariff is None:
+        tariff = prices.tariff(call)
+    period_start = None if at is None else at - at % QUARTER_MILLIS
+    passed = bisect_left(tariff.thresholds, whole_input)
+    key = LineKey(period_start, tariff.provider, model, tier, includes_cache, sums.lacking, passed)
+    is_contradictory = sums.has_part_above_whole(whole_input)
+    if (
+        is_contradictory
+        or includes_cache is None
+        or certain is not None
+        or call.multi_pass
+        or call.price_context
+        or call.billed_units
+        or call.stated_cost_nano_usd is not None
+        or (not provider and tariff.provider)
+    ):
+        key = _with_particulars(key, sums, call, is_contradictory)
+        if call.billed_units and not is_contradictory and prices.contradicts(unpriced_line(key, sums)):
+            key = _with_particulars(key, sums, call, True)
+    return key, sums
+
+
+def _with_particulars(key: LineKey, sums: Sums, call: Observation, is_contradictory: bool) -> LineKey:
+    units = sorted((call.billed_units or {}).items())
+    sums.billed_units = {unit: count or 0 for unit, count in units}
+    sums.stated_cost = call.stated_cost_nano_usd
+    traits: dict[Trait, object] = {
+        "multi_pass": call.multi_pass,
+        "cut_off": call.usage_at_least is not None,
+        "contradictory": is_contradictory,
+        "assumed_provider": key.provider and not call.provider,
+    }
+    particulars = Particulars(
+        traits=tuple([trait for trait, holds in traits.items() if holds]),
+        price_context=tuple(sorted((call.price_context or {}).items())),
+        is_unit_used=tuple([(unit, None if count is None else count > 0) for unit, count in units]),
+        has_stated_cost=sums.stated_cost is not None,
+        absent=sums.absent,
+        comparisons=_comparisons(sums, key.includes_cache),
+    )
+    return replace(key, particulars=particulars)
+
+
+def _comparisons(sums: Sums, includes_cache: bool | None) -> tuple[bool, ...]:
+    answers = []
+    if sums.lacking != sums.absent:  # a bound is the larger of what was certain and its parts
+        answers += [sums.whole_output() > sums.output, sums.whole_cache_write() > sums.cache_write]
+    if includes_cache is None or sums.lacking & INPUT:
+        answers += [sums.whole_cache() > sums.input, sums.whole_cache() > 0]
+    if sums.billed_units:  # audio and cache in one call may overlap, and in two calls they cannot
+        answers += [sums.cache_read > 0, sums.whole_cache_write() > 0, sums.reasoning > 0]
+    return tuple(answers)
+
+
+def _take_room(turn: OpenTurn, key: LineKey) -> bool:
+    """This bounds the stored turn. The summary's lines are measured again, once they have their prices."""
+    size = len(_pack(key)) + _SUMS_BYTES
+    if turn.lines_bytes + size > MAX_LINES_BYTES:
+        return False
+    turn.lines_bytes += size
+    return True
+
+
+def _add_to_overflow(turn: OpenTurn, key: LineKey, sums: Sums) -> None:
+    """Apart by convention, so that the turn's totals keep their meaning. The summary has them as one line."""
+    sums.stated_cost = sums.billed_units = None
+    overflow = LineKey(None, None, None, None, key.includes_cache, 0, 0, Particulars("overflow"))
+    if overflow in turn.lines:
+        turn.lines[overflow].add(sums)
+    else:
+        turn.lines[overflow] = sums

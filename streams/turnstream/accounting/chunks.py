@@ -1,9 +1,9 @@
-"""A long turn's older digests, sealed in values that are written once, so that saving it stays cheap."""
+"""A turn's digests. The older ones are sealed in values that are written once, so that saving is cheap."""
 
 from struct import iter_unpack
 
 from turnstream.accounting import digests
-from turnstream.accounting.state import Chunk, ClosedTurn, OpenTurn, SealedDigests, Turns
+from turnstream.accounting.state import Chunk, ClosedTurn, OpenTurn, Turns
 
 CHUNK_BYTES = 64 * digests.SIZE
 _KEPT_CHUNKS = 48_000  # about 50 MB
@@ -34,36 +34,48 @@ class Chunks:
     def __init__(self, turns: Turns) -> None:
         self._turns = turns
         self._room = _KEPT_CHUNKS
-        self._closed: dict[bytes, bytes] = {}
+        self._closed: dict[bytes, Chunk] = {}
 
-    def seal(self, key: bytes, turn: OpenTurn) -> None:
+    def keep(self, key: bytes, turn: OpenTurn, identity: bytes, meaning: bytes) -> None:
+        turn.identities += identity
+        turn.meanings += meaning
+        if len(turn.meanings) == CHUNK_BYTES:
+            self._seal(key, turn)
+
+    def _seal(self, key: bytes, turn: OpenTurn) -> None:
         chunk = self._turns.changes[_chunk_key(key, turn.chunks)] = Chunk(
             None, turn.identities, turn.meanings
         )
-        if turn.sealed:
-            _file_away(turn.sealed.meanings, chunk)
+        if turn.sealed is not None:
+            _file_away(turn.sealed, chunk)
         turn.chunks += 1
         turn.identities = turn.meanings = b""
 
     def meaning_of(self, key: bytes, turn: OpenTurn, identity: bytes) -> bytes | None:
+        if (place := turn.identities.find(identity)) >= 0:
+            return turn.meanings[place : place + digests.SIZE]
+        if not turn.chunks:
+            return None
         if turn.sealed is None:
             chunks = self._load(key, turn.chunks)
             if not self._keeps(chunks):
                 return _search(chunks, identity)
-            turn.sealed = SealedDigests({})
+            turn.sealed = {}
             for chunk in chunks:
-                _file_away(turn.sealed.meanings, chunk)
-        bucket = turn.sealed.meanings.get(identity[:1], b"")
+                _file_away(turn.sealed, chunk)
+        bucket = turn.sealed.get(identity[:1], b"")
         place = bucket.find(identity)
         return None if place < 0 else bucket[place + digests.SIZE : place + 2 * digests.SIZE]
 
-    def hold(self, key: bytes, turn: ClosedTurn, meaning: bytes) -> bool:
-        if (meanings := self._closed.get(key)) is None:
+    def of_closed(self, key: bytes, turn: ClosedTurn) -> Chunk:
+        """All its chunks as one."""
+        if (whole := self._closed.get(key)) is None:
             chunks = self._load(key, turn.chunks)
-            meanings = b"".join([chunk.meanings for chunk in chunks])
-            if self._keeps(chunks):
-                self._closed[key] = meanings
-        return meaning in meanings
+            identities = b"".join([chunk.identities for chunk in chunks])
+            whole = Chunk(None, identities, b"".join([chunk.meanings for chunk in chunks]))
+            if chunks and self._keeps(chunks):
+                self._closed[key] = whole
+        return whole
 
     def _load(self, key: bytes, chunks: int) -> list[Chunk]:
         # What is no chunk is a read that failed, and then the table commits nothing.

@@ -1,7 +1,3 @@
-cimport cython
-
-from turnstream.model.events cimport Envelope, Observation, ObservationEvent, TransformEvent
-
-@cython.locals(call=Observation)
-cpdef tuple of_event(Envelope event)
+cpdef tuple of_event(event)
 cpdef of_turn(session_id, turn_id, generation)
+cpdef shortened(identities)

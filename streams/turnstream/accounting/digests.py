@@ -20,6 +20,8 @@ _TRANSFORM_SEED = 1
 _EXTRAS_PREFIX = b"\xff"
 _MARK_PREFIX = b"\xfe"
 _SPARE_PREFIX = b"\xfd"
+_PROVIDER_PREFIX = b"\xfc"
+_STATED_COST_PREFIX = b"\xfb"
 _SHORT_ID = 16
 _THE_OUTCOME = b"outcome."
 
@@ -47,13 +49,31 @@ def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
     return identity, xxh3_64_digest(packed), packed
 
 
-def of_extras(call: Observation) -> tuple[bytes, bytes | None]:
-    """An identity and a meaning of their own for what else sets a price, if anything does."""
-    identity = xxh3_64_digest(_EXTRAS_PREFIX + call.id.encode())
-    if not (call.price_context or call.billed_units):
-        return identity, None
+def meaning_of_call(call: Observation) -> bytes:
+    return xxh3_64_digest(_pack(astuple(call)[:_OBSERVATION_FIELDS]))
+
+
+def of_extras(call: Observation) -> tuple[bytes, bytes]:
+    """This and the next two are an identity and a meaning of their own, for something that sets a price."""
     extras = [sorted((one or {}).items()) for one in (call.price_context, call.billed_units)]
-    return identity, xxh3_64_digest(_pack(extras))
+    return _of_part(_EXTRAS_PREFIX, call, extras)
+
+
+def of_provider(call: Observation, provider: str | None) -> tuple[bytes, bytes]:
+    return _of_part(_PROVIDER_PREFIX, call, provider)
+
+
+def of_stated_cost(call: Observation) -> tuple[bytes, bytes]:
+    return _of_part(_STATED_COST_PREFIX, call, call.stated_cost_nano_usd)
+
+
+def _of_part(prefix: bytes, call: Observation, part: object) -> tuple[bytes, bytes]:
+    return xxh3_64_digest(prefix + call.id.encode()), xxh3_64_digest(_pack(part))
+
+
+def shortened(identities: bytes) -> bytes:
+    """Half of each: a closed turn is kept for long, and a false match only leaves a late call unadded."""
+    return identities[::2]
 
 
 def has_short_id(event: Event) -> bool:

@@ -2,19 +2,17 @@
 
 from msgspec.structs import astuple
 
-from turnstream.accounting.calls import Price
+from turnstream.accounting.calls import line_of_call
 from turnstream.accounting.summary import occupancy
 from turnstream.model.events import KINDS, Event, Observation, ObservationEvent, TransformEvent
-from turnstream.model.limits import MAX_COUNT
 from turnstream.model.summary import JobEvent, MeasuredObservation, Summary
-from turnstream.pricing.card import USAGE_UNKNOWN
 from turnstream.pricing.prices import Prices
 
 
-def of_event(event: Event, at: int | None, prices: Prices, price: Price | None) -> JobEvent:
+def of_event(event: Event, at: int | None, prices: Prices) -> JobEvent:
     record = _about(KINDS[type(event)], event, at)
     if isinstance(event, ObservationEvent):
-        record.observation = measured(event.observation, at, prices, price)
+        record.observation = measured(event.observation, at, prices)
     elif isinstance(event, TransformEvent):
         record.transform = event.transform
     else:
@@ -28,22 +26,20 @@ def of_summary(summary: Summary[int]) -> JobEvent:
     return record
 
 
-def measured(
-    call: Observation, at: int | None, prices: Prices, price: Price | None = None
-) -> MeasuredObservation:
-    """Works out the price, unless it is given."""
-    priced_as, at_least, reason = price or _price_of(call, at, prices)
-    if at_least is not None and at_least > MAX_COUNT:
-        at_least, reason = USAGE_UNKNOWN
-    added = occupancy(call), priced_as, None if reason else at_least, at_least, reason
-    return MeasuredObservation(*(astuple(call) + added))
-
-
-def _price_of(call: Observation, at: int | None, prices: Prices) -> Price:
+def measured(call: Observation, at: int | None, prices: Prices) -> MeasuredObservation:
+    """With the price that it would have in a line of its own."""
+    record = MeasuredObservation(*astuple(call))
+    record.context_occupancy_percent = occupancy(call)
     if call.scope != "per_call":
-        return None, *USAGE_UNKNOWN
-    tariff = prices.tariff(call)
-    return tariff.priced_as, *tariff.charge(call, at)
+        record.cost_unknown_reason = "usage_unknown"
+        return record
+    line = line_of_call(call, at, prices)
+    record.priced_as = line.priced_as
+    record.cost_at_least_nano_usd = line.cost_at_least_nano_usd
+    record.cost_unknown_reason = line.cost_unknown_reason
+    if line.cost_unknown_reason is None:
+        record.cost_nano_usd = line.cost_at_least_nano_usd
+    return record
 
 
 def _about(kind: str, source: Event | Summary[int], at: int | None) -> JobEvent:

@@ -10,6 +10,7 @@ class MemoryTurns:
 
     def __init__(self) -> None:
         self.changes: dict[bytes, Value | None] = {}
+        self.reminders: dict[bytes, int] = {}
         self.tally: Counter[str] = Counter()
 
     def load(self, key: bytes) -> Value | None:

@@ -1,18 +1,20 @@
 cimport cython
 
-from turnstream.accounting.costs cimport cost_of
-from turnstream.accounting.state cimport OpenTurn, Sums
-from turnstream.accounting.sums cimport lower_bounds
-from turnstream.model.events cimport ModelUsage, Observation, Outcome
+from turnstream.accounting.lines cimport priced_lines, published
+from turnstream.accounting.state cimport OpenTurn
+from turnstream.accounting.sums cimport Sums, added_up
 
-@cython.locals(last=Observation, outcome=Outcome)
-cpdef summarize(job_id, OpenTurn turn, closed_at)
-
-@cython.locals(usage=ModelUsage)
-cpdef occupancy(Observation call)
-
-@cython.locals(outcome=Outcome)
+cpdef summarize(job_id, OpenTurn turn, closed_at, prices)
+cpdef occupancy(call)
+cdef _describe_last_call(summary, last)
+cdef _describe_outcome(summary, outcome, last)
 cdef _unknown_reason(OpenTurn turn)
 
-cdef _model_totals(Sums sums)
-cdef _total_usage(list groups, list by_model)
+@cython.locals(total=Sums)
+cdef _add_calls(summary, OpenTurn turn, bint has_all, prices)
+
+cdef _cost_at_least(list lines)
+cdef _cost_unknown_reason(list lines, at_least)
+cdef list _by_model(OpenTurn turn, list lines)
+cdef tuple _entry_of(key)
+cdef _model_totals(tuple entry, Sums sums, list lines)

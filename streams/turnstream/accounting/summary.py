@@ -1,64 +1,54 @@
 """A turn's summary, from what was kept of its events."""
 
-from turnstream.accounting.costs import cost_of
 from turnstream.accounting.digests import unpack_observation
-from turnstream.accounting.state import OpenTurn, Sums
-from turnstream.accounting.sums import lower_bounds, totals
-from turnstream.model.events import NO_USAGE, ModelUsage, Observation, Outcome
+from turnstream.accounting.line_keys import LineKey
+from turnstream.accounting.lines import priced_lines, published
+from turnstream.accounting.state import OpenTurn
+from turnstream.accounting.sums import CACHE_WRITE_1H, INPUT, Sums, added_up
+from turnstream.model.events import Observation, Outcome
+from turnstream.model.limits import MAX_COUNT, MAX_MODEL_ENTRIES
+from turnstream.model.lines import CostUnknownReason, Line
+from turnstream.model.revision import summary_id
 from turnstream.model.summary import SCHEMA_VERSION, ModelTotals, Summary, UnknownReason
-from turnstream.model.summary_lines import with_lines
+from turnstream.model.summary_lines import add_lines_without_calls
+from turnstream.pricing.prices import Prices
 
 _NO_OBSERVATION = Observation("none")
-_NO_OUTCOME = Outcome("uncertain")
+_COST_REASONS: tuple[CostUnknownReason, ...] = ("usage_unknown", "no_provider", "no_price")
+_BETWEEN_TABLES = ", "
+
+_Entry = tuple[str | None, str | None, bool | None, str | None]
+"""A model, a tier, a cache convention and a provider."""
 
 
-def summarize(job_id: str, turn: OpenTurn, closed_at: int | None) -> Summary[int]:
-    reason = _unknown_reason(turn)
-    last = unpack_observation(turn.last) if turn.last else _NO_OBSERVATION
-    outcome = turn.outcome or _NO_OUTCOME
-    cause = outcome.failure_cause
-    if cause is None and outcome.status == "failed" and outcome.fault_code is None:
-        cause = last.failure_cause
-    by_model = [_model_totals(sums) for sums in turn.by_model]
-    if len(by_model) > 1:
-        by_model.sort(key=_nulls_first)
-    calls = turn.observations
-    cost, cost_at_least, cost_reason = cost_of(turn, not reason)
-    # By position: with this many keywords, Python would build a dict for every call.
-    summary = Summary(
-        SCHEMA_VERSION,
-        job_id + "/turn-usage",
-        job_id,
-        turn.session_id,
-        turn.turn_id,
-        turn.generation,
-        turn.trace_id,
-        turn.parent_job_id,
-        turn.labels or {},
-        "unknown" if reason else "per_call_sum",
-        reason,
-        None if reason else calls,
-        NO_USAGE if reason else _total_usage(turn.by_model, by_model),
-        None if turn.has_snapshot or not calls else calls - turn.calls_without_usage,
-        by_model,
-        last.model,
-        last.finish_reason,
-        last.context_limit_tokens,
-        occupancy(last),
-        cause,  # type: ignore[arg-type]
-        "model_incomplete" if cause == "incomplete" else cause or outcome.fault_code,
-        "abandoned" if turn.outcome is None else outcome.status,
-        outcome.reported_usage,
-        turn.transforms,
-        turn.started_at,
-        turn.ended_at,
-        closed_at,
-        cost,
-        cost_at_least,
-        cost_reason,
-        turn.price_table,
+def summarize(job_id: str, turn: OpenTurn, closed_at: int | None, prices: Prices) -> Summary[int]:
+    """Leaves the turn as it is."""
+    summary: Summary[int] = Summary(
+        SCHEMA_VERSION, summary_id(job_id), job_id, turn.session_id, turn.turn_id, turn.generation
     )
-    return with_lines(summary)
+    summary.trace_id = turn.trace_id
+    summary.parent_job_id = turn.parent_job_id
+    if turn.labels:
+        summary.labels = turn.labels
+    summary.transform_count = turn.transforms
+    summary.started_at = turn.started_at
+    summary.ended_at = turn.ended_at
+    summary.closed_at = closed_at
+    last = unpack_observation(turn.last) if turn.last else _NO_OBSERVATION
+    if turn.outcome is not None:
+        last = turn.outcome.last_call or last
+        _describe_outcome(summary, turn.outcome, last)
+    _describe_last_call(summary, last)
+
+    summary.unknown_reason = reason = _unknown_reason(turn)
+    summary.cost_unknown_reason = "usage_unknown"
+    if turn.lines:
+        _add_calls(summary, turn, reason is None, prices)
+    if turn.has_snapshot or not turn.observations:
+        add_lines_without_calls(summary)
+    else:
+        summary.usage_known_calls = turn.observations - turn.calls_without_usage
+    return summary
 
 
 def occupancy(call: Observation) -> float | None:
@@ -74,10 +64,27 @@ def occupancy(call: Observation) -> float | None:
     return None if read is None or written is None else 100 * (tokens + read + written) / window
 
 
+def _describe_last_call(summary: Summary[int], last: Observation) -> None:
+    summary.last_model = last.model
+    summary.finish_reason = last.finish_reason
+    summary.context_limit_tokens = last.context_limit_tokens
+    summary.context_occupancy_percent = occupancy(last)
+
+
+def _describe_outcome(summary: Summary[int], outcome: Outcome, last: Observation) -> None:
+    summary.status = outcome.status
+    summary.reported_usage = outcome.reported_usage
+    cause = outcome.failure_cause
+    if cause is None and outcome.status == "failed" and outcome.fault_code is None:
+        cause = last.failure_cause
+    summary.failure_cause = cause  # type: ignore[assignment]
+    summary.terminal_code = "model_incomplete" if cause == "incomplete" else cause or outcome.fault_code
+
+
 def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
     outcome = turn.outcome
     promised = None if outcome is None else outcome.observation_count
-    if turn.has_conflict or (promised is not None and turn.observations > promised):
+    if turn.has_conflict or turn.uncounted or (promised is not None and turn.observations > promised):
         return "conflict"
     if turn.over_capacity:
         return "capacity"
@@ -94,26 +101,83 @@ def _unknown_reason(turn: OpenTurn) -> UnknownReason | None:
     return None if turn.observations else "no_observations"
 
 
-def _model_totals(sums: Sums) -> ModelTotals:
-    tokens_in, tokens_out, read, written, reasoning, written_1h, cost = lower_bounds(sums)
-    usage = ModelUsage(sums.input_includes_cache, tokens_in, tokens_out, read, written, reasoning)
-    return ModelTotals(
-        sums.model, sums.service_tier, sums.calls, usage, written_1h, sums.provider, sums.priced_as, cost
-    )
+def _add_calls(summary: Summary[int], turn: OpenTurn, has_all: bool, prices: Prices) -> None:
+    lines = priced_lines(turn, prices)
+    summary.lines = published(lines)
+    summary.observed_by_model = by_model = _by_model(turn, lines)
+    summary.cost_at_least_nano_usd = cost = _cost_at_least(lines)
+    summary.price_table = prices.name if turn.carried_table is None else _both_tables(turn, prices)
+    if not has_all:
+        return
+    summary.accounting = "per_call_sum"
+    summary.call_count = turn.observations
+    # The overflow line has no model or time, so those of its calls are missing.
+    summary.lines_are_complete = summary.lines[-1].kind != "overflow"
+    total = added_up(list(turn.lines.values()))
+    includes_cache, lacking = by_model[0].usage.input_includes_cache, total.lacking
+    for entry in by_model:
+        if entry.usage.input_includes_cache is not includes_cache:
+            includes_cache, lacking = None, lacking | INPUT
+    summary.usage = total.usage(includes_cache, lacking)
+    summary.cost_unknown_reason = reason = _cost_unknown_reason(lines, cost)
+    if reason is None:
+        summary.cost_nano_usd = cost
 
 
-def _total_usage(groups: list[Sums], by_model: list[ModelTotals]) -> ModelUsage:
-    if len(groups) == 1 and not groups[0].gaps:
-        return by_model[0].usage  # the usual turn: its lower bound is its total
-    input_tokens, *others = totals(groups)
-    conventions = {sums.input_includes_cache for sums in groups}
-    if len(conventions) > 1:
-        return ModelUsage(None, None, *others)
-    return ModelUsage(conventions.pop(), input_tokens, *others)
+def _cost_at_least(lines: list[Line[int]]) -> int | None:
+    """None if nothing could be priced, or the sum is too large to publish."""
+    total = None
+    for line in lines:
+        if line.cost_at_least_nano_usd is not None:
+            total = line.cost_at_least_nano_usd + (total or 0)
+    return None if total is None or total > MAX_COUNT else total
 
 
-def _nulls_first(entry: ModelTotals) -> list[tuple[bool, object]]:
+def _cost_unknown_reason(lines: list[Line[int]], at_least: int | None) -> CostUnknownReason | None:
+    reasons = [line.cost_unknown_reason for line in lines if line.cost_unknown_reason]
+    if reasons:
+        return min(reasons, key=_COST_REASONS.index)
+    return "usage_unknown" if at_least is None else None
+
+
+def _both_tables(turn: OpenTurn, prices: Prices) -> str:
+    names = (turn.carried_table or "").split(_BETWEEN_TABLES)
+    if any(key.carried_price is None for key in turn.lines) and prices.name not in names:
+        names.append(prices.name)
+    return _BETWEEN_TABLES.join(names)
+
+
+def _by_model(turn: OpenTurn, lines: list[Line[int]]) -> list[ModelTotals]:
+    """`lines` are those of the turn's sums, in the same order."""
+    if len(lines) == 1:  # the usual turn
+        ((key, sums),) = turn.lines.items()
+        return [_model_totals(_entry_of(key), sums, lines)]
+    groups: dict[_Entry, tuple[list[Sums], list[Line[int]]]] = {}
+    for (key, sums), line in zip(turn.lines.items(), lines, strict=True):
+        entry = _entry_of(key)
+        if entry not in groups and len(groups) >= MAX_MODEL_ENTRIES:
+            entry = None, None, key.includes_cache, None
+        its_sums, its_lines = groups.setdefault(entry, ([], []))
+        its_sums.append(sums)
+        its_lines.append(line)
     return [
-        (part is not None, part)
-        for part in (entry.model, entry.service_tier, entry.usage.input_includes_cache, entry.provider)
+        _model_totals(entry, added_up(groups[entry][0]), groups[entry][1])
+        for entry in sorted(groups, key=_nulls_first)
     ]
+
+
+def _entry_of(key: LineKey) -> _Entry:
+    return key.model, key.service_tier, key.includes_cache, key.provider
+
+
+def _model_totals(entry: _Entry, sums: Sums, lines: list[Line[int]]) -> ModelTotals:
+    model, tier, includes_cache, provider = entry
+    usage = sums.usage(includes_cache, sums.absent)
+    is_1h_known = not sums.absent & CACHE_WRITE_1H and sums.cache_write_1h <= MAX_COUNT
+    written_1h = sums.cache_write_1h if is_1h_known else None
+    priced_as = None if model is None else lines[0].priced_as
+    return ModelTotals(model, tier, sums.calls, usage, written_1h, provider, priced_as, _cost_at_least(lines))
+
+
+def _nulls_first(entry: _Entry) -> list[tuple[bool, object]]:
+    return [(part is not None, part) for part in entry]

@@ -10,7 +10,7 @@ from itertools import combinations
 from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, ResourceType
+from confluent_kafka.admin import AclOperation, AdminClient, ConfigResource, NewTopic, ResourceType
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import offsets
@@ -126,6 +126,25 @@ def ensure(admin: AdminClient, settings: Settings, names: Iterable[str]) -> dict
     known = {name: topic or _once_known(admin, name) for name, topic in found.items()}
     _wait_for_leaders(admin, list(known.values()))
     return known
+
+
+def require_write(admin: AdminClient, names: Iterable[str]) -> None:
+    """Names each of these topics that may not be written to. One that does not exist yet passes."""
+    answers = admin.describe_topics(
+        TopicCollection(list(names)), include_authorized_operations=True, request_timeout=REQUEST_SECONDS
+    )
+    denied = []
+    for name, answer in answers.items():
+        try:
+            allowed = answer.result().authorized_operations
+        except KafkaException as failure:  # whoever uses the topic meets any other failure too
+            allowed = [] if failure.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED else None
+        if allowed is not None and AclOperation.WRITE not in allowed:
+            denied.append(name)
+    if denied:
+        raise TurnstreamError(
+            f"Kafka denied access: grant Write on {' and '.join(denied)}. `turnstream doctor` checks the rest"
+        )
 
 
 def check_creation(admin: AdminClient, settings: Settings, name: str) -> None:

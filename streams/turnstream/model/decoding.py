@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypeVar, get_args
 import msgspec
 from msgspec import inspect
 
-from turnstream.model.events import Event
+from turnstream.model.events import Event, Observation
 from turnstream.model.limits import MAX_COUNT, MAX_LABELS, MAX_NAME_BYTES, MAX_RECORD_BYTES, Id
 from turnstream.model.tool_call import ToolCall
 
@@ -21,6 +21,13 @@ _BACKSLASH = ord("\\")
 _NUMBER = re.compile(r"[0-9]{1,32}(\.[0-9]{1,32})?([eE][+-]?[0-9]{1,3})?")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXACT_FLOATS = 2**53
+_LATER_FIELDS: dict[str, type] = {
+    "usage_at_least": dict,
+    "provider": str,
+    "price_context": dict,
+    "billed_units": dict,
+    "uncounted": bool,
+}
 
 
 class Unreadable(Exception):
@@ -138,6 +145,8 @@ def _tidy(value: Any, shape: inspect.Type, path: str) -> Any:
         case inspect.LiteralType(values=choices), _ if value not in choices:
             raise ValueError(f"{path}: expected one of {', '.join(map(str, choices))}")
         case inspect.StructType(fields=fields), dict():
+            if shape.cls is Observation:
+                value = _without_foreign_fields(value)
             return {
                 field.name: _tidy(value[field.name], field.type, f"{path}.{field.name}".lstrip("."))
                 for field in fields
@@ -152,6 +161,13 @@ def _tidy(value: Any, shape: inspect.Type, path: str) -> Any:
         case _, _Spelled():
             return 0.5  # any float will do: msgspec names the type that was expected
     return value
+
+
+def _without_foreign_fields(call: dict[str, Any]) -> dict[str, Any]:
+    """A producer of version 0.1, which names no provider, was free to use the later fields' names."""
+    if isinstance(call.get("provider"), str):
+        return call
+    return {name: value for name, value in call.items() if isinstance(value, _LATER_FIELDS.get(name, object))}
 
 
 def read_count(value: object) -> int | None:

@@ -85,7 +85,11 @@ class Observation(Record):
     stated_cost_nano_usd: Count | None = None
     """What the provider's reply says that the call cost. A gateway's or an SDK's estimate is not that."""
     uncounted: bool | None = None
-    """It came after the turn's outcome, and no other event of the turn holds any of its usage."""
+    """It came after the turn's outcome, and no other event of the turn holds any of its usage.
+
+    It adds to the turn's bounds even as a snapshot. A snapshot without a `sequence` is the rest of a call
+    that is counted already, so it adds only its usage.
+    """
 
     def __post_init__(self) -> None:
         if self.scope is None:
@@ -137,6 +141,8 @@ class Outcome(Record):
     fault_code: Name | None = None
     failure_cause: str | None = None
     reported_usage: ModelUsage | None = None
+    last_call: Observation | None = None
+    """The last main call, if more is known of it than its observation said. It is never counted."""
 
     def __post_init__(self) -> None:
         if self.reported_usage == NO_USAGE:

@@ -7,7 +7,15 @@ from typing import Any, Generic, Literal
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from turnstream.model.events import FailureCause, ModelUsage, Observation, Outcome, OutcomeStatus, Transform
+from turnstream.model.events import (
+    NO_USAGE,
+    FailureCause,
+    ModelUsage,
+    Observation,
+    Outcome,
+    OutcomeStatus,
+    Transform,
+)
 from turnstream.model.lines import CostUnknownReason as CostUnknownReason
 from turnstream.model.lines import Line, Time
 from turnstream.model.times import to_datetime, to_millis
@@ -49,27 +57,27 @@ class Summary(Struct, Generic[Time], gc=False):
     session_id: str
     turn_id: str
     generation: int
-    trace_id: str | None
-    parent_job_id: str | None
-    labels: dict[str, str]
-    accounting: Literal["per_call_sum", "unknown"]
-    unknown_reason: UnknownReason | None
-    call_count: int | None
-    usage: ModelUsage
-    usage_known_calls: int | None
-    observed_by_model: list[ModelTotals]
-    last_model: str | None
-    finish_reason: str | None
-    context_limit_tokens: int | None
-    context_occupancy_percent: float | None
-    failure_cause: FailureCause | None
-    terminal_code: str | None
-    status: OutcomeStatus | Literal["abandoned"]
-    reported_usage: ModelUsage | None
-    transform_count: int
-    started_at: Time | None
-    ended_at: Time | None
-    closed_at: Time | None
+    trace_id: str | None = None
+    parent_job_id: str | None = None
+    labels: dict[str, str] = {}
+    accounting: Literal["per_call_sum", "unknown"] = "unknown"
+    unknown_reason: UnknownReason | None = None
+    call_count: int | None = None
+    usage: ModelUsage = NO_USAGE
+    usage_known_calls: int | None = None
+    observed_by_model: list[ModelTotals] = []
+    last_model: str | None = None
+    finish_reason: str | None = None
+    context_limit_tokens: int | None = None
+    context_occupancy_percent: float | None = None
+    failure_cause: FailureCause | None = None
+    terminal_code: str | None = None
+    status: OutcomeStatus | Literal["abandoned"] = "abandoned"
+    reported_usage: ModelUsage | None = None
+    transform_count: int = 0
+    started_at: Time | None = None
+    ended_at: Time | None = None
+    closed_at: Time | None = None
     cost_nano_usd: int | None = None
     cost_at_least_nano_usd: int | None = None
     cost_unknown_reason: CostUnknownReason | None = None
@@ -83,9 +91,9 @@ class TurnUsage(Summary[datetime]):
     """What one turn used. A number is right, or it is None."""
 
     # Again, for tools that read the hints without filling in `Time`.
-    started_at: datetime | None
-    ended_at: datetime | None
-    closed_at: datetime | None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    closed_at: datetime | None = None
     lines: list[Line[datetime]] = []
 
 

@@ -1,6 +1,6 @@
 """The accounting's results to records, and to metrics once they are committed."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import repeat
 from typing import Any
@@ -17,7 +17,7 @@ from turnstream.model.reject import Reject, RejectReason
 from turnstream.model.summary import JobEvent, Summary
 from turnstream.pipeline.counting import counting
 from turnstream.pipeline.rejects import Rejects
-from turnstream.runtime.batch import BY_KEY, Batch, Outgoing
+from turnstream.runtime.batch import BY_KEY, Batch, Outgoing, Output
 from turnstream.settings import Settings
 
 
@@ -27,19 +27,28 @@ class Outputs:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self.send_rejects = Rejects(settings.rejects_topic).send
-        written = {settings.turn_usage_topic: schemas.packaged("TurnUsage")}
+        summaries = schemas.packaged("TurnUsage")
+        written = {
+            settings.turn_usage_topic: summaries,
+            settings.open_turns_topic: summaries,
+            settings.revisions_topic: schemas.packaged("Revision"),
+        }
+        self.topics = (*written, settings.job_events_topic, settings.rejects_topic)
         if settings.projection != "off":
             written[settings.job_events_topic] = schemas.packaged("JobEvent")
         headers = framing.publish(settings, written)
-        self._avro: dict[str, Callable[[Sequence[Summary[int] | JobEvent]], Iterable[Outgoing]]] = {
-            topic: partial(_avro_records, topic, AvroWriter(schema, headers[topic]))
-            for topic, schema in written.items()
-        }
+        self._writers = {topic: AvroWriter(schema, headers[topic]) for topic, schema in written.items()}
+        self._avro: dict[str, Output[Any]] = {topic: partial(self._records, topic) for topic in written}
 
     def publish(self, batch: Batch, result: Result) -> None:
-        batch.send(self._avro[self._settings.turn_usage_topic], result.summaries)
+        settings = self._settings
+        batch.send(self._avro[settings.turn_usage_topic], result.summaries)
+        batch.send(self._avro[settings.revisions_topic], result.revisions)
+        open_turns: list[Summary[int] | bytes] = [*result.no_longer_open, *result.shown]
+        # As one output, so that no turn is shown after its deletion.
+        batch.send(self._open_turn_records, open_turns)
         if result.feed:
-            batch.send(self._avro[self._settings.job_events_topic], result.feed)
+            batch.send(self._avro[settings.job_events_topic], result.feed)
         rejects = [
             self.reject(origin, event.runtime_job_id, reason, detail, event)
             for origin, event, reason, detail in result.refusals
@@ -62,17 +71,22 @@ class Outputs:
             place = origin.partition() or 0, origin.offset() or 0, timestamp_of(origin)
         return Reject(self._settings.observations_topic, *place, job_id, reason, detail, event)
 
+    def _records(self, topic: str, items: Sequence[Any]) -> Iterator[Outgoing]:
+        keys = [item.runtime_job_id.encode() for item in items]
+        return zip(repeat(topic), _encoded(self._writers[topic], items), keys, repeat(BY_KEY), repeat(None))
 
-def _avro_records(
-    topic: str, writer: AvroWriter, items: Sequence[Summary[int] | JobEvent]
-) -> Iterator[Outgoing]:
-    keys = [item.runtime_job_id.encode() for item in items]
-    return zip(repeat(topic), _encoded(writer, items), keys, repeat(BY_KEY), repeat(None))
+    def _open_turn_records(self, items: Sequence[Summary[int] | bytes]) -> list[Outgoing]:
+        """A key alone deletes its turn."""
+        topic = self._settings.open_turns_topic
+        shown = self._records(topic, [item for item in items if not isinstance(item, bytes)])
+        return [
+            (topic, None, item, BY_KEY, None) if isinstance(item, bytes) else next(shown) for item in items
+        ]
 
 
 def _encoded(writer: AvroWriter, items: Sequence[Any]) -> list[bytes]:
     """Feed events are encoded by kind, since nulls that come in one run cost next to nothing."""
-    if not isinstance(items[0], JobEvent):
+    if not (items and isinstance(items[0], JobEvent)):
         return writer.write(items)
     kinds = [item.kind for item in items]
     order = sorted(range(len(items)), key=kinds.__getitem__)

@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -33,6 +33,9 @@ from turnstream.runtime.writer_pool import WriterPool
 from turnstream.settings import Settings
 
 _SWEPT_PARTITIONS = 2
+_REMINDERS_AT_ONCE = 4000
+_BACKLOG_RECORDS = 5000
+_BACKLOG_RECORDS_PER_REMINDER = 100
 _IDLE_SECONDS = 0.2
 # A transaction ends when the input is drained, or at the first of these.
 _COMMIT_SECONDS = 1.0
@@ -151,13 +154,13 @@ class Assignment(Generic[V]):
         taken = self._waiting.take(self._size.records - coming.records, self._admit)
         coming.records += sum(map(len, taken.values()))
         self._positions = self._waiting.positions(self.fetcher.positions)
-        sweeps = self._sweeps()
+        now, owners = int(time.time() * 1000), self._changelog.partitions
+        sweeps, reminders = self._sweeps(), self._reminders(now, taken)
         self._sweeping = bool(sweeps)
         if not self.has_work:
             coming.began = time.monotonic()
         coming.touched |= coming.admitted
         coming.touched.update(dict(self._positions.items() - self._committed.items()))
-        now, owners = int(time.time() * 1000), self._changelog.partitions
         return [
             Batch(
                 self._input.name,
@@ -167,8 +170,9 @@ class Assignment(Generic[V]):
                 now,
                 sweeps.get(one, 0),
                 coming.outboxes[self._writer_of(one)],
+                reminders.get(one, 0),
             )
-            for one in taken | sweeps
+            for one in taken | sweeps | reminders
         ]
 
     def _begin_next(self) -> None:
@@ -197,6 +201,18 @@ class Assignment(Generic[V]):
             self._next.admitted.add(due[0][1])  # even with no room, or steady input would keep it out
         admitted = ((partition, settled) for _, partition, settled in due if self._admit(partition))
         return dict(islice(admitted, _SWEPT_PARTITIONS))
+
+    def _reminders(self, now: int, taken: Mapping[int, Sized]) -> dict[int, int]:
+        """How many may be served, in each partition that has some due."""
+        due = [partition for partition, state in self.states.items() if state.has_reminder_due(now)]
+        most = {}
+        for partition in due:
+            if self.fetcher.backlog(partition) < _BACKLOG_RECORDS:
+                if self._admit(partition):
+                    most[partition] = min(_REMINDERS_AT_ONCE, self._size.records) // len(due) + 1
+            elif partition in taken:
+                most[partition] = len(taken[partition]) // _BACKLOG_RECORDS_PER_REMINDER + 1
+        return most
 
     def _changed_keys(self) -> int:
         return sum(len(state.changes) for state in self.states.values())

@@ -15,8 +15,8 @@ T = TypeVar("T")
 _ENCODED_AT_ONCE = 2000
 _RECORD_OVERHEAD_BYTES = 400
 
-Outgoing = tuple[str, bytes, bytes | None, int, dict[str, Any] | None]
-"""A record's topic, value, key, partition (or `BY_KEY`) and headers."""
+Outgoing = tuple[str, bytes | None, bytes | None, int, dict[str, Any] | None]
+"""A record's topic, value (None deletes the key), key, partition (or `BY_KEY`) and headers."""
 
 Output = Callable[[Sequence[T]], Iterable[Outgoing]]
 """Turns items for one topic into records. Many at once encode far faster."""
@@ -51,12 +51,12 @@ class Outbox:
     def _encode(self, output: Output[Any]) -> None:
         records = list(output(self._waiting.pop(output)))
         self._encoded.append(records)
-        self.size_bytes += sum([len(record[1]) for record in records]) + _RECORD_OVERHEAD_BYTES * len(records)
+        self.size_bytes += sum([len(record[1] or b"") + _RECORD_OVERHEAD_BYTES for record in records])
 
 
 @dataclass
 class Batch:
-    """One partition's next records; none when only deadlines are due."""
+    """One partition's next records; none when only deadlines or reminders are due."""
 
     topic: str
     partition: int
@@ -67,6 +67,8 @@ class Batch:
     settled_until: int
     """Deadlines up to this time may fire: all that was written before it has been read."""
     _outbox: Outbox
+    most_reminders: int = 0
+    """How many of the table's reminders may be served. Few in a backlog, which they must not prolong."""
 
     def send(self, output: Output[T], items: Sequence[T]) -> None:
         """Commits the items with this batch, or not at all. They must not change afterwards."""

@@ -34,6 +34,7 @@ class PartitionState(MutableMapping[bytes, V]):
         self.committed_tally: dict[str, int] = msgspec.json.decode(tally) if tally else {}
         self.tally = Counter(self.committed_tally)
         self.changes: dict[bytes, V | None] = {}
+        self.reminders: dict[bytes, int] = {}
         self._codec = codec
         self._cache: dict[bytes, V] = {}  # least recently written first
         self._sizes: dict[bytes, int] = {}
@@ -71,6 +72,9 @@ class PartitionState(MutableMapping[bytes, V]):
             if (one := self.load(key)) is not None and one.deadline is not None and one.deadline <= until:
                 due[key] = one
         return due
+
+    def has_reminder_due(self, now: int) -> bool:
+        return bool(self.reminders) and next(iter(self.reminders.values())) <= now
 
     def encode_changes(self) -> dict[bytes, bytes | None]:
         """The changelog records of the coming commit."""

@@ -40,6 +40,14 @@ class Table(faust.Table[bytes, V], Generic[V]):
         return self.data.changes
 
     @property
+    def reminders(self) -> dict[bytes, int]:
+        """When the agent wants a batch for a key's sake, earliest first. It removes those that it has served.
+
+        Unlike a deadline, a reminder is not held back after an assignment, and does not outlive one.
+        """
+        return self.data.reminders
+
+    @property
     def load(self) -> Callable[[bytes], V | None]:
         """Reads one value of this batch's partition, whether changed or stored."""
         return self.data.load

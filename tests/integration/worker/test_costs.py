@@ -11,7 +11,7 @@ from tests.support.processes import run_cli
 from tests.support.waiting import wait_for
 
 
-def test_a_turn_that_is_open_over_a_restart_keeps_each_calls_price(environment, workers, tmp_path):
+def test_a_turn_that_is_open_over_a_restart_is_priced_at_its_close(environment, workers, tmp_path):
     app = Topics(environment)
     app.send([priced("j", "a")])
     first = workers(environment, model_event_consumer="model-events-v1")
@@ -23,7 +23,7 @@ def test_a_turn_that_is_open_over_a_restart_keeps_each_calls_price(environment, 
     app.send([priced("j", "a"), priced("j", "b"), outcome("j", 2)])
     workers(environment, prices_file=file, model_event_consumer="model-events-v1")
     (summary,) = app.summaries(1)
-    assert summary["cost_nano_usd"] == 450_000 + 360_000
+    assert summary["cost_nano_usd"] == 2 * 360_000
     calls = [row["observation"] for row in app.read("job-events") if row["observation"]]
     assert [call["cost_nano_usd"] for call in calls] == [450_000, 360_000]
 

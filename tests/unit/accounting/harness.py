@@ -15,11 +15,13 @@ LIST_PRICES = load_prices()
 
 
 class Books:
-    def __init__(self, projection="off", prices=LIST_PRICES):
+    def __init__(self, projection="off", prices=LIST_PRICES, live=0):
         self.turns = accounting.MemoryTurns()
         self.projection = projection
         self.prices = prices
+        self.live = live
         self.now = 1_000
+        self.typed, self.revisions, self.open_turns = [], [], []
         self.summaries, self.feed, self.refused = [], [], []
         self.duplicates = 0
 
@@ -29,8 +31,11 @@ class Books:
             (event.runtime_job_id.encode(), event, timestamp, None)
             for event, timestamp in zip(decoded, timestamps or [None] * len(events), strict=True)
         ]
-        rules = accounting.Rules(GRACE, IDLE, RETENTION, self.projection, self.prices)
-        result = accounting.apply(self.turns, arrivals, rules, self.now, settled_until)
+        rules = accounting.Rules(GRACE, IDLE, RETENTION, self.projection, self.prices, self.live)
+        result = accounting.apply(self.turns, arrivals, rules, self.now, settled_until, most_reminders=100)
+        self.typed += result.summaries
+        self.revisions += result.revisions
+        self.open_turns += [*result.no_longer_open, *result.shown]
         self.summaries += msgspec.to_builtins(list(map(with_datetimes, result.summaries)))
         self.feed += result.feed
         self.refused += [(refusal.reason, refusal.detail.partition(":")[0]) for refusal in result.refusals]

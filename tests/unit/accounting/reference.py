@@ -174,6 +174,5 @@ def summarize(first, accepted, conflict):
         # These calls name no provider. test_costs.py has those that do.
         "cost_nano_usd": None,
         "cost_at_least_nano_usd": None,
-        "cost_unknown_reason": "usage_unknown" if reason or known < len(calls) else "no_provider",
         "price_table": LIST_PRICES.name if any("scope" not in call for call in calls) else None,
     }

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.unit.accounting import reference
 from tests.unit.accounting.harness import IDLE, Books
 from tests.unit.accounting.strategies import turns
-from turnstream.accounting import ledger
+from turnstream.accounting import chunks
 
 
 def test_the_accounting_agrees_with_the_reference_model():
@@ -20,7 +20,7 @@ def test_the_accounting_agrees_with_the_reference_model():
         timed = [(event, data.draw(st.sampled_from([None, 1000, 2000, 3000]))) for event in events]
         books, batch = Books(), []
         # Tiny chunks, so that short turns take the path of long ones too.
-        with patch.object(ledger, "CHUNK_BYTES", data.draw(st.sampled_from([16, ledger.CHUNK_BYTES]))):
+        with patch.object(chunks, "CHUNK_BYTES", data.draw(st.sampled_from([16, chunks.CHUNK_BYTES]))):
             for number, pair in enumerate(timed, 1):
                 batch.append(pair)
                 step = data.draw(st.sampled_from(["go on", "split", "reload"]))
@@ -36,7 +36,8 @@ def test_the_accounting_agrees_with_the_reference_model():
             for job in ("job-1", "job-2")
         ]
         for summary in books.summaries:
-            del summary["closed_at"]
+            for name in ("closed_at", "lines", "lines_are_complete", "cost_unknown_reason"):
+                del summary[name]  # test_lines.py has the last three
             reasons[summary["unknown_reason"]] += 1
         assert sorted(books.summaries, key=lambda summary: summary["id"]) == [
             summary for summary, _, _ in expected

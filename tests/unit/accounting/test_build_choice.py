@@ -11,7 +11,7 @@ import pytest
 
 from turnstream import compiled
 
-SOURCES = ["one.py", "one.pxd", "two.py", "two.pxd", "structs.py"]
+SOURCES = ["one.py", "one.pxd", "two.py", "two.pxd"]
 ASK = """
 from importlib.util import find_spec
 from turnstream import compiled
@@ -48,7 +48,7 @@ def test_a_fresh_build_is_used_unless_the_user_says_no(package):
     assert choice(package, build="pure") == [PURE, "TURNSTREAM_BUILD is pure"]
 
 
-@pytest.mark.parametrize("name", ["one.py", "two.pxd", "structs.py"])
+@pytest.mark.parametrize("name", ["one.py", "two.pxd"])
 def test_one_edit_sets_every_compiled_module_aside(package, name):
     (package / name).write_text("#")
     assert choice(package) == [PURE, f"{name} has changed since it was compiled; run `make compile`"]
@@ -64,12 +64,6 @@ def test_a_missing_source_or_build_means_pure_python(package):
 
 def test_the_builds_never_mix(package):
     assert choice(package, before="import turnstream.one")[0] == PURE
-
-
-def test_structs_that_lie_otherwise_mean_pure_python(package):
-    wider = "functools.partial(msgspec.defstruct, cache_hash=True, frozen=True)"
-    build, reason = choice(package, before=f"import functools, msgspec; msgspec.defstruct = {wider}")
-    assert (build, "msgspec" in reason) == (PURE, True)
 
 
 @pytest.mark.parametrize("entry", ["turnstream.cli.main", "tests.support.processes, turnstream.local"])

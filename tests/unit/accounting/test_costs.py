@@ -1,14 +1,15 @@
 import random
+from itertools import permutations
 
-import msgspec
 import pytest
 
 from tests.support.events import observation, outcome, priced, usage
-from tests.unit.accounting.harness import IDLE, LIST_PRICES, Books, summary_of
-from turnstream.accounting import ledger, state
+from tests.unit.accounting.harness import Books, summary_of
+from turnstream.accounting import chunks
 from turnstream.pricing.loading import load_prices
 
 CALL = 450_000
+GPT = {"provider": "openai", "model": "gpt-4o"}
 
 
 def cost(summary):
@@ -70,9 +71,7 @@ def test_what_was_certain_of_a_cut_call_enters_the_bounds_and_no_total():
 
 
 def test_each_provider_of_a_model_has_its_own_entry():
-    summary = closed(
-        *(priced("j", id, provider=id, model="claude-sonnet-4-5-x") for id in ("x", "anthropic"))
-    )
+    summary = closed(*(priced("j", id, provider=id, model="claude-sonnet-4-5") for id in ("x", "anthropic")))
     named = ("provider", "priced_as", "cost_at_least_nano_usd")
     assert [[entry[name] for name in named] for entry in summary["observed_by_model"]] == [
         ["anthropic", "claude-sonnet-4-5", CALL],
@@ -81,7 +80,7 @@ def test_each_provider_of_a_model_has_its_own_entry():
 
 
 def test_models_past_the_last_entry_are_still_priced_also_when_repeated():
-    calls = [priced("j", str(number), model=f"claude-sonnet-4-5-{number}") for number in range(100)]
+    calls = [priced("j", str(number), model=f"claude-sonnet-4-5-{1000 + number}") for number in range(100)]
     summary = summary_of(*calls, *calls, outcome("j", 100))
     assert (summary["cost_nano_usd"], len(summary["observed_by_model"])) == (100 * CALL, 65)
 
@@ -123,7 +122,7 @@ def test_the_cost_is_the_sum_of_the_feeds_under_shuffles_repeats_and_restarts(se
         assert books.summary[name] == plain.summary[name]
 
 
-@pytest.mark.parametrize("chunk_bytes", [8, ledger.CHUNK_BYTES])
+@pytest.mark.parametrize("chunk_bytes", [8, chunks.CHUNK_BYTES])
 @pytest.mark.parametrize(
     "other",
     [
@@ -133,7 +132,7 @@ def test_the_cost_is_the_sum_of_the_feeds_under_shuffles_repeats_and_restarts(se
     ],
 )
 def test_a_repeat_that_contradicts_the_price_nulls_the_cost_in_either_order(other, chunk_bytes, monkeypatch):
-    monkeypatch.setattr(ledger, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
     pair = [priced("j", "a"), priced("j", "a", **other)]
     for order in (pair, pair[::-1]):
         summary = summary_of(*order, outcome("j", 1))
@@ -151,27 +150,53 @@ def test_a_repeat_from_a_producer_that_names_no_provider_is_only_a_repeat():
     assert (books.summary["cost_nano_usd"], books.duplicates) == (CALL, 1)
 
 
-def test_a_change_of_prices_leaves_accepted_calls_alone_and_both_tables_are_named(tmp_path):
+def test_a_turn_is_priced_by_the_prices_at_its_close(tmp_path):
     (tmp_path / "prices.toml").write_text("discount_percent.anthropic = 50")
     books = Books().take(priced("j", "a")).reload()
     books.prices = load_prices(tmp_path / "prices.toml")
-    summary = books.take(priced("j", "a"), priced("j", "b"), priced("j", "c"), outcome("j", 3)).summary
-    assert summary["cost_nano_usd"] == 2 * CALL
-    assert summary["price_table"] == f"{LIST_PRICES.name}, {books.prices.name}"
+    summary = books.take(priced("j", "a"), priced("j", "b"), outcome("j", 2)).summary
+    assert (summary["cost_nano_usd"], summary["price_table"]) == (CALL, books.prices.name)
 
 
-def through_a_released_worker(books):
-    """It reads the fields of the first format, and writes only those."""
-    fields = msgspec.msgpack.decode(state.encode(books.turns.changes[b"j"]))[:27]
-    fields[6] = [sums[:11] for sums in fields[6]]
-    books.turns.changes[b"j"] = state.decode(msgspec.msgpack.encode(fields))
-    return books
+def costs_in_every_order(*events):
+    """The last two are a call and its repeat."""
+    orders = permutations(events)
+    return {summary_of(*order, outcome("j", len(events) - 1))["cost_nano_usd"] for order in orders}
 
 
-def test_a_turn_that_a_released_worker_held_has_right_tokens_and_a_null_cost():
-    books = through_a_released_worker(Books().take(priced("j", "a", billed_units={"web_searches": 1})))
-    summary = books.take(priced("j", "a"), priced("j", "b"), outcome("j", 2)).wait(IDLE).summary
-    assert (summary["usage"]["input_tokens"], cost(summary)) == (200, (None, CALL, "no_provider"))
+def test_a_repeat_that_names_the_turns_other_provider_leaves_no_exact_cost_in_any_order():
+    served = [{"provider": name, "model": "gemini-2.5-flash"} for name in ("google", "openrouter")]
+    others = [priced("j", id, **one) for id, one in zip("xy", served, strict=True)]
+    assert costs_in_every_order(*others, *(priced("j", "a", **one) for one in served)) == {None}
+    assert None not in costs_in_every_order(priced("j", "x", **GPT), priced("j", "a"), priced("j", "a"))
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"service_tier": "batch"},
+        {"model": "claude-haiku-4-5"},
+        {"price_context": {"processing": "batch"}},
+        {"stated_cost_nano_usd": 2},
+        {"model": "claude-haiku-4-5", "tokens_in": 5},
+    ],
+)
+def test_after_a_repeat_at_a_lower_price_the_higher_is_no_bound(other):
+    first = priced("j", "a", stated_cost_nano_usd=CALL if "stated_cost_nano_usd" in other else None)
+    pair = [first, priced("j", "a", **other)]
+    for order in (pair, pair[::-1]):
+        assert cost(summary_of(*order, outcome("j", 1))) == (None, None, "usage_unknown")
+
+
+def test_a_disputed_call_takes_nothing_from_the_bound_of_another_model():
+    events = priced("j", "x", **GPT), priced("j", "a"), priced("j", "a", service_tier="batch")
+    bounds = {summary_of(*order, outcome("j", 2))["cost_at_least_nano_usd"] for order in permutations(events)}
+    assert bounds == {350_000}
+
+
+def test_a_stated_cost_that_an_older_gateway_dropped_from_a_repeat_stands():
+    summary = summary_of(priced("j", "a", stated_cost_nano_usd=7), priced("j", "a"), outcome("j", 1))
+    assert (summary["cost_nano_usd"], summary["lines"][0]["cost_source"]) == (7, "stated")
 
 
 def test_a_snapshot_is_not_priced_in_the_feed():

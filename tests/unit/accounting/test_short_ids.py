@@ -3,12 +3,11 @@
 import json
 import random
 
-import msgspec
 import pytest
 
 from tests.support.events import observation, outcome, transform
 from tests.unit.accounting.harness import Books
-from turnstream.accounting import digests, state
+from turnstream.accounting import digests
 from turnstream.model.decoding import decode_event
 
 PAIR = observation("j", "e17"), transform("j", "e10")
@@ -38,7 +37,6 @@ def test_a_transform_that_a_released_worker_accepted_cannot_be_redefined():
     books = Books().take(PAIR[1])
     turn = books.turns.changes[b"j"]
     turn.identities, turn.meanings = turn.identities[-digests.SIZE :], turn.meanings[-digests.SIZE :]
-    released = msgspec.msgpack.decode(state.encode(turn))[:27]
-    books.turns.changes[b"j"] = state.decode(msgspec.msgpack.encode(released))
+    turn.marked_transforms = 0
     books.take(PAIR[1], transform("j", "e10", after_bytes=1))
     assert (books.duplicates, books.refused) == (1, [("conflict", "transform")])

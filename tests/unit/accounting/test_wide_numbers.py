@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.events import observation, outcome
 from tests.unit.accounting.harness import Books
-from tests.unit.pricing.calls import charge, counts
+from tests.unit.pricing.calls import counts
 from turnstream.pricing.loading import load_prices
 
 MOST = 2**63 - 1
@@ -17,6 +17,11 @@ def own_prices(tmp_path, input_rate):
     return load_prices(file)
 
 
+def cost(prices, usage):
+    call = observation("j", "a", provider="p", model="m", usage=usage)
+    return Books(prices=prices).take(call, outcome("j", 1)).summary["cost_nano_usd"]
+
+
 @pytest.mark.parametrize("includes_cache", [True, False])
 def test_a_cost_never_wraps(tmp_path, includes_cache):
     prices = own_prices(tmp_path, 2)
@@ -24,12 +29,12 @@ def test_a_cost_never_wraps(tmp_path, includes_cache):
         for output in EDGES:
             usage = counts(tokens, output, read=tokens, includes_cache=includes_cache)
             exact = 2000 * tokens * (1 if includes_cache else 2) + 8000 * output
-            assert charge(prices, "p", "m", usage) == (exact, None)
+            assert cost(prices, usage) == (exact if exact <= MOST else None)
 
 
 def test_a_rate_that_is_too_wide_for_64_bits_still_prices(tmp_path):
     prices = own_prices(tmp_path, "999999.000000000000000001")
-    assert charge(prices, "p", "m", counts(3, 1)) == (3 * 999_999_000 + 8000, None)
+    assert cost(prices, counts(3, 1)) == 3 * 999_999_000 + 8000
 
 
 def test_sums_past_64_bits_are_null(tmp_path):

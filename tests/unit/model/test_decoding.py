@@ -178,6 +178,16 @@ def test_what_sets_a_price_is_bounded_and_checked(field, value):
     assert SECRET not in caught.value.detail
 
 
+@pytest.mark.parametrize("own", [{"provider": {"name": "x"}}, {"billed_units": 3}, {"price_context": "eu"}])
+def test_a_first_version_producer_may_have_fields_of_its_own_with_later_names(own):
+    assert decode_event(raw(observation("j", "a", **own))) == decode_event(raw(observation("j", "a")))
+
+
+def test_whoever_names_the_provider_must_get_the_later_fields_right():
+    with pytest.raises(Unreadable, match=r"^observation\.billed_units"):
+        decode_event(raw(observation("j", "a", provider="openai", billed_units=3)))
+
+
 @pytest.mark.parametrize("count", [2, "2"])
 def test_a_billed_unit_of_unknown_count_is_kept(count):
     call = decode_event(raw(observation("j", "a", billed_units={"a": None, "b": count}))).observation

@@ -14,6 +14,7 @@ from typing import Generic
 from confluent_kafka.admin import AdminClient
 
 from turnstream import metrics
+from turnstream.kafka.backlog_fetcher import BacklogFetcher
 from turnstream.kafka.fetcher import Fetcher
 from turnstream.kafka.topics import Topic
 from turnstream.runtime.batch import Batch, Outbox
@@ -108,10 +109,8 @@ class Assignment(Generic[V]):
             self._clock = owned.enter_context(
                 closing(DeadlineClock(admin, stage.input_topic, stateful, stage.hold_seconds))
             )
-            self.fetcher = owned.enter_context(
-                closing(
-                    Fetcher(settings, stage.group, stage.input_topic, may_block=True, fetch_bytes=fetch_bytes)
-                )
+            self.fetcher: Fetcher = owned.enter_context(
+                closing(BacklogFetcher(settings, stage.group, stage.input_topic, fetch_bytes))
             )
             self.fetcher.add(
                 {number: start for number, start in self._starts.items() if number not in stateful}

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from itertools import compress
+from typing import Any, Literal
 
 import msgspec
 from confluent_kafka import Message
@@ -16,6 +17,8 @@ from turnstream.settings import Settings
 
 COLUMNS: dict[str, Columns] = {
     "turn-usage": views.SUMMARY,
+    "open-turns": views.OPEN_TURN,
+    "revisions": views.REVISION,
     "job-events": views.JOB_EVENT,
     "rejects": views.REJECT,
     "schemas": views.SCHEMA,
@@ -23,8 +26,16 @@ COLUMNS: dict[str, Columns] = {
     "tool-calls": views.TOOL_CALL,
 }
 
-_Attempt = tuple[list[Any], dict[int, object]]
-"""The rows of the records that could be read, and by index what is wrong with the others."""
+_Mask = Callable[[Any], Any]
+"""Which rows of an Arrow table are wanted."""
+_Attempt = tuple[list[Any], dict[int, object], list[bool] | None]
+"""The wanted rows, by index what is wrong with some records, and which of the others are wanted."""
+_SCHEMAS: dict[str, Literal["TurnUsage", "JobEvent", "Revision"]] = {
+    "turn-usage": "TurnUsage",
+    "open-turns": "TurnUsage",
+    "revisions": "Revision",
+    "job-events": "JobEvent",
+}
 
 
 def _json(record: Message) -> Any:
@@ -42,12 +53,13 @@ _JSON_DECODERS: dict[str, Callable[[Message], Any]] = {
 class Decoded:
     """`topic` is a key of `COLUMNS`. A record that cannot be read is reported, counted and passed over."""
 
-    def __init__(self, settings: Settings, topic: str) -> None:
+    def __init__(self, settings: Settings, topic: str, mask: _Mask | None = None) -> None:
         self.name = settings.topics[topic]
         self.unreadable: set[tuple[int | None, int | None]] = set()
         self._settings = settings
+        self._has_deletions = topic == "open-turns"
         self._attempt = (
-            partial(_one_by_one, _JSON_DECODERS[topic]) if topic in _JSON_DECODERS else _avro(settings, topic)
+            partial(_one_by_one, _JSON_DECODERS[topic]) if topic in _JSON_DECODERS else _avro(settings, topic, mask)
         )
 
     def batches(self, *, follow: bool = False) -> Iterator[list[Any]]:
@@ -55,8 +67,10 @@ class Decoded:
             yield self.read(records)[1]
 
     def read(self, records: Sequence[Message]) -> tuple[Sequence[Message], list[Any]]:
-        """The records that can be read, and the row of each."""
-        rows, problems = self._attempt(records)
+        """The records that can be read and are wanted, and the row of each."""
+        if self._has_deletions:
+            records = [record for record in records if record.value() is not None]
+        rows, problems, wanted = self._attempt(records)
         for index, why in problems.items():
             partition, offset = place = records[index].partition(), records[index].offset()
             if place not in self.unreadable:
@@ -64,7 +78,7 @@ class Decoded:
                 complain(f"{self.name}[{partition}]@{offset}: {why}")
         if problems:
             records = [record for index, record in enumerate(records) if index not in problems]
-        return records, rows
+        return records if wanted is None else list(compress(records, wanted)), rows
 
 
 def _one_by_one(decode: Callable[[Message], Any], records: Sequence[Message]) -> _Attempt:
@@ -77,20 +91,21 @@ def _one_by_one(decode: Callable[[Message], Any], records: Sequence[Message]) ->
             problems[index] = problem
         except (UnknownKind, msgspec.DecodeError, UnicodeDecodeError):
             problems[index] = "not a known record"
-    return rows, problems
+    return rows, problems, None
 
 
-def _avro(settings: Settings, topic: str) -> Callable[[Sequence[Message]], _Attempt]:
-    # Arrow is slow to import, and only these two topics need it.
+def _avro(settings: Settings, topic: str, mask: _Mask | None) -> Callable[[Sequence[Message]], _Attempt]:
+    # Arrow is slow to import, and only these topics need it.
     from turnstream.kafka.arrow_rows import structs
     from turnstream.kafka.avro_tables import AvroTableReader
 
-    has_summaries = topic == "turn-usage"
-    reader = AvroTableReader(settings, schemas.packaged("TurnUsage" if has_summaries else "JobEvent"))
+    reader = AvroTableReader(settings, schemas.packaged(_SCHEMAS[topic]))
+    wrap = {"turn-usage": views.as_json, "open-turns": views.as_open_json}.get(topic)
 
     def attempt(records: Sequence[Message]) -> _Attempt:
         table, problems = reader.read(list(map(Message.value, records)))
-        rows = structs(table)
-        return list(map(views.as_json, rows)) if has_summaries else rows, dict(problems)
+        wanted = mask(table).to_pylist() if mask and table else None
+        rows = structs(table if wanted is None else table.filter(wanted))
+        return list(map(wrap, rows)) if wrap else rows, dict(problems), wanted
 
     return attempt

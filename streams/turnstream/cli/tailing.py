@@ -25,16 +25,13 @@ _Pair = tuple[Message, Any]
 
 
 class Tail:
-    """The records of `decoded` that fit the `where` and `since` of `query`."""
+    """The records of `decoded` from `since` on."""
 
-    def __init__(self, settings: Settings, decoded: Decoded, query: Query) -> None:
+    def __init__(self, settings: Settings, decoded: Decoded, since: datetime | None) -> None:
         self._has_summaries = decoded.name == settings.turn_usage_topic
-        if query.where and not self._has_summaries:
-            raise TurnstreamError("--where: expected the topic turn-usage; it chooses among summaries")
         self._settings = settings
         self._decoded = decoded
-        self._since = query.since
-        self._filters = [_summary_filter(key, values) for key, values in query.where.items()]
+        self._since = since
 
     def batches(self, *, last: int | None, follow: bool) -> Iterator[list[Any]]:
         """With `last`, only that many of those written so far, the newest last."""
@@ -48,7 +45,7 @@ class Tail:
                 return
             first = ends
         for records in scan(self._settings, self._decoded.name, follow=follow, first=first):
-            if self._since or self._filters:
+            if self._since:
                 yield [row for _, row in self._fitting(records)]
             else:
                 yield self._decoded.read(records)[1]
@@ -84,28 +81,11 @@ class Tail:
         pairs = list(zip(*self._decoded.read(records), strict=True))
         if since := self._since:
             pairs = [pair for pair in pairs if (time := self._time_of(*pair)) and time >= since]
-        for fits in self._filters:
-            pairs = [pair for pair in pairs if fits(pair[1]["usage"])]
         return pairs
 
     def _time_of(self, record: Message, row: Any) -> datetime | None:
-        return _turn_time(row["usage"]) if self._has_summaries else to_datetime(clients.timestamp_of(record))
+        if self._has_summaries:  # the close, if a producer's clock says that it ended after that
+            return min(filter(None, (row["usage"].ended_at, row["usage"].closed_at)), default=None)
+        return to_datetime(clients.timestamp_of(record))
 
 
-def _turn_time(summary: Any) -> datetime | None:
-    return summary.ended_at or summary.closed_at  # type: ignore[no-any-return]
-
-
-def _summary_filter(key: str, values: Sequence[str]) -> Callable[[Any], bool]:
-    """An empty value stands for none. A turn fits a model or a provider if any of its calls does."""
-    if key in GRAINS:
-        spans = [span(key, value, UTC) for value in values]
-        return lambda one: any(start <= time < end for start, end in spans if (time := _turn_time(one)))
-    if key.startswith(LABEL):
-        return lambda one: one.labels.get(key.removeprefix(LABEL), "") in values
-    if key in ("model", "provider"):
-        return lambda one: any(
-            (getattr(entry, key, None) or "") in values for entry in one.observed_by_model or [None]
-        )
-    field = "session_id" if key == "session" else key
-    return lambda one: getattr(one, field) in values

@@ -1,6 +1,7 @@
 """How each topic's records look as JSON, and as a table."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from operator import attrgetter
 from typing import Any
@@ -8,11 +9,18 @@ from typing import Any
 from turnstream.cli.output import Columns
 from turnstream.model.events import KINDS
 from turnstream.model.money import dollars
-from turnstream.model.totals import standing
+from turnstream.model.figures import Figures, figures_of
+from turnstream.model.lines import COST
+
+_Reader = Callable[[Any, Figures], object]
 
 
 def as_json(summary: Any) -> dict[str, Any]:
     return {"kind": "turn_usage", "usage": summary}
+
+
+def as_open_json(summary: Any) -> dict[str, Any]:
+    return {"kind": "open_turn", "usage": summary}
 
 
 def _at(*path: str) -> Any:
@@ -33,15 +41,6 @@ def cost(exact: int | None, at_least: int | None) -> str | None:
     return None if at_least is None else dollars(at_least, at_least=True)
 
 
-def _total(summary: Any, name: str) -> object:
-    """The total, or what is known to be at least there."""
-    total = getattr(summary.usage, name)
-    seen = [getattr(entry.usage, name) for entry in summary.observed_by_model]
-    if total is None and any(seen):
-        return f"? ≥{sum(filter(None, seen)):,}"
-    return total
-
-
 def _models(summary: Any) -> str:
     models = {entry.model for entry in summary.observed_by_model if entry.model}
     shown = summary.last_model or min(models, default="")
@@ -49,24 +48,36 @@ def _models(summary: Any) -> str:
     return f"{shown} +{others}" if others else shown
 
 
-def _time(summary: Any) -> str:
-    moment = summary.ended_at or summary.closed_at
+def _time(moment: datetime | None) -> str:
     return f"{moment:%m-%d %H:%M:%S}" if moment else ""
 
 
-def _note(summary: Any) -> str:
-    kind, reason = standing(summary)
-    why = "no calls" if kind == "empty" else reason or summary.cost_unknown_reason
+def _note(summary: Any, figures: Figures) -> str:
+    why = "no calls" if figures.is_empty else figures.why
     return " ".join(filter(None, (why, summary.terminal_code)))
 
 
-def _amount(read: Callable[[Any], object]) -> Callable[[Any], object]:
+def _figure(name: str, _: Any, figures: Figures) -> object:
+    """The total, or what is known to be at least there."""
+    exact, at_least = figures.exact(name), figures.at_least[name]
+    if name == COST:
+        return cost(exact, at_least or None)
+    return f"? ≥{at_least:,}" if exact is None and at_least else exact
+
+
+def _amount(read: _Reader) -> _Reader:
     """A turn that made no call has no amounts, but they are not unknown."""
-    return lambda summary: "-" if standing(summary)[0] == "empty" else read(summary)
+    return lambda summary, figures: "-" if figures.is_empty else read(summary, figures)
 
 
-def _of_summary(read: Callable[[Any], object]) -> Callable[[Any], object]:
-    return lambda row: read(row["usage"])
+def _of_summary(read: _Reader) -> Callable[[Any], object]:
+    return lambda row: read(row["usage"], figures_of(row["usage"], row.get("revisions", ())))
+
+
+def _cost_of_lines(lines: list[Any]) -> str | None:
+    at_least = sum(line.cost_at_least_nano_usd or 0 for line in lines)
+    is_exact = lines and not any(COST in line.unknown for line in lines)
+    return cost(at_least if is_exact else None, at_least or None)
 
 
 def _diagnostic(row: Any) -> object:
@@ -80,19 +91,28 @@ def _feed_cost(row: Any) -> str | None:
     return cost(priced.cost_nano_usd, priced.cost_at_least_nano_usd) if priced else ""
 
 
-_SUMMARY: Columns = {
-    "time (UTC)": _time,
-    "job": attrgetter("runtime_job_id"),
-    "status": attrgetter("status"),
-    "model": _models,
-    "calls": _amount(attrgetter("call_count")),
-    "input": _amount(partial(_total, name="input_tokens")),
-    "output": _amount(partial(_total, name="output_tokens")),
-    "cost": _amount(lambda summary: cost(summary.cost_nano_usd, summary.cost_at_least_nano_usd)),
-    "full %": _amount(attrgetter("context_occupancy_percent")),
+_SUMMARY: dict[str, _Reader] = {
+    "time (UTC)": lambda summary, _: _time(summary.ended_at or summary.closed_at),
+    "job": lambda summary, _: summary.runtime_job_id,
+    "status": lambda summary, _: summary.status,
+    "model": lambda summary, _: _models(summary),
+    "calls": _amount(lambda _, figures: figures.calls),
+    "input": _amount(partial(_figure, "input_tokens")),
+    "output": _amount(partial(_figure, "output_tokens")),
+    "cost": _amount(partial(_figure, COST)),
+    "full %": _amount(lambda summary, _: summary.context_occupancy_percent),
     "note": _note,
 }
 SUMMARY: Columns = {heading: _of_summary(read) for heading, read in _SUMMARY.items()}
+OPEN_TURN: Columns = {heading: read for heading, read in SUMMARY.items() if heading not in ("status", "note")}
+REVISION: Columns = {
+    "time (UTC)": lambda row: _time(row.revised_at),
+    "id": _at("id"),
+    "kind": _at("kind"),
+    "calls": lambda row: sum(line.call_count for line in row.lines),
+    "old cost": lambda row: _cost_of_lines(row.old_lines) if row.old_lines else "",
+    "cost": lambda row: _cost_of_lines(row.lines),
+}
 JOB_EVENT: Columns = {
     "job": _at("runtime_job_id"),
     "kind": _at("kind"),

@@ -20,6 +20,9 @@ from turnstream.model.events import (
     OutcomeEvent,
 )
 from turnstream.model.limits import MAX_COUNT
+from turnstream.model.figures import Figures, figures_of
+from turnstream.model.lines import COST
+from turnstream.model.revision import TurnRevision
 from turnstream.model.summary import MeasuredObservation, TurnUsage, with_datetimes
 from turnstream.pricing.prices import Prices
 
@@ -38,7 +41,10 @@ class Seen(msgspec.Struct):
 
 
 class Explanation(msgspec.Struct):
-    """`so_far` is the summary that an open turn would get if it closed now. `calls` are the accepted ones."""
+    """`so_far` is the summary that an open turn would get if it closed now. `calls` are the accepted ones.
+
+    `figures` are those of a report's row for this turn, after its revisions.
+    """
 
     runtime_job_id: str
     state: Literal["closed", "open", "waiting", "rejected", "not_found"]
@@ -49,6 +55,8 @@ class Explanation(msgspec.Struct):
     so_far: TurnUsage | None = None
     trace_id: str | None = None
     calls: list[MeasuredObservation] = []
+    revisions: list[TurnRevision] = []
+    figures: dict[str, int | None] | None = None
 
 
 def explain(records: TurnRecords, job_id: str, since: int, prices: Prices) -> Explanation:
@@ -75,12 +83,13 @@ def explain(records: TurnRecords, job_id: str, since: int, prices: Prices) -> Ex
     result = Explanation(job_id, "not_found", [], events, rejects, summary)
     if summary:
         result.state = "closed"
-        _account_for(result, summary, prices, "It is")
+        result.revisions = records.revisions()
+        _account_for(result, summary, prices)
     elif isinstance(turn, state.OpenTurn):
         result.state = "open"
         result.so_far = with_datetimes(summarize(job_id, turn, None))
         result.why.append(_about_deadline(turn))
-        _account_for(result, result.so_far, prices, "It would be")
+        _account_for(result, result.so_far, prices)
     elif turn is not None:
         result.state = "closed"
         result.why.append("It has closed, and its summary is no longer in the topic.")
@@ -119,31 +128,41 @@ def _when(millis: int | None) -> str:
     return f"{times.to_datetime(millis):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def _account_for(result: Explanation, summary: TurnUsage, prices: Prices, verb: str) -> None:
+def _account_for(result: Explanation, summary: TurnUsage, prices: Prices) -> None:
     accepted = [one for one in result.events if one.fate == "accepted"]
-    result.trace_id = summary.trace_id
+    figures = figures_of(summary, result.revisions)
+    result.trace_id, result.figures = summary.trace_id, _as_in_a_report(figures)
     result.calls = calls = list(_priced_calls(accepted, prices))
-    if summary.unknown_reason is None:
-        result.why.append(f"Every one of its {summary.call_count} calls is accounted for.")
-    result.why += why_turn(summary, is_open=result.summary is None)
+    if figures.is_complete and figures.calls:
+        result.why.append(f"Every one of its {figures.calls} calls is accounted for.")
+    result.why += why_turn(summary, result.revisions, is_open=result.summary is None)
     if summary.unknown_reason is None:
         result.why += _about_nulls(summary.usage, calls)
     for one in accepted:
         if isinstance(one.event, OutcomeEvent) and summary.unknown_reason:
             result.why += _about_count(one.event.outcome, calls)
-    if summary.price_table == prices.name:
+    repricings = [one for one in result.revisions if one.kind == "repriced" and one.target == summary.id]
+    price_table = max(repricings, key=lambda one: one.number).price_table if repricings else summary.price_table
+    if price_table == prices.name:
         result.why += _about_costs(calls)
     elif calls:
-        # A price is kept for the turn, not for each call, and other prices would give other figures.
+        # A price is kept for each line, not for each call, and other prices would give other figures.
         for call in calls:
-            call.priced_as = call.cost_nano_usd = call.cost_at_least_nano_usd = call.cost_unknown_reason = (
-                None
-            )
-        if summary.price_table:
+            call.cost_nano_usd = call.cost_at_least_nano_usd = None
+            call.priced_as = call.cost_unknown_reason = None
+        if price_table:
             result.why.append(
-                f"Its calls' costs are not shown: it was priced by {summary.price_table}, and this command "
+                f"Its calls' costs are not shown: it was priced by {price_table}, and this command "
                 f"has {prices.name}. Give it the workers' TURNSTREAM_PRICES_FILE."
             )
+
+
+def _as_in_a_report(figures: Figures) -> dict[str, int | None]:
+    row: dict[str, int | None] = {"calls": figures.calls}
+    for name, at_least in figures.at_least.items():
+        unit = "_nano_usd" if name == COST else ""
+        row |= {name + unit: figures.exact(name), f"{name}_at_least{unit}": min(at_least, MAX_COUNT)}
+    return row
 
 
 def _priced_calls(events: Iterable[Seen], prices: Prices) -> Iterator[MeasuredObservation]:
@@ -190,6 +209,6 @@ def _about_input(events: Sequence[Seen], rejects: Sequence[Mapping[str, Any]]) -
     if waiting := sum(one.fate == "waiting" for one in events):
         yield f"Events that no worker has processed yet: {waiting}. See `turnstream lag`."
     if late := sum(reject.get("reason") == "late" for reject in rejects):
-        yield f"Events that came after the close, and are in no total: {late}."
+        yield f"Events that came after the close, and are not in its summary: {late}."
     if others := len(rejects) - late:
         yield f"Records that were rejected for what they hold: {others}."

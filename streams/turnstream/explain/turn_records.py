@@ -15,6 +15,7 @@ from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.scanning import scan
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event
 from turnstream.model.events import Event
+from turnstream.model.revision import TurnRevision
 from turnstream.model.summary import TurnUsage
 from turnstream.monitoring import groups
 from turnstream.settings import Settings
@@ -72,6 +73,18 @@ class TurnRecords:
                 reader = AvroReader(self._settings, schemas.packaged("TurnUsage"))
                 return msgspec.convert(reader.read(record.value()), TurnUsage)
         return None
+
+    def revisions(self) -> list[TurnRevision]:
+        """From every partition that its job id has had, if more were added. Each id comes once."""
+        topic = topics.find(self._admin, self._settings.revisions_topic)
+        reader = AvroReader(self._settings, schemas.packaged("Revision"))
+        found: dict[str, TurnRevision] = {}
+        if topic:
+            homes = {murmur2(self._key, count) for count in range(1, topic.partitions + 1)}
+            for record in self._keyed(topic.name, dict.fromkeys(homes, 0)):
+                revision = msgspec.convert(reader.read(record.value()), TurnRevision)
+                found.setdefault(revision.id, revision)
+        return list(found.values())
 
     def rejects(self, since: int) -> list[dict[str, Any]]:
         """A record's first. A replay rejects it again, and as `late` if its turn has closed since."""

@@ -66,7 +66,6 @@ class Snapshot:
         self.contents = contents
         self.freshness = freshness
         self.scope = scope
-        create_views(cursor, contents.label_names, scope)
 
     @property
     def hides_costs(self) -> bool:
@@ -137,7 +136,7 @@ class Store:
         with self._changing(kind, before) as (cursor, contents):
             contents.sources[kind] = after
             if batch and kind in ("summaries", "open"):
-                contents.label_names = with_label_names(contents.label_names, batch)
+                contents.label_names = _with_label_names(contents.label_names, batch)
             stored = Tables(cursor, contents.label_names)
             if batch:
                 self._add(stored, kind, batch)
@@ -173,6 +172,7 @@ class Store:
                 progress = dict(self.progress)  # first, so that it claims no more than the snapshot has
                 cursor.begin()
                 contents = _read_contents(cursor)
+                create_views(cursor, contents.label_names, scope)
                 yield Snapshot(cursor, contents, freshness(contents, progress, is_final=self.is_final), scope)
             except (duckdb.InterruptException, duckdb.OutOfMemoryException):
                 raise BadQuery("the question is too large; ask for a shorter period, or fewer keys") from None
@@ -285,7 +285,7 @@ def _read_contents(cursor: duckdb.DuckDBPyConnection) -> Contents:
     return msgspec.json.decode(text, type=Contents)
 
 
-def with_label_names(known: list[str], batch: pa.Table) -> list[str]:
+def _with_label_names(known: list[str], batch: pa.Table) -> list[str]:
     seen = [name for chunk in batch["labels"].chunks for name in pc.unique(chunk.keys).to_pylist()]
     return list(dict.fromkeys([*known, *seen]))[:_MAX_LABEL_NAMES]
 

@@ -90,14 +90,13 @@ LINES = f"""
 
 
 def flat_lines(
-    cursor: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table | None = None
+    cursor: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table | None = None, *, is_open: bool = False
 ) -> pa.Table:
     """The lines that these turns have now. `summaries` has a column `place`, which tells them apart."""
-    cursor.register("unnested", unnested(lined(summaries), revisions))
-    try:
-        return cursor.sql(LINES).to_arrow_table()
-    finally:
-        cursor.unregister("unnested")
+    cursor.register("unnested", _unnested(lined(summaries), revisions, is_open))
+    lines = cursor.sql(LINES).to_arrow_table()
+    cursor.unregister("unnested")
+    return lines
 
 
 def lined(summaries: pa.Table) -> pa.Table:
@@ -114,7 +113,7 @@ def lined(summaries: pa.Table) -> pa.Table:
     return pa.concat_tables([summaries.filter(pc.invert(is_old)), old])
 
 
-def unnested(summaries: pa.Table, revisions: pa.Table | None = None, *, is_open: bool = False) -> pa.Table:
+def _unnested(summaries: pa.Table, revisions: pa.Table | None, is_open: bool) -> pa.Table:
     """What `LINES` reads: each line of these `lined` summaries, beside the fields of its turn."""
     lists, marks = _revised(summaries, revisions) if revisions else _unrevised(summaries)
     lines, turn_of_line = pa.Table.from_struct_array(lists.flatten()), pc.list_parent_indices(lists)

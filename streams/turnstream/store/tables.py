@@ -178,10 +178,8 @@ class Tables:
     def _flat(
         self, summaries: pa.Table, revisions: pa.Table | None = None, *, is_open: bool = False
     ) -> pa.Table:
-        self._cursor.register("unnested", flattening.unnested(summaries, revisions, is_open=is_open))
-        lines = self._cursor.sql(flattening.LINES).to_arrow_table()
-        self._cursor.unregister("unnested")
-        return with_label_columns(lines, self._label_names)
+        lines = flattening.flat_lines(self._cursor, summaries, revisions, is_open=is_open)
+        return _with_label_columns(lines, self._label_names)
 
     def _add_lines(self, table: str, lines: pa.Table) -> None:
         is_only = pc.equal(lines["line_count"], 1)
@@ -234,6 +232,12 @@ class Tables:
         self._cursor.unregister("batch")
 
 
+def view_lines(cursor: DuckDBPyConnection, summaries: pa.Table, label_names: Sequence[str]) -> None:
+    """Makes `lines` a view of these summaries, in a database that stores nothing."""
+    cursor.register("batch", _with_label_columns(flattening.flat_lines(cursor, summaries), label_names))
+    cursor.execute(f"CREATE OR REPLACE TEMP VIEW lines AS {_ONLY_LINES}")
+
+
 def place(partition: int, offset: int) -> int:
     return partition << OFFSET_BITS | offset
 
@@ -242,7 +246,7 @@ def placed(records: pa.Table, places: Sequence[int]) -> pa.Table:
     return records.append_column("place", pa.array(places, pa.int64()))
 
 
-def with_label_columns(lines: pa.Table, names: Sequence[str]) -> pa.Table:
+def _with_label_columns(lines: pa.Table, names: Sequence[str]) -> pa.Table:
     """Arrow looks a key up in a map with a fraction of DuckDB's work."""
     labels = lines["labels"]
     for column, name in zip_longest(LABELS, names[:LABEL_COLUMNS]):

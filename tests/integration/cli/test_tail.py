@@ -82,8 +82,8 @@ def test_records_are_chosen_by_filter_time_and_number(app, environment):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["--where", "customer=acme"], "KEY:VALUE"),
-        (["--since", "yesterday"], "since: expected"),
+        (["--where", "acme"], "KEY:VALUE"),
+        (["--since", "tomorrow"], "since: expected"),
         (["rejects", "--where", "status:failed"], "turn-usage"),
     ],
 )

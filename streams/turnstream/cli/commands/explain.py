@@ -77,9 +77,11 @@ def _print(turn: "Explanation") -> None:
         output.print_table(turn.calls, _CALLS, "Calls")
     if turn.rejects:
         output.print_table(turn.rejects, views.REJECT, "Rejects")
+    if turn.revisions:
+        output.print_table(turn.revisions, views.REVISION, "Revisions")
     if summary := turn.summary or turn.so_far:
-        title = "Summary" if turn.summary else "If it closed now"
-        output.print_table([views.as_json(summary)], views.SUMMARY, title)
+        title = "If it closed now" if turn.so_far else "Summary, revised" if turn.revisions else "Summary"
+        output.print_table([views.as_json(summary) | {"revisions": turn.revisions}], views.SUMMARY, title)
     if turn.trace_id:
         print(output.plain(f"Trace: {turn.trace_id}"))
     for line in turn.why:

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from typing import Annotated
 
 import typer
@@ -6,7 +7,7 @@ from turnstream.cli import output
 from turnstream.errors import TurnstreamError
 from turnstream.tuning import collect_seldom
 
-_TOPICS = "turn-usage, job-events, rejects, schemas, observations or tool-calls"
+_TOPICS = "turn-usage, revisions, open-turns, job-events, rejects, schemas, observations or tool-calls"
 
 
 def command(
@@ -28,6 +29,7 @@ def command(
     """Print a topic's committed records, decoded. Exits 1 if one was unreadable."""
     from turnstream.cli.decoded import COLUMNS, Decoded
     from turnstream.cli.tailing import Tail
+    from turnstream.reports.periods import parse_time
     from turnstream.reports.query import Query
     from turnstream.settings import Settings
 
@@ -35,8 +37,15 @@ def command(
     topic = {name: short for short, name in settings.topics.items()}.get(topic, topic)
     if topic not in COLUMNS:
         raise TurnstreamError(f"TOPIC: expected {_TOPICS}")
-    decoded = Decoded(settings, topic)
-    tail = Tail(settings, decoded, Query.parse(where=where or (), since=since))
+    mask = None
+    if (query := Query.parse(where=where or ())).where:
+        if topic != "turn-usage":
+            raise TurnstreamError("--where: expected the topic turn-usage; it chooses among summaries")
+        from turnstream.reports.matching import Matcher  # DuckDB is slow to import
+
+        mask = Matcher(query).mask
+    decoded = Decoded(settings, topic, mask)
+    tail = Tail(settings, decoded, parse_time(since, UTC, datetime.now(UTC)) if since else None)
     collect_seldom()
     output.show(tail.batches(last=last, follow=follow), COLUMNS[topic], live=follow)
     raise typer.Exit(1 if decoded.unreadable else 0)

@@ -1,0 +1,26 @@
+"""Which summaries at hand fit a query, by the same filters as the store's."""
+
+import duckdb
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from turnstream.reports.query import LABEL, Query
+from turnstream.reports.selection import Selection
+from turnstream.store.contents import Contents, Freshness
+from turnstream.store.database import Snapshot
+from turnstream.store.tables import placed, view_lines
+
+
+class Matcher:
+    def __init__(self, query: Query) -> None:
+        self._cursor = duckdb.connect(config={"threads": 1, "enable_external_access": False})
+        self._label_names = [key.removeprefix(LABEL) for key in query.where if key.startswith(LABEL)]
+        contents, unread = Contents("", {}, self._label_names), Freshness(None, True, 0, 0, None)
+        self._selection = Selection(Snapshot(self._cursor, contents, unread, None), query)
+
+    def mask(self, summaries: pa.Table) -> pa.BooleanArray:
+        """For each, whether one of its lines is among those that the query selects."""
+        numbered = placed(summaries, range(len(summaries)))
+        view_lines(self._cursor, numbered, self._label_names)
+        fitting = self._selection.table(f"SELECT DISTINCT place {self._selection.source()}")
+        return pc.is_in(numbered["place"].combine_chunks(), fitting["place"])

@@ -10,6 +10,7 @@ from confluent_kafka import murmur2
 from bench import workload
 from tests.support.cluster import settings_of
 from turnstream import accounting
+from turnstream.accounting.state import OpenTurn
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
 from turnstream.model.decoding import decode_event
@@ -56,7 +57,8 @@ def store_turns(app, seed, *, closed=0, still_open=0):
     def records(count, samples):
         for number, turn in zip(range(count), itertools.cycle(samples)):
             key = b"old-%024x" % rng.getrandbits(96)
-            turn.deadline = first_deadline + number // _TURNS_PER_DEADLINE
+            due = "closes_at" if isinstance(turn, OpenTurn) else "deadline"
+            setattr(turn, due, first_deadline + number // _TURNS_PER_DEADLINE)
             yield TURN_CODEC.encode(turn), key, murmur2(key, changelog.partitions)
 
     events = list(workload.events(_SAMPLE_EVENTS, seed))

@@ -59,7 +59,9 @@ class Decoded:
         self._settings = settings
         self._has_deletions = topic == "open-turns"
         self._attempt = (
-            partial(_one_by_one, _JSON_DECODERS[topic]) if topic in _JSON_DECODERS else _avro(settings, topic, mask)
+            partial(_one_by_one, _JSON_DECODERS[topic])
+            if topic in _JSON_DECODERS
+            else _avro(settings, topic, mask)
         )
 
     def batches(self, *, follow: bool = False) -> Iterator[list[Any]]:

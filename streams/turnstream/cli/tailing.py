@@ -1,20 +1,17 @@
 """Which of a topic's records `tail` prints."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
 from itertools import chain
 from typing import Any
 
 from confluent_kafka import Message
 
 from turnstream.cli.decoded import Decoded
-from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.scanning import scan
 from turnstream.model.times import to_datetime, to_millis
-from turnstream.reports.periods import span
-from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.settings import Settings
 
 # A turn's time comes from its producer's clock, which may be ahead of the worker's that wrote its summary.
@@ -87,5 +84,3 @@ class Tail:
         if self._has_summaries:  # the close, if a producer's clock says that it ended after that
             return min(filter(None, (row["usage"].ended_at, row["usage"].closed_at)), default=None)
         return to_datetime(clients.timestamp_of(record))
-
-

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from turnstream.cli.output import Columns
 from turnstream.model.events import KINDS
-from turnstream.model.money import dollars
 from turnstream.model.figures import Figures, figures_of
 from turnstream.model.lines import COST
+from turnstream.model.money import dollars
 
 _Reader = Callable[[Any, Figures], object]
 

@@ -7,7 +7,7 @@ import msgspec
 
 from turnstream.accounting import digests, feed, state
 from turnstream.accounting.summary import summarize
-from turnstream.explain.reasons import listed, why_turn
+from turnstream.explain.reasons import listed, why_cost, why_totals
 from turnstream.explain.turn_records import LocatedEvent, TurnRecords
 from turnstream.model import times
 from turnstream.model.events import (
@@ -19,8 +19,8 @@ from turnstream.model.events import (
     Outcome,
     OutcomeEvent,
 )
-from turnstream.model.limits import MAX_COUNT
 from turnstream.model.figures import Figures, figures_of
+from turnstream.model.limits import MAX_COUNT
 from turnstream.model.lines import COST
 from turnstream.model.revision import TurnRevision
 from turnstream.model.summary import MeasuredObservation, TurnUsage, with_datetimes
@@ -87,7 +87,7 @@ def explain(records: TurnRecords, job_id: str, since: int, prices: Prices) -> Ex
         _account_for(result, summary, prices)
     elif isinstance(turn, state.OpenTurn):
         result.state = "open"
-        result.so_far = with_datetimes(summarize(job_id, turn, None))
+        result.so_far = with_datetimes(summarize(job_id, turn, None, prices))
         result.why.append(_about_deadline(turn))
         _account_for(result, result.so_far, prices)
     elif turn is not None:
@@ -121,7 +121,7 @@ def _about_deadline(turn: state.OpenTurn) -> str:
         awaited = "the end of its grace"
     else:
         awaited = f"{turn.outcome.observation_count - turn.observations} more of its observations"
-    return f"It is open, and waits for {awaited}. A worker closes it after {_when(turn.deadline)}."
+    return f"It is open, and waits for {awaited}. A worker closes it after {_when(turn.closes_at)}."
 
 
 def _when(millis: int | None) -> str:
@@ -135,14 +135,17 @@ def _account_for(result: Explanation, summary: TurnUsage, prices: Prices) -> Non
     result.calls = calls = list(_priced_calls(accepted, prices))
     if figures.is_complete and figures.calls:
         result.why.append(f"Every one of its {figures.calls} calls is accounted for.")
-    result.why += why_turn(summary, result.revisions, is_open=result.summary is None)
+    result.why += why_totals(summary, figures, is_open=result.summary is None)
     if summary.unknown_reason is None:
         result.why += _about_nulls(summary.usage, calls)
     for one in accepted:
         if isinstance(one.event, OutcomeEvent) and summary.unknown_reason:
             result.why += _about_count(one.event.outcome, calls)
+    result.why += why_cost(figures, result.revisions)
     repricings = [one for one in result.revisions if one.kind == "repriced" and one.target == summary.id]
-    price_table = max(repricings, key=lambda one: one.number).price_table if repricings else summary.price_table
+    price_table = (
+        max(repricings, key=lambda one: one.number).price_table if repricings else summary.price_table
+    )
     if price_table == prices.name:
         result.why += _about_costs(calls)
     elif calls:

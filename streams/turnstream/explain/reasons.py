@@ -35,6 +35,18 @@ COST_REASONS = {
 }
 WHY = COST_REASONS | TOTAL_REASONS
 """The words for each value of `Figures.why`."""
+_REPRICE = "in TURNSTREAM_PRICES_FILE, then run `turnstream reprice --apply`."
+REMEDIES = {
+    "no_price": f"Add the price or the assumption that is missing {_REPRICE}",
+    "no_provider": f"Name the provider in the calls, or {_REPRICE}",
+    "usage_unknown": "Have the producer report the count. The turn's own view names it.",
+    "cache_unknown": "Have the producer give input_includes_cache, and both cache counts.",
+    "no_outcome": "End every turn, also when its process stops.",
+    "no_observation_count": "Look for the Emitter's warning, which names the call that it could not read.",
+    "missing_observations": "Look for lost or rejected events, with `turnstream explain`.",
+    "late_call": "Wait for a turn's calls before you end it.",
+    "conflict": "Give each turn and each call an id of its own.",
+}
 
 
 def why_turn(
@@ -46,21 +58,15 @@ def why_turn(
 ) -> list[str]:
     """Nothing for an exact turn that was never revised."""
     figures = figures_of(summary, revisions)
-    if figures.is_empty:
-        return ["It made no model call, so it has no totals and adds nothing to any sum."]
-    said = list(_about_totals(summary, figures, is_open))
-    if about_cost:
-        said += _about_cost(figures)
-        if tables := [one.price_table for one in revisions if one.kind == "repriced"]:
-            said.append(
-                f"It was priced again after it closed, by {listed(filter(None, tables)) or 'reprice'}."
-            )
-    return list(dict.fromkeys(said))
+    about_totals = why_totals(summary, figures, is_open=is_open)
+    return [*about_totals, *(why_cost(figures, revisions) if about_cost else ())]
 
 
-def _about_totals(summary: Summary[Any], figures: Figures, is_open: bool) -> Iterator[str]:
+def why_totals(summary: Summary[Any], figures: Figures, *, is_open: bool) -> Iterator[str]:
     if is_open:
         yield "It is still running, so its figures are only lower bounds."
+    elif figures.is_empty:
+        yield "It made no model call, so it has no totals and adds nothing to any sum."
     elif figures.why in TOTAL_REASONS:
         yield f"It is unknown ({figures.why}): {TOTAL_REASONS[figures.why]}."
     if figures.why == "missing_counts" and summary.usage_known_calls != summary.call_count:
@@ -69,7 +75,9 @@ def _about_totals(summary: Summary[Any], figures: Figures, is_open: bool) -> Ite
         yield f"A sum is over {MAX_COUNT:,}."
 
 
-def _about_cost(figures: Figures) -> Iterator[str]:
+def why_cost(figures: Figures, revisions: Sequence[Revision[Any]]) -> Iterator[str]:
+    if tables := [one.price_table for one in revisions if one.kind == "repriced"]:
+        yield f"It was priced again after it closed, by {listed(filter(None, tables)) or 'reprice'}."
     if COST not in figures.unknown:
         return
     if figures.why in COST_REASONS:

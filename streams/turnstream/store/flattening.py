@@ -90,7 +90,11 @@ LINES = f"""
 
 
 def flat_lines(
-    cursor: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table | None = None, *, is_open: bool = False
+    cursor: DuckDBPyConnection,
+    summaries: pa.Table,
+    revisions: pa.Table | None = None,
+    *,
+    is_open: bool = False,
 ) -> pa.Table:
     """The lines that these turns have now. `summaries` has a column `place`, which tells them apart."""
     cursor.register("unnested", _unnested(lined(summaries), revisions, is_open))

@@ -76,6 +76,7 @@ def test_a_whole_turn(environment, topics):
     (found,) = rows(run_cli(environment, "explain", "whole"))
     assert (found["state"], found["summary"]["usage"]["input_tokens"]) == ("closed", 200)
     assert [seen["fate"] for seen in found["events"]] == ["accepted"] * 3 + ["duplicate"]
+    assert "[assume_provider]" in found["why"].pop()
     assert found["why"] == [
         "Every one of its 2 calls is accounted for.",
         "Its cost is unknown (no_provider): a call does not say which provider served it.",
@@ -208,6 +209,8 @@ def test_a_closed_turn_costs_one_partition_of_each_topic(topics, monkeypatch):
     monkeypatch.setattr(turn_records, "scan", watched)
     assert explained(topics, "whole").summary
     home = [owner("whole")]
+    topic, partitions = scanned.pop()
+    assert topic == "revisions" and owner("whole") in partitions
     assert scanned == [
         ("observations", home),
         ("turns-changelog", home),

@@ -63,17 +63,22 @@ def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None,
 
 
 @contextmanager
-def progress(what: str, *, beside_results: bool = False) -> Iterator[Callable[[int], None]]:
+def progress(
+    what: str, *, beside_results: bool = False, total: int | None = None
+) -> Iterator[Callable[[int], None]]:
     """A running count on standard error, when that is a terminal and no table is being drawn beside it."""
     if not sys.stderr.isatty() or (beside_results and sys.stdout.isatty()):
         yield lambda _: None
         return
     from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TimeRemainingColumn
 
     columns = SpinnerColumn(), "{task.completed:,} {task.description}"
-    with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(what, total=None)
+    with_total = () if total is None else (BarColumn(), TimeRemainingColumn())
+    with Progress(
+        *columns, *with_total, console=Console(stderr=True), transient=True, redirect_stdout=False
+    ) as bar:
+        task = bar.add_task(what, total=total)
         yield lambda count: bar.advance(task, count)
 
 

@@ -48,6 +48,10 @@ def varied(tmp_path_factory):
         ("hour", {"zone": "Europe/Paris"}),
         ("hour,model", {"zone": "Asia/Kathmandu", "where": ["day:2026-10-26"]}),
         ("status", {"where": ["month:2026-11"]}),
+        ("week,provider", {"zone": "Australia/Lord_Howe"}),
+        ("label.customer", {"where": ["day:2026-10-25", "day:2026-10-27"]}),
+        ("day,model", {"where": ["week:2026-10-26"]}),
+        ("model", {"since": "2026-10-26T09:15", "until": "2026-10-26T19:45"}),
         ("", {"where": ["session:nobody's"]}),
     ],
 )
@@ -56,7 +60,7 @@ def test_a_report_is_the_plain_sum(varied, by, words):
 
 
 def test_the_turns_above_have_exact_rows_and_every_kind_of_gap(varied):
-    whole, odd = varied.sums("label.odd", where=["provider:anthropic", "provider:"])
+    whole, odd = varied.sums("label.odd")
     assert whole["cost_nano_usd"] > 0 and whole["input_tokens"] > 0 and whole["empty_turns"] > 0
     assert odd["cost_nano_usd"] is None and odd["cost_at_least_nano_usd"] > 0
 

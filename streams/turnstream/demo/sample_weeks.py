@@ -19,20 +19,6 @@ from turnstream.model.events import (
 from turnstream.model.tool_call import ToolCall
 
 DAYS = 28
-BUDGETS = """\
-[[budget]]
-name = "Each customer"
-label = "customer"
-period = "week"
-amount = 25
-
-[[budget]]
-name = "Research assistant"
-label = "feature"
-value = "research"
-period = "month"
-amount = 400
-"""
 
 _CUSTOMERS = {
     "acme": 26,
@@ -68,7 +54,11 @@ _MODELS: dict[str, dict[_Model, float]] = {
         _Model("own-llama", None, 128_000): 0.2,
     },
     "coding": {_Model("claude-sonnet-4-5", "anthropic", 200_000): 7, _Model("gpt-5", "openai", 400_000): 3},
-    "research": {_Model("claude-opus-4-5", "anthropic", 200_000): 3, _Model("gpt-4o", "openai", 128_000): 2},
+    "research": {
+        _Model("claude-opus-4-5", "anthropic", 200_000): 3,
+        _Model("gpt-4o", "openai", 128_000): 2,
+        _Model("gpt-next-preview", "openai", 400_000): 0.15,  # too new to have a price
+    },
 }
 _TOKENS_ADDED_BY_A_CALL = {"support": 1500, "coding": 7000, "research": 9000}
 
@@ -111,6 +101,7 @@ class _Session:
         chance = self._chance
         calls = chance.randint(1, 3 if self._feature == "support" else 9)
         cause = self._pick(_FAILURES) if chance.random() < 0.025 else None
+        searches = self._feature == "research" and model.provider == "anthropic"
         for number in range(1, calls + 1):
             cached = self._context if number > 1 or chance.random() < 0.7 else 0
             self._context += int(_TOKENS_ADDED_BY_A_CALL[self._feature] * chance.uniform(0.2, 1.8))
@@ -132,6 +123,7 @@ class _Session:
                 failure_cause=failure,
                 cache_write_1h_input_tokens=0,
                 context_limit_tokens=model.window,
+                billed_units={"web_searches": 2} if searches and number == 1 else None,
             )
             yield ObservationEvent(**self._envelope(job, trace, parent), observation=call)
             if self._has_tools and number < calls:

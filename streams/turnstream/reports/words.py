@@ -1,6 +1,6 @@
 """How figures, times and keys are written for people. Everything here returns plain text."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 from turnstream.model.money import dollars
 from turnstream.reports.query import LABEL
@@ -10,13 +10,44 @@ from turnstream.store.flattening import FIGURES
 UNKNOWN = "unknown"
 
 _AT_LEAST = "≥ "
+_MINUS = "\N{MINUS SIGN}"
 
 
-def cost(row: Row) -> str:
-    exact, at_least = (row[name] for name in FIGURES["cost"])
+def money(row: Row, name: str) -> str:
+    """`NAME_nano_usd`, or else its lower bound."""
+    exact, at_least = row[f"{name}_nano_usd"], row[f"{name}_at_least_nano_usd"]
     if exact is not None:
         return dollars(exact)
     return dollars(at_least, at_least=True) if at_least else UNKNOWN
+
+
+def cost(row: Row) -> str:
+    return money(row, "cost")
+
+
+def known(row: Row, name: str) -> str:
+    """`NAME_nano_usd`, or else the part of it that is known, with a star."""
+    amount = row[f"known_{name}_nano_usd"]
+    if row[f"{name}_nano_usd"] is not None:
+        return signed(amount)
+    return f"{signed(amount)}*" if amount else UNKNOWN
+
+
+def signed(nano_usd: int) -> str:
+    return _MINUS * (nano_usd < 0) + dollars(abs(nano_usd))
+
+
+def change(nano_usd: int) -> str:
+    return "+" * (nano_usd > 0) + signed(nano_usd)
+
+
+def share(part: float | None) -> str:
+    return percent(None if part is None else 100 * part)
+
+
+def month(text: str) -> str:
+    """Such as `2026-12`."""
+    return f"{date.fromisoformat(f'{text}-01'):%B %Y}"
 
 
 def tokens(row: Row, figure: str) -> str:

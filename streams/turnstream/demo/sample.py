@@ -52,7 +52,9 @@ class Sample:
         spent = _spent_this_month(self.records, now)
         globex = spent.pop("globex")
         # The largest customer is over, and globex is near.
-        self.budgets = _BUDGETS.format(each=max(0.9 * max(spent.values(), default=0), 1), globex=globex / 0.88)
+        self.budgets = _BUDGETS.format(
+            each=max(0.9 * max(spent.values(), default=0), 1), globex=globex / 0.88
+        )
 
 
 def _turn_with_a_late_call(now: datetime) -> list[Event]:

@@ -26,8 +26,7 @@ class Access:
     def __init__(
         self, host: str, token: Secret | None, setting: str, allowed_hosts: Iterable[str] = ()
     ) -> None:
-        # A token that comes from a file often ends in a newline, which no header can hold.
-        self.token = (token.get_secret_value().strip() or None) if token else None
+        self.token = text_of(token)
         self._variable = PREFIX + setting
         if self.token is None and not _is_loopback(host):
             raise TurnstreamError(
@@ -64,6 +63,11 @@ class Access:
         if self._has_any_name or host in self._allowed_hosts or _is_private(host):
             return None
         return f"this server does not answer to that Host; add its name to {PREFIX}ALLOWED_HOSTS"
+
+
+def text_of(token: Secret | None) -> str | None:
+    """A token that comes from a file often ends in a newline, which no header can hold."""
+    return (token.get_secret_value().strip() or None) if token else None
 
 
 def bearer_token(request: web.BaseRequest) -> str:

@@ -1,10 +1,9 @@
-"""What the page and the API ask their questions of."""
+"""What the page and the API ask their questions of. Each is asked for a viewer, and sees only their turns."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -12,18 +11,18 @@ import duckdb
 from aiohttp import web
 
 from turnstream.errors import TurnstreamError
-from turnstream.model.times import to_datetime
-from turnstream.reports import budgets, turns
+from turnstream.reports import budgets, sessions, turn_details
 from turnstream.reports.query import checked_name
 from turnstream.reports.sums import Row
 from turnstream.settings import Settings
+from turnstream.store.contents import Freshness
 from turnstream.store.database import QUERIES_AT_ONCE, Snapshot, Store
-from turnstream.store.follower import Follower
+from turnstream.store.scope import Scope
 from turnstream.web.serve.overload import QuestionThreads
+from turnstream.web.serve.tokens import Viewer
 
 T = TypeVar("T")
 
-OLD_AFTER_SECONDS = 15
 QUESTION_SECONDS = 15
 
 _TEMPORAL_SECONDS = 3
@@ -33,31 +32,25 @@ class NotFound(TurnstreamError):
     """The store has no such turn or session."""
 
 
-@dataclass
-class Freshness:
-    complete_at: datetime | None
-    """Every turn that had closed by then is counted. None until the topic has been read to its end once."""
-    is_old: bool
-    records_behind: int
-    unreadable_records: int
-    problem: str | None
+class Forbidden(TurnstreamError):
+    """The viewer's token does not allow it."""
 
 
 class Answers:
     def __init__(self, settings: Settings, store: Store) -> None:
         self.settings = settings
         self.store = store
-        self.summaries = Follower(settings, store, "summaries", shows_lag=True)
-        self.feed = Follower(settings, store, "feed", shows_lag=True)
-        self._threads = QuestionThreads(QUERIES_AT_ONCE)
+        self.has_archive = settings.archive_url is not None and not store.is_final
+        self.threads = QuestionThreads(QUERIES_AT_ONCE)
         self._temporal: Any = None
 
-    async def ask(self, question: Callable[[Snapshot], T]) -> T:
+    async def ask(self, viewer: Viewer, question: Callable[[Snapshot], T]) -> T:
         """The question is stopped if its asker hangs up."""
+        scope = None if viewer.label is None else Scope(viewer.label, viewer.value, viewer.hides_costs)
         begun: list[Snapshot] = []
 
         def answer() -> T:
-            with self.store.snapshot(QUESTION_SECONDS) as snapshot:
+            with self.store.snapshot(QUESTION_SECONDS, scope=scope) as snapshot:
                 begun.append(snapshot)
                 return question(snapshot)
 
@@ -65,41 +58,59 @@ class Answers:
             with suppress(IndexError, duckdb.Error):  # it has not begun, or has just ended
                 begun[0].cursor.interrupt()
 
-        return await self._threads.run(answer, stop)
+        return await self.threads.run(answer, stop)
 
-    def freshness(self) -> Freshness:
-        follower, source = self.summaries, self.store.contents.sources["summaries"]
-        at = source.complete_at and max(source.complete_at, follower.complete_at or 0)
-        is_old = not at or follower.problem is not None or time.time() - at / 1000 > OLD_AFTER_SECONDS
-        return Freshness(to_datetime(at), is_old, follower.behind, source.unreadable, follower.problem)
+    def freshness(self, viewer: Viewer) -> Freshness:
+        """A customer learns how old the data is, but nothing of the cluster or of others' records."""
+        fresh = self.store.freshness()
+        return (
+            replace(fresh, records_behind=0, unreadable_records=0, problem=None)
+            if viewer.is_customer
+            else fresh
+        )
 
-    async def turn(self, job_id: str) -> Row:
-        found = await self.ask(lambda snapshot: turns.turn(snapshot, checked_name(job_id, "job id")))
+    async def turn(self, viewer: Viewer, job_id: str) -> Row:
+        job_id = checked_name(job_id, "job id")
+        found = await self.ask(viewer, lambda snapshot: turn_details.turn(snapshot, job_id))
         if found is None:
-            raise NotFound("there is no such turn; one that is still open shows in `turnstream explain`")
+            raise NotFound("there is no such turn; a new one shows a few seconds after its first call")
         # The workers' settings may differ from ours, so records in the feed speak for it too.
         is_on = self.settings.projection != "off" or any(
             self.store.contents.sources["feed"].positions.values()
         )
-        calls, problem = await self._tool_calls(found["summary"].trace_id)
-        return found | {"feed_is_on": is_on, "tool_calls": calls, "tool_calls_problem": problem}
-
-    async def session(self, session_id: str) -> Row:
-        found = await self.ask(
-            lambda snapshot: turns.session(snapshot, checked_name(session_id, "session id"))
+        trace_id = found["summary"].trace_id
+        calls, problem = await self._tool_calls(viewer, trace_id)
+        sharing = (
+            await self.ask(viewer, lambda one: turn_details.turns_in_trace(one, trace_id)) if calls else None
         )
+        return found | {
+            "feed_is_on": is_on,
+            "tool_calls": calls,
+            "tool_calls_problem": problem,
+            "turns_in_trace": sharing,
+        }
+
+    async def session(self, viewer: Viewer, session_id: str) -> Row:
+        session_id = checked_name(session_id, "session id")
+        found = await self.ask(viewer, lambda snapshot: sessions.session(snapshot, session_id))
         if found is None:
-            raise NotFound("there is no closed turn of such a session")
+            raise NotFound("there is no turn of such a session")
         return found
 
-    async def budgets(self) -> list[budgets.Standing]:
+    def budgets(
+        self, snapshot: Snapshot, limit: int | None = None, offset: int = 0
+    ) -> list[budgets.BudgetStatus]:
         """The file is read each time, so that a change needs no restart."""
         wanted = budgets.read_budgets(self.settings.budgets_file)
-        return await self.ask(lambda snapshot: budgets.standings(snapshot, wanted, datetime.now(UTC)))
+        return budgets.standings(snapshot, wanted, datetime.now(UTC), limit, offset)
 
-    async def _tool_calls(self, trace_id: str | None) -> tuple[list[Any] | None, str | None]:
+    async def _tool_calls(self, viewer: Viewer, trace_id: str | None) -> tuple[list[Any] | None, str | None]:
         """The trace's calls, or why there is no telling."""
-        if not self.settings.mirrors:
+        if (
+            viewer.is_customer
+        ):  # a trace may hold other customers' turns, and a tool call names only its trace
+            return None, "a customer's token does not show tool calls"
+        if not self.settings.mirrors or self.store.is_final:
             return (
                 None,
                 "the Temporal mirror is off; set TURNSTREAM_TEMPORAL_HOST, _NAMESPACE and _TASK_QUEUE",
@@ -117,6 +128,11 @@ class Answers:
             return None, f"Temporal did not answer in {_TEMPORAL_SECONDS} s"
         except TurnstreamError as problem:
             return None, str(problem)
+
+
+def check_sees_costs(viewer: Viewer) -> None:
+    if viewer.hides_costs:
+        raise Forbidden("this token shows no costs")
 
 
 ANSWERS = web.AppKey("answers", Answers)

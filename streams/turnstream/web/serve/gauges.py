@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections import Counter
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from aiohttp import web
@@ -38,7 +37,7 @@ class Gauges:
             self._due = time.monotonic() + _FRESH_SECONDS  # anyone may ask, so asking must be cheap
             self._checking = asyncio.create_task(asyncio.to_thread(self._check))
         await asyncio.wait([self._checking], timeout=_WAIT_SECONDS)
-        complete_at = self._answers.freshness().complete_at
+        complete_at = self._answers.store.freshness().complete_at
         metrics.STORE_COMPLETE.set(complete_at.timestamp() if complete_at else 0)
         metrics.BUDGET_USED.clear()
         metrics.BUDGET_VALUES.clear()
@@ -52,11 +51,8 @@ class Gauges:
     def _check(self) -> None:
         """Budgets that cannot be worked out keep their last figures, and a gauge says so."""
         try:
-            wanted = budgets.read_budgets(self._answers.settings.budgets_file)
-            standings = []
-            if wanted:
-                with self._answers.store.snapshot(QUESTION_SECONDS) as snapshot:
-                    standings = budgets.standings(snapshot, wanted, datetime.now(UTC))
+            with self._answers.store.snapshot(QUESTION_SECONDS) as snapshot:
+                standings = self._answers.budgets(snapshot, limit=1)
         except TurnstreamError:
             metrics.BUDGETS_CHECKED.set(0)
             return

@@ -1,119 +1,149 @@
 """The page's views. Each has a URL of its own, and works without scripts apart from its charts."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from datetime import UTC
 
 from aiohttp import web
 
-from turnstream.reports import turns
+from turnstream.reports import sessions, turns
+from turnstream.reports.budgets import BudgetStatus
+from turnstream.reports.hints import hints
 from turnstream.reports.overview import main_key, overview
-from turnstream.reports.query import GRAINS, parse_zone
+from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.reports.sums import Row, Sums
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
-from turnstream.web.serve.answers import ANSWERS
-from turnstream.web.serve.api import ANY_ID
+from turnstream.web.serve.answers import ANSWERS, check_sees_costs
+from turnstream.web.serve.api import ABOUT_COSTS, ANY_ABOUT_COSTS, ANY_ID, ask, order_of_turns
 from turnstream.web.serve.parameters import PAGE_ROWS
-from turnstream.web.serve.rendering import View, render
-from turnstream.web.serve.sign_in import SIGN_IN, see_other
+from turnstream.web.serve.rendering import render
+from turnstream.web.serve.sign_in import VIEWER
 
 routes = web.RouteTableDef()
 
-_FILTERED_VIEWS = ("/", "/usage", "/turns", "/sessions")
+_BUDGET_ROWS = 6
+
+
+async def _view(
+    request: web.Request, template: str, query: Query, question: Callable[[Snapshot], Row]
+) -> web.Response:
+    """A view with filters also shows which there are to choose from, and any that no turn meets."""
+    values = await ask(
+        request, lambda one: question(one) | {"label_names": one.label_names, "hints": hints(one, query)}
+    )
+    return render(request, template, **values)
 
 
 @routes.get("/")
 async def first_page(request: web.Request) -> web.Response:
     query = parameters.query(request, "by")
-    found = await request.app[ANSWERS].ask(lambda snapshot: overview(snapshot, query))
-    return render(request, "overview", zone=query.zone, overview=found)
+    return await _view(request, "overview", query, lambda snapshot: {"overview": overview(snapshot, query)})
+
+
+@routes.get(f"/{ANY_ABOUT_COSTS}")
+async def about_costs(request: web.Request) -> web.Response:
+    check_sees_costs(request[VIEWER])
+    query, name = parameters.query(request, "by"), request.match_info["question"]
+    if name == "changes" and query.by:
+        query = replace(query, by=tuple(dict.fromkeys([*query.by, "model"])))
+    template = name.replace("-", "_")
+    return await _view(request, template, query, lambda one: {"answer": ABOUT_COSTS[name](one, query)})
 
 
 @routes.get("/usage")
 async def usage(request: web.Request) -> web.Response:
     query, offset = parameters.query(request, "by", "offset"), parameters.offset(request)
 
-    def answer(snapshot: Snapshot) -> tuple[tuple[str, ...], list[Row]]:
+    def question(snapshot: Snapshot) -> Row:
         keys = query.by or (main_key(snapshot),)
         sums = Sums(snapshot, replace(query, by=keys), ("input", "output", "cache_read", "cost"))
-        if keys[0] in GRAINS:
-            return keys, sums.latest(PAGE_ROWS + 1, offset)
-        return keys, sums.dearest(PAGE_ROWS + 1, offset)
+        rows = (sums.latest if keys[0] in GRAINS else sums.most_expensive)(PAGE_ROWS + 1, offset)
+        return {"keys": keys, "rows": rows, "total": sums.total(), "offset": offset}
 
-    keys, rows = await request.app[ANSWERS].ask(answer)
-    return render(request, "usage", zone=query.zone, keys=keys, rows=rows, offset=offset)
+    return await _view(request, "usage", query, question)
 
 
 @routes.get("/turns")
 async def turn_list(request: web.Request) -> web.Response:
-    query, offset = parameters.query(request, "sort", "offset"), parameters.offset(request)
-    order = parameters.choice(request, "sort", *turns.ORDERS)
-    rows = await request.app[ANSWERS].ask(lambda one: turns.listed(one, query, order, PAGE_ROWS + 1, offset))
-    return render(request, "turns", zone=query.zone, rows=rows, order=order, offset=offset)
+    query, order = parameters.query(request, "sort", "offset"), order_of_turns(request)
+    offset = parameters.offset(request)
+
+    def question(snapshot: Snapshot) -> Row:
+        return {
+            "rows": turns.listed(snapshot, query, order, PAGE_ROWS + 1, offset),
+            "order": order,
+            "offset": offset,
+        }
+
+    return await _view(request, "turns", query, question)
+
+
+@routes.get("/running")
+async def running(request: web.Request) -> web.Response:
+    given, offset = parameters.query(request, "offset"), parameters.offset(request)
+    query = Query(where={**given.where, "status": ("open",)}, zone=given.zone)
+
+    def question(snapshot: Snapshot) -> Row:
+        rows = turns.listed(
+            snapshot, query, "time" if snapshot.hides_costs else "cost", PAGE_ROWS + 1, offset
+        )
+        return {"rows": rows, "total": Sums(snapshot, query, only="is_open").total(), "offset": offset}
+
+    return await _view(request, "running", query, question)
 
 
 @routes.get(f"/turns/{ANY_ID}")
 async def turn(request: web.Request) -> web.Response:
-    zone = parse_zone(request.query.get("zone"))
-    found = await request.app[ANSWERS].turn(parameters.named_id(request, "zone"))
-    return render(request, "turn", zone=zone, turn=found, most_steps=turns.MAX_STEPS)
+    found = await request.app[ANSWERS].turn(request[VIEWER], parameters.named_id(request))
+    return render(request, "turn", turn=found)
 
 
 @routes.get("/sessions")
-async def sessions(request: web.Request) -> web.Response:
-    query, offset = parameters.query(request, "percent", "offset"), parameters.offset(request)
-    percent = parameters.percent(request)
-    rows = await request.app[ANSWERS].ask(
-        lambda snapshot: turns.near_their_window(snapshot, query, percent, PAGE_ROWS + 1, offset)
-    )
-    return render(request, "sessions", zone=query.zone, rows=rows, percent=percent, offset=offset)
+async def session_list(request: web.Request) -> web.Response:
+    query, percent = parameters.query(request, "percent", "offset"), parameters.percent(request)
+    offset = parameters.offset(request)
+
+    def question(snapshot: Snapshot) -> Row:
+        rows = sessions.near_their_window(snapshot, query, percent, PAGE_ROWS + 1, offset)
+        lacks = None if rows else sessions.what_is_lacking(snapshot, query)
+        return {"rows": rows, "lacks": lacks, "percent": percent, "offset": offset}
+
+    return await _view(request, "sessions", query, question)
 
 
 @routes.get(f"/sessions/{ANY_ID}")
 async def session(request: web.Request) -> web.Response:
-    zone = parse_zone(request.query.get("zone"))
-    found = await request.app[ANSWERS].session(parameters.named_id(request, "zone"))
-    return render(request, "session", zone=zone, session=found)
+    found = await request.app[ANSWERS].session(request[VIEWER], parameters.named_id(request))
+    return render(request, "session", session=found)
 
 
 @routes.get("/budgets")
 async def budgets(request: web.Request) -> web.Response:
+    check_sees_costs(request[VIEWER])
     parameters.allow(request, "name", "offset")
     name, offset = request.query.get("name"), parameters.offset(request)
-    standings = [one for one in await request.app[ANSWERS].budgets() if name in (None, one.budget.title)]
-    return render(request, "budgets", standings=standings, is_single=name is not None, offset=offset)
+    size = _BUDGET_ROWS if name is None else PAGE_ROWS
+
+    def question(snapshot: Snapshot) -> Row:
+        found = request.app[ANSWERS].budgets(snapshot, size + 1, 0 if name is None else offset)
+        standings = [one for one in found if name in (None, one.budget.title)]
+        suggestions = {
+            one.budget.title: _suggestion(snapshot, one) for one in standings if one.states["unmatched"]
+        }
+        return {"standings": standings, "suggestions": suggestions}
+
+    return render(
+        request,
+        "budgets",
+        is_single=name is not None,
+        size=size,
+        offset=offset,
+        **await ask(request, question),
+    )
 
 
-@routes.get("/filter")
-async def filtered(request: web.Request) -> web.Response:
-    """Where the form of filters goes, so that the view itself gets a tidy URL."""
-    view, given = View(request, UTC), request.query
-    view.path = parameters.choice(request, "view", *_FILTERED_VIEWS)
-    added = [f"{given.get('key')}:{given['value']}"] if given.get("value") else []
-    blank = {name: None for name, value in given.items() if not value}
-    location = view.again(**blank | {"view": None, "key": None, "value": None, "where": view.filters + added})
-    return web.Response(status=303, headers={"Location": location})
-
-
-@routes.get("/sign-in")
-async def sign_in_form(request: web.Request) -> web.Response:
-    if request.app[SIGN_IN].access.token is None:
-        return see_other("/")
-    return render(request, "sign_in", destination=request.query.get("next", "/"), is_wrong=False)
-
-
-@routes.post("/sign-in")
-async def signing_in(request: web.Request) -> web.Response:
-    try:
-        form = await request.post()
-    except (ValueError, LookupError):
-        raise web.HTTPBadRequest from None
-    sign_in, destination = request.app[SIGN_IN], str(form.get("next", "/"))
-    if viewer := sign_in.viewer_of(str(form.get("token", ""))):
-        return sign_in.begin(request, viewer, destination)
-    return render(request, "sign_in", status=401, destination=destination, is_wrong=True)
-
-
-@routes.post("/sign-out")
-async def signing_out(request: web.Request) -> web.Response:
-    return request.app[SIGN_IN].end()
+def _suggestion(snapshot: Snapshot, standing: BudgetStatus) -> str | None:
+    """The label or the value that was probably meant."""
+    key, value = f"{LABEL}{standing.budget.label}", standing.budget.value
+    found = hints(snapshot, Query(where={key: (value,)}) if value else Query((key,)))
+    return found[0].better if found else None

@@ -12,7 +12,7 @@ class Viewer(msgspec.Struct, frozen=True, omit_defaults=True):
     """What somebody may see. With no label, that is everything."""
 
     label: str | None = None
-    value: str | None = None
+    value: str = ""
     hides_costs: bool = False
     expires_at: int | None = None
     """In seconds since 1970."""

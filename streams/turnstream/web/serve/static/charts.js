@@ -1,7 +1,5 @@
 // Draws each element's `data-chart` with Plotly, in the page's own colours.
-"use strict";
 
-const charts = [...document.querySelectorAll("[data-chart]")];
 const HOUR = 3600e3;
 const TIME_AXES = {
   hour: { tickformat: "%H:%M<br>%e %b", hoverformat: "%e %b, %H:%M", width: HOUR },
@@ -23,20 +21,21 @@ function trace(series, style) {
   return { x: series.x, y: series.y, customdata: series.text.map(asText), hovertemplate, ...style };
 }
 
-// At least a week's worth of bars, so that a single one does not fill the chart.
+// From the period's start. A short one is widened at its end, so that a single bar does not fill the chart.
 function timeAxis(chart) {
   const { width, ...formats } = TIME_AXES[chart.grain];
-  const times = chart.bars.flatMap((bars) => bars.x).map((x) => Date.parse(x.length > 10 ? `${x}Z` : x));
-  const last = Math.max(...times);
-  const first = Math.min(...times, last - 6 * width);
+  const times = [...chart.bars.flatMap((bars) => bars.x), ...chart.spans];
+  const millis = times.map((x) => Date.parse(x.length > 10 ? `${x}Z` : x));
+  const first = Math.min(...millis);
+  const last = Math.max(...millis, first + 6 * width);
   const range = [first - width / 2, last + width / 2].map((time) => new Date(time).toJSON()?.slice(0, 16));
   return { type: "date", range, nticks: 6, ...formats };
 }
 
 function stepAxis(chart) {
-  const count = Math.max(chart.bars[0].x.length, 4);
+  const count = Math.max(...chart.bars.flatMap((bars) => bars.x), 4);
   const title = { text: chart.step, standoff: 4 };
-  return { title, range: [0.4, count + 0.6], tick0: 0, dtick: Math.ceil(count / 12), tickformat: "d" };
+  return { title, range: [0.4, count + 0.6], tick0: 0, dtick: Math.ceil(count / (innerWidth < 560 ? 6 : 12)), tickformat: "d" };
 }
 
 function draw(element) {
@@ -74,11 +73,16 @@ function draw(element) {
   Plotly.react(element, traces, layout, { displayModeBar: false, responsive: true });
 }
 
-if (charts.length) {
-  const library = Object.assign(document.createElement("script"), { src: "/static/plotly.min.js" });
-  library.onload = () => {
-    charts.forEach(draw);
-    matchMedia("(prefers-color-scheme: dark)").onchange = () => charts.forEach(draw);
-  };
-  document.head.append(library);
+let loading;
+
+export async function drawCharts() {
+  const charts = document.querySelectorAll("[data-chart]");
+  if (!charts.length) return;
+  loading ??= new Promise((onload) =>
+    document.head.append(Object.assign(document.createElement("script"), { src: "/static/plotly.min.js", onload })),
+  );
+  await loading;
+  charts.forEach(draw);
 }
+
+matchMedia("(prefers-color-scheme: dark)").onchange = drawCharts;

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo compile test lint chaos frameworks exporters packages spark bench bench-all
+.PHONY: demo compile test lint chaos frameworks exporters packages spark typescript bench bench-all
 
 demo: .venv/run-ready
 	$(BIN)/turnstream demo
@@ -20,6 +20,7 @@ lint: .venv/dev-ready
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python tools/npm.py run lint
 
 chaos: compile
 	$(BIN)/pytest --numprocesses 4 --dist worksteal -m chaos
@@ -36,12 +37,15 @@ packages: .venv/dev-ready
 spark: .venv/dev-ready .venv/spark/ready
 	$(BIN)/pytest -m spark tests/spark
 
+typescript: .venv/dev-ready
+	$(BIN)/pytest -m typescript
+
 bench: compile
 	$(BIN)/python -m bench.engines
 
 # A missed target fails it only at the end, so that it hides no other benchmark.
 bench-all: compile
-	code=0; for name in engines shapes prices commands readers logs emitter capture clients relay traces answers recovery limits distance; do $(BIN)/python -m bench.$$name || code=1; done; exit $$code
+	code=0; for name in engines shapes prices commands readers logs emitter capture clients relay traces answers recovery limits distance backlog alerts typescript; do $(BIN)/python -m bench.$$name || code=1; done; exit $$code
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

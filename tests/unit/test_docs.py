@@ -8,7 +8,7 @@ from tests.support.processes import run_cli
 from turnstream.model.summary import TurnUsage
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def part_of(whole, like):
@@ -27,7 +27,7 @@ def test_the_summary_pages_example_runs_and_every_field_is_explained():
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(), "the README lists every page"
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text(), "not in the README"
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
         assert target.exists()

@@ -45,6 +45,9 @@ class _Signer:
             raise TurnstreamError(
                 f"{MECHANISM} needs the msk extra: install turnstream[msk] or turnstream-client[msk]"
             ) from None
+        if os.environ.get("AWS_WEB_IDENTITY_TOKEN_FILE") and not os.environ.get("AWS_ROLE_SESSION_NAME"):
+            # AWS's library would name each session anew, and MSK refuses a change of name on a connection.
+            os.environ["AWS_ROLE_SESSION_NAME"] = "turnstream"
         self._generate = generate_auth_token
         self._region = region
         self._token = "", 0.0

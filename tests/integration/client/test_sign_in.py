@@ -154,3 +154,11 @@ def test_without_the_extra_the_error_names_it(iam, monkeypatch):
     monkeypatch.setitem(sys.modules, "aws_msk_iam_sasl_signer.MSKAuthTokenProvider", None)
     with pytest.raises(TurnstreamError, match=r"turnstream-client\[msk\]"):
         Emitter(brokers=f"127.0.0.1:{free_port()}")
+
+
+@pytest.mark.parametrize(("given", "used"), [("", "turnstream"), ("our-own", "our-own")])
+def test_a_web_identity_keeps_one_session_name(iam, monkeypatch, tmp_path, given, used):
+    monkeypatch.setenv("AWS_WEB_IDENTITY_TOKEN_FILE", str(tmp_path / "token"))
+    monkeypatch.setenv("AWS_ROLE_SESSION_NAME", given)
+    msk.with_iam({"sasl.mechanism": msk.MECHANISM}, "127.0.0.1:9098", signing=False)
+    assert os.environ["AWS_ROLE_SESSION_NAME"] == used

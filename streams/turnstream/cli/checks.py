@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from turnstream import compiled
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
+from turnstream.model.times import to_datetime
 from turnstream.monitoring import cluster
 from turnstream.monitoring.findings import Finding, Verdict, findings
 from turnstream.settings import Settings
@@ -119,6 +120,28 @@ def _budgets(settings: Settings) -> Iterator[Verdict]:
     yield "ok", f"budgets in the file: {len(read_budgets(settings.budgets_file))}"
 
 
+def _archive(settings: Settings) -> Iterator[Verdict]:
+    if settings.archive_url is None:
+        yield "ok", "not used"
+        return
+    from turnstream.archive.currency import SLACK_SECONDS, wait_until_current
+    from turnstream.archive.tables import Archive
+
+    archive = Archive(settings)
+    archive.refresh()
+    if not archive.lines.exists:
+        yield "warn", f"there is none in {archive.url} yet; start `turnstream archive`"
+        return
+    wait_until_current(settings, archive, 0, SLACK_SECONDS)
+    if (until := to_datetime(archive.gap_until())) is None:
+        yield "ok", "it is current"
+    else:
+        yield (
+            "warn",
+            f"records were lost before they were archived, so no sum before {until:%F %R} UTC is exact",
+        )
+
+
 def _build(_: Settings) -> Iterator[Finding]:
     reason = compiled.why_not()
     yield Finding("ok", "build", f"pure Python, which is slower: {reason}" if reason else "compiled")
@@ -131,5 +154,6 @@ CHECKS: dict[str, Callable[[Settings], Iterator[Finding]]] = {
     "temporal": lambda settings: findings("temporal", _temporal(settings)),
     "prices": _prices,
     "budgets": lambda settings: findings("budgets", _budgets(settings)),
+    "archive": lambda settings: findings("archive", _archive(settings)),
     "build": _build,
 }

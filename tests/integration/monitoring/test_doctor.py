@@ -91,7 +91,7 @@ def test_every_service_that_is_down_is_reported_without_its_secret(environment):
 @pytest.mark.chaos
 def test_without_a_broker_the_other_checks_still_run():
     run = run_cli({"TURNSTREAM_BROKERS": f"127.0.0.1:{free_port()}"}, "doctor")
-    assert (run.returncode, run.stdout.count('"ok"')) == (1, 6)
+    assert (run.returncode, run.stdout.count('"ok"')) == (1, 7)
     assert "Check TURNSTREAM_BROKERS" in run.stdout
 
 

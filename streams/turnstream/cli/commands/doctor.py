@@ -10,7 +10,7 @@ _COLUMNS: output.Columns = {name: attrgetter(name) for name in ("status", "check
 
 def command(
     only: Annotated[
-        Literal["kafka", "registry", "redis", "temporal", "prices", "budgets", "build"] | None,
+        Literal["kafka", "registry", "redis", "temporal", "prices", "budgets", "archive", "build"] | None,
         typer.Option(help="Check just this."),
     ] = None,
 ) -> None:

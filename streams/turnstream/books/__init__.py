@@ -1,0 +1,1 @@
+"""Monthly statements, made from the archive and frozen in it."""

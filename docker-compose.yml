@@ -59,13 +59,30 @@ services:
       <<: *settings
       TURNSTREAM_SERVE_PORT: "6068"
       TURNSTREAM_SERVE_TOKEN: ${TURNSTREAM_SERVE_TOKEN:?set it to a secret, such as the output of openssl rand -hex 16}
+      TURNSTREAM_ARCHIVE_URL: /var/lib/turnstream-archive
+      TURNSTREAM_WEBHOOK_URL: ${TURNSTREAM_WEBHOOK_URL:-}
+      TURNSTREAM_WEBHOOK_SECRET: ${TURNSTREAM_WEBHOOK_SECRET:-}
     ports: ["127.0.0.1:6068:6068"]
-    volumes: [store:/var/lib/turnstream]
+    volumes: [store:/var/lib/turnstream, archive:/var/lib/turnstream-archive:ro]
     depends_on:
       kafka: {condition: service_healthy}
     healthcheck:
       <<: *checked
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6068/readyz')"]
+
+  archive:
+    <<: *turnstream
+    command: [archive]
+    environment:
+      <<: *settings
+      TURNSTREAM_ARCHIVE_PORT: "6069"
+      TURNSTREAM_ARCHIVE_URL: /var/lib/turnstream-archive
+    volumes: [archive:/var/lib/turnstream-archive]
+    depends_on:
+      kafka: {condition: service_healthy}
+    healthcheck:
+      <<: *checked
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:6069/readyz')"]
 
   trajectory-worker:
     <<: *turnstream
@@ -175,6 +192,7 @@ services:
 
 volumes:
   store:
+  archive:
   kafka:
   temporal:
   prometheus:

@@ -10,7 +10,7 @@ RUN python -m venv /opt/turnstream
 RUN /opt/turnstream/bin/pip install --no-cache-dir --constraint constraints.txt ".[msk,archive]"
 
 FROM python:3.12.12-slim-bookworm
-RUN install -d -o 10001 -g 10001 /var/lib/turnstream
+RUN install -d -o 10001 -g 10001 /var/lib/turnstream /var/lib/turnstream-archive
 COPY --from=build /opt/turnstream /opt/turnstream
 ENV PATH=/opt/turnstream/bin:$PATH
 ENV TURNSTREAM_DATA_DIR=/var/lib/turnstream

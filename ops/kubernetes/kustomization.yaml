@@ -8,6 +8,7 @@ resources:
   - lag-exporter.yml
   - trajectory-worker.yml
   - serve.yml
+  - archive.yml
   - gateway.yml  # remove it if all your agents use the Emitter
 
 images:
@@ -20,6 +21,8 @@ configMapGenerator:
       - TURNSTREAM_BROKERS=kafka:9092
       - TURNSTREAM_APP_ID=turnstream
       - TURNSTREAM_PARTITIONS=8
+      # Without an archive, remove this, and archive.yml above.
+      - TURNSTREAM_ARCHIVE_URL=s3://YOUR_BUCKET/turnstream
       # Without Temporal, remove these three, and trajectory-worker.yml above.
       - TURNSTREAM_TEMPORAL_HOST=temporal-frontend:7233
       - TURNSTREAM_TEMPORAL_NAMESPACE=default

@@ -25,7 +25,8 @@ spec:
           args: [serve]
           envFrom:
             - configMapRef: {name: turnstream}
-            # It must hold TURNSTREAM_SERVE_TOKEN.
+            # It must hold TURNSTREAM_SERVE_TOKEN. Add TURNSTREAM_WEBHOOK_URL and TURNSTREAM_WEBHOOK_SECRET for
+            # alerts, and AWS_* keys that may read the archive.
             - secretRef: {name: turnstream-serve}
           env:
             - {name: TURNSTREAM_BUDGETS_FILE, value: /etc/turnstream/budgets.toml}

@@ -356,3 +356,74 @@ tests:
               runbook: docs/runbook.md#turnstreamanswersold
       - {alertname: TurnstreamAnswersOld, eval_time: 35m, exp_alerts: []}
       - {alertname: TurnstreamAnswersOld, eval_time: 55m, exp_alerts: *old}
+
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_blocked_partitions{job="w"}', values: 0x4 1x10}
+    alert_rule_test:
+      - {alertname: TurnstreamPartitionBlocked, eval_time: 2m, exp_alerts: []}
+      - alertname: TurnstreamPartitionBlocked
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: w}
+            exp_annotations:
+              summary: A batch too large to unpack holds up a partition.
+              runbook: docs/runbook.md#turnstreampartitionblocked
+
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_webhook_waiting_alerts', values: 0x4 1x30}
+      - {series: 'turnstream_webhook_posts_total{result="failed"}', values: 0x4 1+1x30}
+    alert_rule_test:
+      - {alertname: TurnstreamWebhookFailing, eval_time: 10m, exp_alerts: []}
+      - alertname: TurnstreamWebhookFailing
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Budget alerts are not reaching the webhook.
+              runbook: docs/runbook.md#turnstreamwebhookfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_alerts_failing', values: 0x4 1x30}
+    alert_rule_test:
+      - {alertname: TurnstreamAlertsFailing, eval_time: 8m, exp_alerts: []}
+      - alertname: TurnstreamAlertsFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Budget alerts are not being written.
+              runbook: docs/runbook.md#turnstreamalertsfailing
+
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_archive_current_timestamp_seconds{job="a"}', values: 0+60x10 600x60}
+      - {series: 'turnstream_archive_current_timestamp_seconds{job="b"}', values: 0+60x20 stale}
+    alert_rule_test:
+      - {alertname: TurnstreamArchiveBehind, eval_time: 30m, exp_alerts: []}
+      - alertname: TurnstreamArchiveBehind
+        eval_time: 50m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: The archive is behind, or its process is gone.
+              runbook: docs/runbook.md#turnstreamarchivebehind
+          - exp_labels: {severity: warning, job: b}
+            exp_annotations:
+              summary: The archive is behind, or its process is gone.
+              runbook: docs/runbook.md#turnstreamarchivebehind
+
+  - interval: 1m
+    input_series:
+      - {series: 'turnstream_archive_gaps{job="a"}', values: 0x4 1x10}
+    alert_rule_test:
+      - {alertname: TurnstreamArchiveGap, eval_time: 2m, exp_alerts: []}
+      - alertname: TurnstreamArchiveGap
+        eval_time: 8m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations:
+              summary: Records were lost before they were archived.
+              runbook: docs/runbook.md#turnstreamarchivegap

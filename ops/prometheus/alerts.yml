@@ -198,3 +198,46 @@ groups:
         annotations:
           summary: The page and the budgets are not up to date.
           runbook: docs/runbook.md#turnstreamanswersold
+
+      - alert: TurnstreamPartitionBlocked
+        expr: sum by (job) (turnstream_blocked_partitions) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: A batch too large to unpack holds up a partition.
+          runbook: docs/runbook.md#turnstreampartitionblocked
+
+      - alert: TurnstreamWebhookFailing
+        expr: |
+          turnstream_webhook_waiting_alerts > 0
+            and ignoring (result) increase(turnstream_webhook_posts_total{result="failed"}[10m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Budget alerts are not reaching the webhook.
+          runbook: docs/runbook.md#turnstreamwebhookfailing
+
+      - alert: TurnstreamAlertsFailing
+        expr: turnstream_alerts_failing == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Budget alerts are not being written.
+          runbook: docs/runbook.md#turnstreamalertsfailing
+
+      - alert: TurnstreamArchiveBehind
+        expr: |
+          time() - max by (job) (turnstream_archive_current_timestamp_seconds) > 900
+            or max by (job) (last_over_time(turnstream_archive_current_timestamp_seconds[1d]))
+              unless max by (job) (turnstream_archive_current_timestamp_seconds)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The archive is behind, or its process is gone.
+          runbook: docs/runbook.md#turnstreamarchivebehind
+
+      - alert: TurnstreamArchiveGap
+        expr: max by (job) (turnstream_archive_gaps) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: Records were lost before they were archived.
+          runbook: docs/runbook.md#turnstreamarchivegap

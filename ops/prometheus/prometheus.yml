@@ -18,3 +18,6 @@ scrape_configs:
   - job_name: turnstream-serve
     static_configs:
       - targets: ["serve:6068"]
+  - job_name: turnstream-archive
+    static_configs:
+      - targets: ["archive:6069"]

@@ -43,6 +43,8 @@ def check(settings: Settings) -> Iterator[Finding]:
     for suffix, needed in (_TOPIC_OPERATIONS_WITH_TRACES if has_traces else _TOPIC_OPERATIONS).items():
         name = (settings.topics | settings.trace_topics)[suffix]
         yield from findings(name, _topic(admin, settings, name, needed, brokers))
+    if settings.budgets_file:
+        yield from findings(settings.alerts_topic, _alerts_topic(admin, settings, brokers))
     if not has_traces:
         yield Finding("ok", "traces", f"not used; a worker sees no topic {settings.spans_topic}")
     yield from findings("transactions", _transactions(settings))
@@ -81,6 +83,16 @@ def _topic(
                     config, topics.config(admin, settings.turn_usage_topic)
                 )
     yield from problems or [("ok", f"partitions: {len(topic.partitions)}, replicas: {replicas}")]
+
+
+def _alerts_topic(admin: AdminClient, settings: Settings, brokers: int) -> Iterator[Verdict]:
+    """It belongs to `serve`, so a worker need not be allowed to see it."""
+    with clients.explained("describe it"):
+        is_visible = groups.visible_topic(admin, settings.alerts_topic) is not None
+    if is_visible:
+        yield from _topic(admin, settings, settings.alerts_topic, (), brokers)
+    else:
+        yield "warn", "it does not exist yet, or this principal may not see it; `serve` creates it"
 
 
 def _replication(partitions: list[Any], replicas: int, brokers: int) -> Iterator[Verdict]:

@@ -59,8 +59,8 @@ def _inputs(settings: Settings) -> tuple[str, str]:
 def _cleanup(settings: Settings, topic: str, policy: str | None) -> Iterator[Verdict]:
     if policy is None:
         return
-    (spec,) = (spec for spec in topics.specs(settings) if spec.name == topic)
-    if spec.config["cleanup.policy"] == "compact":
+    wanted = {spec.name: spec.config["cleanup.policy"] for spec in topics.specs(settings)}
+    if wanted.get(topic) == "compact" or topic == settings.alerts_topic:
         if policy != "compact":
             yield "fail", "retention would delete what is still needed; set cleanup.policy=compact"
     elif "compact" in policy and topic != settings.turn_usage_topic:  # a summary's key is its own

@@ -22,7 +22,7 @@ from tests.support.waiting import wait_for
 from turnstream.local import free_port
 from turnstream.local.programs import conda_program
 
-OURS = ("worker", "trajectory-worker", "lag-exporter", "gateway", "serve")
+OURS = ("worker", "trajectory-worker", "lag-exporter", "gateway", "serve", "archive")
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,7 @@ def test_the_services_find_each_other(services):
         f"//{settings['TURNSTREAM_BROKERS']}"
         in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
     )
-    workers, lag, gateway, serve = load("prometheus/prometheus.yml")["scrape_configs"]
+    workers, lag, gateway, serve, archive = load("prometheus/prometheus.yml")["scrape_configs"]
     assert workers["dns_sd_configs"][0]["names"] == ["worker"]
     assert [str(workers["dns_sd_configs"][0]["port"])] == dict(dockerfile())["EXPOSE"]
     assert lag["static_configs"][0]["targets"] == [f"lag-exporter:{services['lag-exporter']['command'][-1]}"]
@@ -77,6 +77,11 @@ def test_the_services_find_each_other(services):
     assert gateway["static_configs"][0]["targets"] == [f"gateway:{port}"]
     port = services["serve"]["environment"]["TURNSTREAM_SERVE_PORT"]
     assert serve["static_configs"][0]["targets"] == [f"serve:{port}"]
+    port = services["archive"]["environment"]["TURNSTREAM_ARCHIVE_PORT"]
+    assert archive["static_configs"][0]["targets"] == [f"archive:{port}"]
+    for name in ("archive", "serve"):
+        mounts = {one["target"]: one["source"] for one in services[name]["volumes"]}
+        assert mounts[services[name]["environment"]["TURNSTREAM_ARCHIVE_URL"]] == "archive"
     (provider,) = load("grafana/provisioning/dashboards/turnstream.yml")["providers"]
     mounts = {one["target"]: one["source"] for one in services["grafana"]["volumes"]}
     assert mounts[provider["options"]["path"]] == str(OPS / "grafana/dashboards")
@@ -86,9 +91,12 @@ class Deployment:
     """Our own services, with each address in their definitions replaced by a local one."""
 
     def __init__(self, services, addresses, environment, workers, programs):
-        self.ports = {f"turnstream-{job}": free_port() for job in ("worker", "lag", "gateway", "serve")}
+        jobs = ("worker", "lag", "gateway", "serve", "archive")
+        self.ports = {f"turnstream-{job}": free_port() for job in jobs}
         text = json.dumps({name: services[name] for name in OURS})
-        ports = dict(zip(("6066", "6067", "4318", "6068"), map(str, self.ports.values()), strict=True))
+        ports = dict(
+            zip(("6066", "6067", "4318", "6068", "6069"), map(str, self.ports.values()), strict=True)
+        )
         local = addresses | ports
         self._services = json.loads(re.sub("|".join(local), lambda found: local[found[0]], text))
         self._programs = programs
@@ -121,7 +129,7 @@ class Deployment:
 
 
 @pytest.fixture
-def deploy(services, environment, temporal, redis_server, workers):
+def deploy(services, environment, temporal, redis_server, workers, tmp_path):
     with schema_registry() as (url, _):
         addresses = {
             "kafka:19092": environment["TURNSTREAM_BROKERS"],
@@ -131,6 +139,7 @@ def deploy(services, environment, temporal, redis_server, workers):
         }
         named = services["worker"]["environment"].values()
         assert {value for value in named if ":" in value} == addresses.keys()
+        addresses["/var/lib/turnstream-archive"] = str(tmp_path / "archive")
         here = Path(sys.executable).parent
         yield lambda programs=here: Deployment(services, addresses, environment, workers, programs)
 

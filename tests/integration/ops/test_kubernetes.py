@@ -17,7 +17,7 @@ def objects():
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])
 def test_every_object_fits_the_strict_schema(objects, version):
-    assert len(objects) == 12
+    assert len(objects) == 13
     for one in objects.values():
         kubernetes_validate.validate(one, version, strict=True)
     budget = objects["PodDisruptionBudget", "turnstream-worker"]
@@ -43,5 +43,7 @@ def test_the_objects_agree_with_each_other_the_image_and_the_settings(objects):
     budget = objects["PodDisruptionBudget", "turnstream-worker"]["spec"]
     assert budget["selector"]["matchLabels"] == pod["metadata"]["labels"]
     assert objects["Service", "turnstream-worker"]["spec"]["selector"] == pod["metadata"]["labels"]
+    (archive,) = objects["Deployment", "turnstream-archive"]["spec"]["template"]["spec"]["containers"]
+    assert archive["ports"][0]["containerPort"] == settings.archive_port
     assert scaler["maxReplicas"] == settings.partitions
     assert scaler["metrics"][0]["external"]["metric"]["selector"]["matchLabels"] == {"group": settings.app_id}

@@ -155,7 +155,7 @@ def test_a_close_that_breaks_a_rule_says_which(filler):
 
 
 def test_labels_stay_text_and_a_customer_sees_only_its_own_rows(filler):
-    name = "it's \"x\" --"
+    name = 'it\'s "x" --'
     summary = turn("a", JULY, 2, "=cmd()", **{name: "x"})
     filler.put("summaries", summary, turn("b", JULY))
     close(filler, "2026-07", ["label.customer", f"label.{name}"])

@@ -70,6 +70,10 @@ class Recorded(Emitter):
     def tick(self):
         self._sender.on_tick(False)
 
+    def release(self):
+        """Sends what is held, however briefly."""
+        self._sender.on_tick(True)
+
     def events(self, turn=None):
         job = getattr(turn, "runtime_job_id", turn)
         records = list(self._sender.records)

@@ -1,14 +1,16 @@
 """An agent process's way to report its turns."""
 
-import os
+import pickle
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Self
 
-from turnstream.client import arguments, captured, current
-from turnstream.client.arguments import identifier
+from turnstream.client import capture as hooks
 from turnstream.client.lock import LOCK
-from turnstream.client.turn import Turn, in_thread
-from turnstream.client.turn_writer import RecordingError, Shared, TurnWriter
+from turnstream.client.turns import arguments
+from turnstream.client.turns.opening import open_turn
+from turnstream.client.turns.state import EmitterState
+from turnstream.client.turns.turn import Turn, in_thread
 from turnstream.errors import TurnstreamError
 from turnstream.providers.fields import name
 
@@ -19,12 +21,15 @@ class Emitter:
     With `capture`, each model request that is made in a turn is counted by itself. `context_windows` maps
     models' names to their windows in tokens, and `providers` maps hosts to the price table's providers.
 
-    `settings` override the `TURNSTREAM_*` variables, as in `Emitter(brokers="kafka:9092")`. A bad setting
-    raises `TurnstreamError` here; a broker that is down does not. Records wait for it, up to
-    `max_queued_bytes` of them and, if that is given, `max_queued` in number.
+    `settings` override the `TURNSTREAM_*` variables, as in `Emitter(brokers="kafka:9092")`, or `url=` for a
+    gateway. A bad setting raises `TurnstreamError` here; a broker that is down does not. Records wait for it,
+    up to `max_queued_bytes` of them and, if that is given, `max_queued` in number.
 
     With `strict`, what cannot be recorded raises `RecordingError` and fails its turn, and a turn's end waits
     up to `ack_seconds` for the broker. Otherwise nothing in a turn blocks or raises: see `drops`.
+
+    With `watch_budgets`, `Turn.over_budget` follows the budgets' alerts. With `enforce_budgets`, a turn that
+    is over one also gets `LimitExceeded` in place of its next model request.
     """
 
     def __init__(
@@ -37,6 +42,8 @@ class Emitter:
         max_queued: int | None = None,
         max_queued_bytes: int = 100_000_000,
         ack_seconds: float = 10,
+        enforce_budgets: bool = False,
+        watch_budgets: bool = False,
         **settings: Any,
     ) -> None:
         # Kafka's client and the settings take most of the time to import, and only an instance needs them.
@@ -52,11 +59,35 @@ class Emitter:
         if any("/" in host for host in hosts):
             raise TurnstreamError("providers: expected hosts, such as llm.example.com, rather than URLs")
         hosts = {host.lower(): provider for host, provider in hosts.items()}
-        self._sender = Sender(EmitterSettings.load(**settings), max_queued, max_queued_bytes)
-        self._shared = Shared(self._sender, ack_seconds if strict else None, bool(capture), windows, hosts)
-        self._sender.on_tick = self._shared.release
+        loaded = EmitterSettings.load(**settings)
+        self._sender = Sender(loaded, max_queued, max_queued_bytes)
+        budgets = None
+        if enforce_budgets or watch_budgets:
+            from turnstream.client.delivery.budget_watch import BudgetWatch
+
+            budgets = BudgetWatch(self._sender)
+        options = {
+            "context_windows": windows,
+            "providers": hosts,
+            "strict": strict,
+            "ack_seconds": ack_seconds,
+        }
+        options |= {"enforce_budgets": enforce_budgets, "watch_budgets": watch_budgets}
+        self._state = EmitterState(
+            sender=self._sender,
+            ack_seconds=ack_seconds if strict else None,
+            captures=bool(capture),
+            windows=windows,
+            providers=hosts,
+            destination=(loaded.url or loaded.brokers, loaded.observations_topic),
+            budgets=budgets,
+            enforces_budgets=bool(enforce_budgets),
+            recipe=_recipe(options | settings),
+        )
+        self._sender.on_tick = self._state.release
         if capture:
-            captured.start(self._shared)
+            self._state.start_capturing()
+            hooks.install()
 
     @property
     def drops(self) -> dict[str, int]:
@@ -84,6 +115,9 @@ class Emitter:
         labels: Mapping[str, str] | None = None,
         trace_id: str | None = None,
         parent_job_id: str | None = None,
+        parent: Mapping[str, Any] | None = None,
+        max_calls: int | None = None,
+        max_tokens: int | None = None,
     ) -> Turn:
         """Starts a turn, which ends when its `with` block is left or at `Turn.end`.
 
@@ -92,26 +126,24 @@ class Emitter:
 
         Within an open turn of the same session, which is assumed if `session_id` is left out, this is its
         child: `parent_job_id`, `trace_id` and each label come from there, unless they are given.
+        `parent` is another turn's `carrier()`, and makes this its child in the same way.
+
+        Once this turn and its children in this process have made `max_calls` calls or used `max_tokens`,
+        `LimitExceeded` is raised in place of their next model request.
         """
-        complain = self._complain
-        session = identifier("session_id", session_id, complain)
-        parent = self._parent(session) if session or session_id is None else None
-        inherited = parent.envelope if parent else {}
-        if session_id is None and parent is None:
-            self._sender.losses.warn("makes up a session for a turn: only a child can leave out session_id")
-        job_id = identifier("runtime_job_id", runtime_job_id, complain) or _made_up_id()
-        trace = identifier("trace_id", trace_id, complain) or inherited.get("trace_id")
-        envelope = {
-            "runtime_job_id": job_id,
-            "session_id": session or inherited.get("session_id") or job_id,
-            "turn_id": identifier("turn_id", turn_id, complain) or job_id,
-            "generation": arguments.optional("generation", generation, arguments.whole_number, complain) or 0,
-            "trace_id": trace or arguments.current_trace_id() or _made_up_id(),
-            "parent_job_id": identifier("parent_job_id", parent_job_id, complain)
-            or inherited.get("runtime_job_id"),
-            "labels": arguments.labels(labels, inherited.get("labels"), complain),
-        }
-        return Turn(TurnWriter(self._shared, envelope, parent))
+        return open_turn(
+            self._state,
+            session_id=session_id,
+            turn_id=turn_id,
+            runtime_job_id=runtime_job_id,
+            generation=generation,
+            labels=labels,
+            trace_id=trace_id,
+            parent_job_id=parent_job_id,
+            carrier=parent,
+            max_calls=max_calls,
+            max_tokens=max_tokens,
+        )
 
     def flush(self, seconds: float = 10) -> bool:
         """Blocks until every record so far is delivered or dropped. False if that took too long."""
@@ -119,7 +151,7 @@ class Emitter:
 
     def close(self, seconds: float = 10) -> None:
         """Flushes for at most that long; the rest count as drops. A process that exits does this itself."""
-        captured.stop(self._shared)
+        self._state.close()
         self._sender.close(seconds)
 
     def __enter__(self) -> Self:
@@ -134,18 +166,10 @@ class Emitter:
     async def __aexit__(self, *_: object) -> None:
         await in_thread(self.close)
 
-    def _complain(self, problem: str) -> None:
-        if self._shared.ack_seconds:
-            raise RecordingError(f"cannot start a turn: {problem}")
-        self._sender.losses.warn(f"ignores part of a turn: {problem}")
 
-    def _parent(self, session: str | None) -> TurnWriter | None:
-        for binding in current.chain(current.innermost()):
-            turn = binding.turn
-            if turn and turn._writer.shared is self._shared and session in (None, turn.session_id):
-                return None if turn.ended else turn._writer
+def _recipe(options: dict[str, Any]) -> bytes | None:
+    """For a pool's process: how to hook its libraries, and how to make its Emitter once it needs one."""
+    try:
+        return pickle.dumps((partial(hooks.install, for_handed_work=True), partial(Emitter, **options)))
+    except (pickle.PicklingError, AttributeError, TypeError):
         return None
-
-
-def _made_up_id() -> str:
-    return os.urandom(16).hex()

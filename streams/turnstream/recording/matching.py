@@ -1,51 +1,10 @@
-"""Requests that were seen on the wire, and which of them a caller's report is about."""
+"""Which captured requests a caller's report is about, by its id or its counts."""
 
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from typing import TYPE_CHECKING
 
 from turnstream.model.events import ModelUsage
 from turnstream.providers.calls import Call
-from turnstream.recording.slots import Slot
-
-if TYPE_CHECKING:
-    from turnstream.recording.requests import RequestRecorder
-
-
-class Declared(Slot):
-    """A call that the caller announced. The first request that is served within it is that call."""
-
-    requests: list["Captured"] = []  # noqa: RUF012 - a Struct copies it
-    is_taken: bool = False
-
-    def take(self, report: Slot, is_open: bool) -> Slot:
-        """The slot for a report of this call: this one, unless an earlier report or request has it."""
-        if self.is_taken:
-            return report
-        self.is_taken = True
-        slot = self if is_open else report
-        slot.given, slot.id = self.given | report.given, report.id or self.id
-        return slot
-
-    def first_served(self) -> "Captured | None":
-        return next((request for request in self.requests if not request.refused), None)
-
-
-class Captured(Slot):
-    """A request that capture saw. It is under way, then held with its `result`, then sent."""
-
-    # Whose count it is in, until it has been sent.
-    recorder: "RequestRecorder | None" = None
-    within: Declared | None = None
-    result: Call | None = None
-    finished_at: datetime | None = None
-    is_reply: bool = False
-    refused: bool = False
-    # The caller has reported it too.
-    matched: bool = False
-
-    def as_it_stands(self) -> Call:
-        return self.result or (self.reader.call() if self.reader else Call(failure_cause="incomplete"))
+from turnstream.recording.requests import Captured
 
 
 def by_id(call: Call, namesakes: Sequence[Captured]) -> Captured | None:
@@ -62,6 +21,16 @@ def by_id(call: Call, namesakes: Sequence[Captured]) -> Captured | None:
     if call.usage is not None and len(namesakes) > 1:
         unmatched = [one for one in unmatched if one.as_it_stands().usage is None]
     return unmatched[-1] if unmatched else None
+
+
+def in_first_group(call: Call, groups: Sequence[list[Captured]]) -> list[Captured]:
+    """In the first group that has them: one request with the call's counts, or all, if they add up to it."""
+    for requests in groups:
+        if request := by_counts(call, requests):
+            return [request]
+        if is_sum_of(call, requests):
+            return [one for one in requests if one.as_it_stands().usage]
+    return []
 
 
 def by_counts(call: Call, unmatched: Sequence[Captured]) -> Captured | None:

@@ -1,13 +1,16 @@
 """A call's place in its turn, and the observations that fill it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
 
 from turnstream.model.events import Observation
 from turnstream.model.limits import MAX_BILLED_UNITS, MAX_PRICE_CONTEXT
+from turnstream.providers.billing import merged_context
 from turnstream.providers.calls import Call, CallReader
+from turnstream.providers.http.endpoints import Endpoint
+from turnstream.providers.http.requests import ModelRequest
 
 Given = dict[str, Any]
 """Fields of an observation, by name, that do not come from the reply."""
@@ -24,6 +27,18 @@ class Request(Struct):
     model_messages: int | None = None
     model_messages_bytes: int | None = None
     price_context: dict[str, str] | None = None
+
+    @classmethod
+    def of(cls, endpoint: Endpoint, sent: ModelRequest) -> Self:
+        """It shares the `price_context`, which the reply may yet correct."""
+        return cls(
+            endpoint.host,
+            sent.model,
+            endpoint.provider,
+            sent.messages,
+            sent.messages_bytes,
+            sent.price_context,
+        )
 
 
 class Slot(Struct, eq=False):
@@ -50,9 +65,11 @@ def own_observation(slot: Slot, call: Call, id: str, windows: Mapping[str, int])
         own.model_messages = requested.model_messages
         own.model_messages_bytes = requested.model_messages_bytes
         if requested.price_context:
-            own.price_context = requested.price_context | (own.price_context or {})
+            own.price_context = merged_context(requested.price_context, own.price_context)
     for field, value in slot.given.items():
         setattr(own, field, (getattr(own, field) or {}) | value if field in _MOST_PAIRS else value)
+    if call.stated_by and own.stated_cost_nano_usd is None:
+        own.stated_cost_nano_usd = call.stated_cost(own.provider)
     if own.price_context or own.billed_units:
         for field, most in _MOST_PAIRS.items():
             if len(getattr(own, field) or ()) > most:
@@ -71,7 +88,10 @@ def pass_observation(side: Call, id: str, own: Observation) -> Observation:
     """For a side call that the provider made within the call `own`, such as a compaction."""
     found = _of_reply(side, id, own.sequence)
     found.auxiliary, found.model, found.service_tier = True, side.model or own.model, own.service_tier
-    found.provider, found.price_context = own.provider, own.price_context
+    shared = {key: value for key, value in (own.price_context or {}).items() if key != "refusal"}
+    found.provider, found.price_context = own.provider, merged_context(shared, side.price_context)
+    if own.stated_cost_nano_usd is not None:  # it covers the whole reply
+        found.stated_cost_nano_usd = 0
     return found
 
 

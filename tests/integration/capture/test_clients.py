@@ -68,7 +68,7 @@ def test_the_caller_and_the_server_get_the_same_with_capture_and_without(emitter
         return found, [(one.path, one.headers, one.raw) for one in provider.requests]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(exchange.captured, "wanted", lambda: False)
+        patch.setattr(exchange.calls, "wanted", lambda: False)
         without = play()
     with emitter.turn(session_id="s") as turn:
         assert play() == without

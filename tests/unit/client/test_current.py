@@ -18,7 +18,7 @@ import pytest
 from tests.support.recorded import Recorded
 from tests.unit.client.wire import ask
 from turnstream import current_turn
-from turnstream.client import propagation
+from turnstream.client.following import threads
 
 SIZES = (100, 7)
 WAIT = 60
@@ -265,10 +265,10 @@ def test_a_worker_that_outlives_its_turn_leaves_no_count_and_falls_to_no_other(e
             assert await asyncio.to_thread(done.wait, WAIT)
         return outer, inner
 
-    before = outside()
     outer, inner = asyncio.run(main())
-    assert (emitter.outcome(inner).observation_count, len(emitter.observations(inner))) == (None, 1)
-    assert (emitter.outcome(outer).observation_count, outside() - before) == (0, 1)
+    emitter.release()
+    assert [one.uncounted for one in emitter.observations(inner)] == [None, True]
+    assert (emitter.outcome(inner).observation_count, emitter.outcome(outer).observation_count) == (None, 0)
 
 
 def test_a_thread_that_made_no_call_costs_no_count_and_gets_none_of_the_programs_variables(emitter):
@@ -294,9 +294,9 @@ def test_calls_outside_turns_are_counted_and_warned_of_once(emitter):
 
 
 def test_each_emitter_has_its_own_innermost_turn(emitter):
-    with Recorded() as second, Recorded(capture=False) as blind:
+    with Recorded(app_id="other") as second, Recorded(capture=False) as blind:
         with emitter.turn(session_id="s") as one, second.turn(session_id="s") as two:
-            two.observe(ask(), format="anthropic")
+            ask()
             with blind.turn(session_id="s") as three:
                 ask()
         assert emitter.totals(one) == second.totals(two) == (2, 200, 20)
@@ -358,20 +358,19 @@ def test_a_worker_that_hands_its_calls_on_counts_as_making_them(emitter, handing
         "anyio": lambda: anyio.to_thread.run_sync(ask),
     }[handing]
 
-    async def serve(jobs):
-        while await jobs.get():
-            await hand_on()
-            jobs.task_done()
+    async def serve(done, stop):
+        await hand_on()
+        done.set()
+        await stop.wait()
 
     async def main():
-        jobs = asyncio.Queue()
+        done, stop = asyncio.Event(), asyncio.Event()
         with emitter.turn(session_id="s") as turn:
-            worker = asyncio.create_task(serve(jobs))
+            worker = asyncio.create_task(serve(done, stop))
             await hand_on()
-            jobs.put_nowait("this turn's, or another's")
-            await jobs.join()
+            await done.wait()
             if not outlives:
-                jobs.put_nowait(None)
+                stop.set()
                 await worker
         return turn
 
@@ -402,7 +401,7 @@ def test_a_library_that_also_wraps_a_threads_run(emitter):
 
     with emitter.turn(session_id="s") as turn:
         thread = threading.Thread(target=ask)
-        propagation._start(lambda: start_as_sentry_does(thread), thread, (), {})
+        threads._start(lambda: start_as_sentry_does(thread), thread, (), {})
         thread.join(WAIT)
     assert emitter.totals(turn) == (1, 100, 10)
 

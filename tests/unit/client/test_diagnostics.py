@@ -4,7 +4,7 @@ from hashlib import sha256
 from anthropic.types import TextBlock
 
 from turnstream import ContextSize, measure_context
-from turnstream.client.diagnostics import measure_transform
+from turnstream.client.turns.diagnostics import measure_transform
 from turnstream.model.events import Transform
 
 SYSTEM = {"role": "system", "content": "Be brief."}

@@ -100,10 +100,19 @@ def test_what_matches_nothing_is_a_call_only_if_no_captured_call_is_unmatched(em
 
 def test_a_server_with_one_id_for_all_replies(emitter):
     with emitter.turn(session_id="s") as turn:
-        replies = [serve(message("same", output=output)) for output in (10, 10, 12)]
+        replies = [serve(message("same", output=output)) for output in (10, 11, 12)]
         for reply in replies * 2:
             turn.observe(reply, format="anthropic")
-    assert emitter.totals(turn) == (3, 300, 32)
+    assert emitter.totals(turn) == (3, 300, 33)
+
+
+@pytest.mark.parametrize(
+    ("id", "totals"), [("msg_013Zva2CMHLNnXjNJJKqJ2EF", (1, 100, 10)), ("same", UNKNOWN)]
+)
+def test_a_replayed_reply_counts_once(emitter, id, totals):
+    with emitter.turn(session_id="s") as turn:
+        serve(message(id)), serve(message(id))
+    assert (emitter.totals(turn), at_least(emitter.summary(turn))) == (totals, (100, 10))
 
 
 def test_an_error_matches_a_captured_failure(emitter):

@@ -3,15 +3,16 @@
 from itertools import count
 
 from tests.unit.providers.records import message
-from turnstream.client import captured
+from turnstream.client.capture import calls
 from turnstream.providers.formats import CALL_READERS
+from turnstream.recording.slots import Request
 
 _ids = count()
 
 
 def begin(format="anthropic", streaming=False, **request):
-    request = captured.Request(**{"host": "llm.test", "model": "asked"} | request)
-    return captured.begin(request, CALL_READERS[format](streaming=streaming))
+    request = Request(**{"host": "llm.test", "model": "asked"} | request)
+    return calls.begin(request, CALL_READERS[format](streaming=streaming))
 
 
 def serve(reply, format="anthropic", **request):

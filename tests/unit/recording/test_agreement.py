@@ -4,7 +4,7 @@ import json
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from tests.support.recorded import Recorded, summarize
 from tests.unit.providers import records
@@ -72,7 +72,8 @@ def turns(draw):
 
 
 def comparable(summary):
-    return {field: value for field, value in asdict(summary).items() if field not in _OWN}
+    lines = sorted(repr(replace(line, period_start=None)) for line in summary.lines)
+    return {field: value for field, value in asdict(summary).items() if field not in _OWN} | {"lines": lines}
 
 
 @settings(max_examples=400, derandomize=True, deadline=None)

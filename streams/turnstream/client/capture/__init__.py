@@ -1,13 +1,14 @@
-"""Counts the model requests that pass through the process's HTTP clients, and reads their replies' counts.
+"""Counts the model requests of the process, and reads their replies' counts where it can.
 
-`asks` says what a request is, `exchange` follows it to its end, `framing` cuts its reply into records, and
-each `*_hooks` module connects one client to those.
+Each `*_hooks` file connects one library. Those of HTTP clients drive an `exchange`, which follows a request
+to its end. The others can only notice that a model was reached. All of them tell `calls`.
 """
 
-import logging
-from functools import cache, partial
-from importlib import import_module
-from types import ModuleType
+from contextlib import suppress
+from functools import cache
+
+from turnstream.client import following, hooking
+from turnstream.client.turns import state
 
 _HOOKS = {
     "httpx": "httpx_hooks",
@@ -15,25 +16,39 @@ _HOOKS = {
     "aiohttp": "aiohttp_hooks",
     "requests": "requests_hooks",
     "botocore.httpsession": "botocore_hooks",
+    "openai._base_client": "sdk_body_hooks",
+    "anthropic._base_client": "sdk_body_hooks",
+    "http.client": "urllib_hooks",
+    "urllib3.connection": "urllib_hooks",
+    "aiohttp.client_ws": "websocket_hooks",
+    "websockets.asyncio.client": "websocket_hooks",
+    "websockets.sync.client": "websocket_hooks",
+    "websockets.legacy.client": "websocket_hooks",
+    "grpc._channel": "grpc_hooks",
+    "grpc.aio._channel": "grpc_hooks",
     "litellm.rust_bridge.runtime": "litellm_hooks",
+    "subprocess": "subprocess_hooks",
+    "uvloop": "subprocess_hooks",
+    "claude_agent_sdk": "claude_sdk_hooks",
+    "openai_codex": "codex_hooks",
+    "opentelemetry.sdk.trace": "opentelemetry_hooks",
 }
 
 
+def install(for_handed_work: bool = False) -> None:
+    """`for_handed_work` in a pool's process, which has no Emitter until a job makes a call."""
+    state.expects_handed_work |= for_handed_work
+    _install_once()
+
+
 @cache
-def install() -> None:
-    """Hooks each client now, or as soon as it is imported. Imports none of them."""
-    from wrapt import register_post_import_hook
+def _install_once() -> None:
+    # These take a while to import, and only an Emitter that captures needs them.
+    import prometheus_client
 
-    for client, hooks in _HOOKS.items():
-        register_post_import_hook(partial(_hook, hooks), client)
+    from turnstream.metrics import EMITTER_CALLS_OUTSIDE_TURNS
 
-
-@cache  # `httpx` may be another name for `httpx2`
-def _hook(hooks: str, client: ModuleType) -> None:
-    try:
-        import_module(client.__name__)  # waits, if another thread is still importing it
-        import_module(f"{__name__}.{hooks}").hook(client)
-    except Exception as error:  # this runs inside the application's own import
-        logging.getLogger("turnstream").warning(
-            "cannot capture requests made with this version of %s: %r", client.__name__, error
-        )
+    with suppress(ValueError):  # two threads may get here at once
+        prometheus_client.REGISTRY.register(EMITTER_CALLS_OUTSIDE_TURNS)
+    following.install()
+    hooking.install(__name__, _HOOKS)

@@ -1,19 +1,23 @@
-"""One request and its reply, as one hook sees them. Nothing here raises into the application."""
+"""One request and its reply, as one hook sees them. No fault in here reaches the application."""
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, Self
 
-from turnstream.client import captured
+from turnstream.client.capture import calls
 from turnstream.client.signals import raise_if_from_handler
+from turnstream.client.turns.limits import LimitExceeded
 from turnstream.model.events import FailureCause
 from turnstream.providers.failures import cause_of_error
+from turnstream.providers.http import unread
 from turnstream.providers.http.compression import Inflate, inflater
 from turnstream.providers.http.endpoints import endpoint_at, polls_a_response
 from turnstream.providers.http.framing import WholeJson
+from turnstream.providers.http.refusals import is_refusal
 from turnstream.providers.http.replies import Reply
-from turnstream.providers.http.requests import ModelRequest, read_request
+from turnstream.providers.http.requests import LongBody, ModelRequest, read_request
 from turnstream.providers.openai_responses import OpenAIResponses
+from turnstream.recording.slots import Request
 
 # A request's URL, its headers, and its body unless that is sent as a stream.
 Described = tuple[str, Mapping[str, Any], object]
@@ -36,9 +40,9 @@ class Exchange:
     _encoding = ""
     _bytes_left: int | None = None
     # What was sent, while a hook further in may yet see the same.
-    _sent: tuple[str, bytes | None] | None = None
+    _sent: tuple[str, object] | None = None
 
-    def __init__(self, call: captured.CapturedCall | None, request: ModelRequest, is_own_host: bool) -> None:
+    def __init__(self, call: calls.CapturedCall | None, request: ModelRequest, is_own_host: bool) -> None:
         self._call, self._request, self._is_own_host = call, request, is_own_host
 
     @property
@@ -61,7 +65,7 @@ class Exchange:
         try:
             self._status = status
             # A redirect serves nothing, and the request that follows it is seen too.
-            if status >= 300 and (status < 400 or captured.is_refusal(status, self._is_own_host)):
+            if status >= 300 and (status < 400 or is_refusal(status, self._is_own_host)):
                 self.refuse()
                 return
             if encoding := headers.get("content-encoding"):
@@ -156,48 +160,68 @@ class Exchange:
             raise_if_from_handler(fault)
 
 
-def begin(method: str | None, describe: Callable[[Any], Described], request: object) -> Exchange | None:
-    """Counts a request that is about to be sent. None if it is no model's, or nobody is counting."""
-    if not captured.wanted():
+def begin(
+    method: str | None,
+    describe: Callable[[Any], Described],
+    request: object,
+    unread_client: str | None = None,
+) -> Exchange | None:
+    """Counts a request that is about to be sent. None if it is no model's, or nobody is counting.
+
+    The hook of an `unread_client` will not see the reply. Raises `LimitExceeded` if it must not be sent.
+    """
+    if not calls.wanted():
         return None
     try:
         if method == "POST":
-            return _begin_call(*describe(request))
-        if method == "GET" and polls_a_response(describe(request)[0].partition("?")[0]):
+            if unread_client and _SENDING.get():  # a hook further out has it
+                return None
+            return _begin_call(*describe(request), unread_client)
+        if method == "GET" and not unread_client and polls_a_response(describe(request)[0].partition("?")[0]):
             return _begin_poll()
+    except LimitExceeded:
+        raise
     except Exception as fault:
         raise_if_from_handler(fault)
         if method == "POST":
-            captured.doubt(f"capture could not read a request ({type(fault).__name__})")
+            calls.doubt(f"capture could not read a request ({type(fault).__name__})")
     return None
 
 
-def _begin_call(url: str, headers: Mapping[str, Any], given: object) -> Exchange | None:
-    if (endpoint := endpoint_at(url := url.partition("?")[0])) is None:
+def _begin_call(
+    url: str, headers: Mapping[str, Any], given: object, unread_client: str | None
+) -> Exchange | None:
+    endpoint = endpoint_at(url := url.partition("?")[0])
+    if endpoint is None and not _is_doubtful(url):
         return None
-    body = given if type(given) is bytes else _as_bytes(given)
+    body = given if type(given) is bytes or type(given) is LongBody else _as_bytes(given)
     outer = _SENDING.get()
     if outer and outer._sent and outer._sent[0] == url and body in (None, outer._sent[1]):
         exchange = Exchange(outer._call, outer._request, outer._is_own_host)
         outer._call = outer._sent = None
     else:
-        if (request := read_request(endpoint, headers, body)) is None:
+        request = endpoint and read_request(endpoint, headers, body)
+        if not (request or _is_doubtful(url)):
             return None
         if outer and outer._sent:  # a transport has rewritten it
             outer._sent = None
             outer.refuse()
-        facts = captured.Request(
-            host=endpoint.host,
-            model=request.model,
-            provider=endpoint.provider,
-            model_messages=request.messages,
-            model_messages_bytes=request.messages_bytes,
-            price_context=request.price_context,
-        )
-        call = captured.begin(facts, None)  # the reply will show how it is to be read
-        exchange = Exchange(call, request, endpoint.provider is not None)
+        if endpoint and request and not unread_client:
+            # The reply will show how it is to be read.
+            call = calls.begin(Request.of(endpoint, request), None)
+            exchange = Exchange(call, request, endpoint.provider is not None)
+        else:
+            calls.note_unread(sign := calls.sign_of(unread_client or "an API of its provider's"))
+            exchange = Exchange(
+                calls.CapturedCall(None, [], [], sign), ModelRequest(None, None, False, {}), False
+            )
     exchange._sent = (url, body)
     return exchange
+
+
+def _is_doubtful(url: str) -> bool:
+    """On a model's host, every POST may be paid for unless it is known to be free."""
+    return (unread.is_model_host(url) or calls.is_named_host(unread.host_of(url))) and not unread.is_free(url)
 
 
 def _as_bytes(body: object) -> bytes | None:
@@ -208,5 +232,5 @@ def _as_bytes(body: object) -> bytes | None:
 
 def _begin_poll() -> Exchange | None:
     request = ModelRequest("openai-responses", None, False, {})
-    call = captured.begin_poll(OpenAIResponses())
+    call = calls.begin_poll(OpenAIResponses())
     return Exchange(call, request, False) if call else None

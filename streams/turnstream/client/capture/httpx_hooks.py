@@ -8,6 +8,8 @@ from typing import Any
 from wrapt import wrap_function_wrapper
 
 from turnstream.client.capture.exchange import Described, Exchange, begin
+from turnstream.client.capture.sdk_body_hooks import SOURCE
+from turnstream.providers.http.requests import LongBody
 
 _NOT_SENT = {
     "ConnectError",
@@ -77,7 +79,8 @@ def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:
 
 
 def _describe(request: Any) -> Described:
-    return str(request.url), request.headers, getattr(request, "_content", None)
+    body, source = getattr(request, "_content", None), getattr(request, SOURCE, None)
+    return str(request.url), request.headers, LongBody(*source) if source and source[0] is body else body
 
 
 def _fail(exchange: Exchange, error: BaseException) -> None:

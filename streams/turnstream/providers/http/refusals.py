@@ -17,6 +17,7 @@ _NEVER_CONNECTED = frozenset(
     {"ConnectError", "ConnectTimeout", "PoolTimeout", "ClientConnectorError", "ConnectionTimeoutError"}
     | {"NewConnectionError", "ConnectTimeoutError", "EndpointConnectionError"}
     | {"ConnectionRefusedError", "gaierror"}
+    | {"LimitExceeded"}  # our own, raised in place of a request
 )
 
 

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from turnstream.providers.fields import fields, name
+from turnstream.providers.hosts import place_of
 from turnstream.providers.http.endpoints import Endpoint
 
 _Items = list[Raw] | str | dict[str, Raw] | None
 _ABSENT = Raw()
+_GAP = Raw(b"\0")  # no JSON has this byte
 _FORM_MODEL = re.compile(rb'name="model"\r\n(?:[^\r]+\r\n)*\r\n([^\r]+)\r\n')
 _SYSTEM_MESSAGE_BYTES = len('{"role":"system","content":}')
 _PLAIN_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
@@ -36,9 +38,18 @@ class _Body(msgspec.Struct):
     images: Raw = _ABSENT
     document: Raw = _ABSENT
     documents: Raw = _ABSENT
+    inputs: Raw = _ABSENT
+    sources: Raw = _ABSENT
     previous_response_id: Any = None
     conversation: Any = None
     assistant_id: Any = None
+    agent: Any = None
+    agent_id: Any = None
+    agent_reference: Any = None
+    preset: Any = None
+    rerankingConfiguration: Any = None
+    retrieveAndGenerateConfiguration: Any = None
+    inputText: Raw = _ABSENT
     tool_outputs: Raw = _ABSENT
     max_tokens: Any = None
     anthropic_version: Any = None
@@ -49,6 +60,7 @@ class _Body(msgspec.Struct):
     performanceConfig: Any = None
     guardrailConfig: Any = None
     web_search_options: Any = None
+    completion_window: Any = None
 
 
 class _Message(msgspec.Struct):
@@ -70,8 +82,50 @@ class ModelRequest(msgspec.Struct):
     messages_bytes: int | None = None
 
 
-def read_request(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> ModelRequest | None:
+class LongBody(NamedTuple):
+    """A body, with the members that it was written from."""
+
+    content: bytes
+    members: dict[str, Any]
+
+
+def read_request(
+    endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | LongBody | None
+) -> ModelRequest | None:
     """None for a request to another kind of API. `body` is None if it is sent as a stream."""
+    request = (
+        _read_long(endpoint, headers, body) if isinstance(body, LongBody) else _read(endpoint, headers, body)
+    )
+    if request and (endpoint.region or endpoint.provider == "aws"):
+        request.price_context |= place_of(endpoint.provider, endpoint.region, request.model)
+    return request
+
+
+def _read_long(endpoint: Endpoint, headers: Mapping[str, Any], body: LongBody) -> ModelRequest | None:
+    """Reads it with a stand-in for its conversation, so that the time does not grow with that."""
+    content, members = body
+    key = "messages" if "messages" in members else "input"
+    conversation = members.get(key)
+    if type(conversation) is list and conversation and type(conversation[0]) is dict:
+        stand_in, count = b'[{"role":""}]' if "role" in conversation[0] else b"[{}]", len(conversation)
+    elif type(conversation) is str:
+        stand_in, count = b'""', 1
+    else:
+        return _read(endpoint, headers, content)
+    try:
+        before, _, after = msgspec.json.encode(members | {key: _GAP}).partition(bytes(_GAP))
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return _read(endpoint, headers, content)
+    if not (content.startswith(before) and content.endswith(after)):  # the SDK wrote it in another way
+        return _read(endpoint, headers, content)
+    request = _read(endpoint, headers, short := before + stand_in + after)
+    if request and request.messages and request.messages_bytes:
+        request.messages += count - 1
+        request.messages_bytes += len(content) - len(short)
+    return request
+
+
+def _read(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | None) -> ModelRequest | None:
     try:
         found = _decode_body(body or b"")
     except msgspec.ValidationError:  # JSON, but of no model's API unless the path says so
@@ -94,11 +148,16 @@ def read_request(endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | N
 
 
 def _names_a_model(found: _Body, endpoint: Endpoint) -> bool:
-    """Or has something that stands for one: an assistant, a stored prompt, or a provider's default."""
+    """Or has something that stands for one: an agent, a stored prompt, or a provider's default."""
     if isinstance(found.model, str) or endpoint.model or found.assistant_id or found.tool_outputs:
         return True
+    if found.agent_reference or found.rerankingConfiguration or found.retrieveAndGenerateConfiguration:
+        return True
     if endpoint.format == "openai-responses":
-        return bytes(found.prompt).startswith(b"{")
+        return bool(found.preset or found.agent) or bytes(found.prompt).startswith(b"{")
+    takes_agents = endpoint.format is None and endpoint.inputs[:1] in ((), ("input",), ("inputs",))
+    if takes_agents and (found.agent or found.agent_id or found.inputText):
+        return True
     # Other providers' hosts also serve their other products, or their customers' own programs.
     return endpoint.provider == "openai" or bool(endpoint.provider and endpoint.inputs == ("messages",))
 
@@ -167,6 +226,8 @@ def _price_context(found: _Body) -> dict[str, str]:
         context["inference_geo"] = geo
     if found.performanceConfig and fields(found.performanceConfig).get("latency") == "optimized":
         context["latency"] = "optimized"
+    if found.completion_window not in (None, "soonest"):
+        context["completion_window"] = name(found.completion_window) or "unread"
     # Both are billed on top of the tokens, and the reply does not count them.
     if found.guardrailConfig:
         context["guardrail"] = "on"

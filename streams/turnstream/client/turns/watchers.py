@@ -7,23 +7,23 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnstream.client.captured import NO_USAGE_IN_STREAM
 from turnstream.client.signals import raise_if_from_handler
-from turnstream.client.turn_writer import RecordingError, TurnWriter
+from turnstream.client.turns.writer import RecordingError, TurnWriter
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import Observation, Outcome
-from turnstream.providers.agents import AgentReader, Report
+from turnstream.providers.agents import AgentReader
 from turnstream.providers.calls import CallReader
 from turnstream.providers.failures import failure_cause
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import CALL_READERS, mismatch
 from turnstream.providers.http.refusals import was_refused
-from turnstream.recording.live import LiveRecorder
+from turnstream.recording.matcher import Matcher, Report
 from turnstream.recording.slots import Slot
 
 # The errors that a turn has lately observed, so that one that is observed again counts once.
 SeenErrors = deque[BaseException]
 
+NO_USAGE_IN_STREAM = 'saw a reply without usage; a chat stream needs stream_options={"include_usage": True}'
 _SEVERAL_CALLS = "stream: expected the chunks of one call; observe each call by itself"
 
 
@@ -39,11 +39,11 @@ class CallWatcher:
     """Fills a call's slot when its stream ends. If the turn ends first, the recorder does."""
 
     def __init__(
-        self, writer: TurnWriter, slot: Slot, format: str, current: LiveRecorder | None, seen: SeenErrors
+        self, writer: TurnWriter, slot: Slot, format: str, capturing: Matcher | None, seen: SeenErrors
     ) -> None:
         self._writer = writer
         self._format = format
-        self._current = current
+        self._capturing = capturing
         self._seen = seen
         self._recognised = self._done = False
         self._mismatch: str | None = None
@@ -53,7 +53,7 @@ class CallWatcher:
         self._slot = slot
         self._reader: CallReader = CALL_READERS[self._format](streaming=True)
         slot.reader = self._reader
-        self._writer.run(self._writer.recorder.begin_stream, slot, self._current)
+        self._writer.run(self._writer.matcher.begin_stream, slot, self._capturing)
 
     def item(self, item: object) -> None:
         if self._done:
@@ -90,19 +90,21 @@ class CallWatcher:
                 call.refused = not self._recognised and was_refused(error)
             # The stream's own error matters more than ours, and a strict turn is marked as failed anyway.
             with suppress(RecordingError):
-                writer.run(writer.recorder.observe, slot, call, self._current, False)
+                writer.run(writer.matcher.observe, Report(slot, call, False), self._capturing)
         elif self._mismatch and not self._recognised:
             writer.run(writer.recorder.lose, slot, self._mismatch)
         else:
             if reader.finished and call.usage is None and call.failure_cause is None:
                 writer.warn(NO_USAGE_IN_STREAM)
-            writer.run(writer.recorder.observe, slot, call, self._current)
+            writer.run(writer.matcher.observe, Report(slot, call), self._capturing)
 
     def _go_on_to_next(self) -> bool:
         """Gemini's SDK calls functions by itself, and gives the replies of all its requests as one stream."""
         writer, slot = self._writer, self._slot
         self._done = True
-        writer.run(writer.recorder.observe_part, slot, self._reader.call(), self._current, _SEVERAL_CALLS)
+        writer.run(
+            writer.matcher.observe_part, Report(slot, self._reader.call()), self._capturing, _SEVERAL_CALLS
+        )
         if not slot.lost:
             self._done = False
             self._begin(Slot(slot.given))
@@ -125,8 +127,8 @@ class AgentWatcher:
             record = fields(item)
             if isinstance(item, Mapping | str | bytes) and not self._reader.recognises(record):
                 raise Unreadable(mismatch(self._format, record))
-            for report in list(self._reader.feed(item)):
-                self._take(report)
+            for _, payload in list(self._reader.feed(item)):
+                self._take(payload)
         except RecordingError:
             raise
         except Exception as error:
@@ -137,14 +139,13 @@ class AgentWatcher:
         """More messages may come from another stream."""
 
     def finish(self) -> Outcome | None:
-        for report in self._reader.finish():
-            self._take(report)
+        for _, payload in self._reader.finish():
+            self._take(payload)
         if not self._sent_any:  # the SDK made calls all the same, so the turn's other calls are no total
             self._send(Observation(f"{self._format}#0", scope="provider_snapshot"))
         return self.outcome
 
-    def _take(self, report: Report) -> None:
-        _, payload = report
+    def _take(self, payload: Observation | Outcome) -> None:
         if isinstance(payload, Outcome):
             if self.outcome:  # the SDK ran several turns within ours, and no figure of its covers them all
                 payload.reported_usage = None
@@ -160,4 +161,4 @@ class AgentWatcher:
         self._send(payload)
 
     def _send(self, snapshot: Observation) -> None:
-        self._writer.run(self._writer.recorder.snapshot, snapshot)
+        self._writer.run(self._writer.matcher.observe_agent, snapshot)

@@ -8,8 +8,8 @@ from uuid import UUID
 
 from msgspec.structs import asdict, astuple
 
-from turnstream.client.diagnostics import ContextSize
 from turnstream.client.signals import raise_if_from_handler
+from turnstream.client.turns.diagnostics import ContextSize
 from turnstream.errors import TurnstreamError
 from turnstream.model.events import ModelUsage, OutcomeStatus, WindowSource
 from turnstream.model.limits import MAX_BILLED_UNITS, MAX_COUNT, MAX_LABELS, MAX_PRICE_CONTEXT
@@ -35,6 +35,8 @@ class CallOptions(TypedDict, total=False):
     provider: str | None
     price_context: Mapping[str, str] | None
     billed_units: Mapping[str, int | None] | None
+    cache_write_1h_input_tokens: int | None
+    stated_cost_nano_usd: int | None
 
 
 def given(options: Mapping[str, Any], complain: Complain) -> dict[str, Any]:
@@ -181,13 +183,14 @@ def current_trace_id() -> str | None:
 
 _OPTIONS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("model", "service_tier", "finish_reason", "provider"), text),
+    **dict.fromkeys(("cache_write_1h_input_tokens", "stated_cost_nano_usd"), whole_number),
     "context_window_source": window_source,
     "context": sizes,
     "price_context": price_context,
     "billed_units": billed_units,
 }
 # Without one of these a call would get the wrong price, so it gets no provider either.
-_PRICING = ("price_context", "billed_units")
+_PRICING = ("price_context", "billed_units", "cache_write_1h_input_tokens", "stated_cost_nano_usd")
 _EXPECTED: dict[Callable[[Any], Any], str] = {
     _pairs: "a mapping",
     price_context: f"a mapping of at most {MAX_PRICE_CONTEXT} names to text",

@@ -2,21 +2,28 @@
 
 import time
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
-from turnstream.client import current
-from turnstream.client.arguments import CallOptions
-from turnstream.client.endings import is_cancellation
+import msgspec
+
+from turnstream.client.lock import LOCK
+from turnstream.client.turns import arguments, current
+from turnstream.client.turns.arguments import CallOptions
+from turnstream.client.turns.endings import is_cancellation
+from turnstream.client.turns.reports import Reports
+from turnstream.client.turns.watchers import unreadable
+from turnstream.client.turns.writer import OPTIONAL_SHARE, TurnWriter
+from turnstream.model.decoding import decode_tool_call
 from turnstream.providers.calls import Call
 from turnstream.providers.failures import failure_cause
+from turnstream.providers.fields import name
 from turnstream.providers.formats import Format
 from turnstream.providers.http import refusals
-from turnstream.recording.matching import Declared
-
-if TYPE_CHECKING:
-    from turnstream.client.turn import Turn
+from turnstream.recording.requests import Declared
 
 T = TypeVar("T")
+
+_encode = msgspec.json.Encoder().encode
 
 
 class _Block(Generic[T]):
@@ -42,14 +49,14 @@ class _Block(Generic[T]):
         self._leave(error)
 
 
-class Attachment(_Block["Turn"]):
+class Attachment(_Block[T]):
     """From `Turn.attach`."""
 
-    def __init__(self, turn: "Turn") -> None:
-        self._turn = turn
+    def __init__(self, writer: TurnWriter, turn: T) -> None:
+        self._writer, self._turn = writer, turn
 
-    def __enter__(self) -> "Turn":
-        self._binding = current.Binding(self._turn)
+    def __enter__(self) -> T:
+        self._binding = current.Binding(self._writer, self._turn)
         self._binding.enter()
         return self._turn
 
@@ -60,40 +67,40 @@ class Attachment(_Block["Turn"]):
 class DeclaredCall(_Block["DeclaredCall"]):
     """From `Turn.call`. It is counted on entry, and has null usage unless something tells its usage."""
 
-    def __init__(self, turn: "Turn", slot: Declared) -> None:
-        self._turn = turn
-        self._slot = slot
+    def __init__(self, writer: TurnWriter, turn: object, reports: Reports, slot: Declared) -> None:
+        self._writer, self._turn, self._reports, self._slot = writer, turn, reports, slot
 
     def __enter__(self) -> Self:
-        turn, writer = self._turn, self._turn._writer
+        writer = self._writer
         self._slot = slot = Declared(self._slot.given, self._slot.id)  # each entry is a call
-        workers = current.workers_for(turn, current.innermost())
-        writer.run(writer.recorder.begin_declared, slot)
+        workers = current.workers_for(writer, current.innermost())
+        with LOCK:
+            writer.check_limits()
+            writer.run(writer.matcher.begin_declared, slot)
         writer.run(writer.add_workers, workers)
-        self._binding = current.Binding(turn, slot)
+        self._binding = current.Binding(writer, self._turn, slot)
         self._binding.enter()
         return self
 
     def observe(self, response: T, *, format: Format | None = None, **options: Unpack[CallOptions]) -> T:
         """Tells this call's usage. Takes and returns what `Turn.observe` does."""
-        return self._turn._observe(response, format, options, self._slot)
+        return self._reports.observe(response, format, options, self._slot)
 
     def _leave(self, error: BaseException | None) -> None:
         self._binding.leave()
         call: Call | None = None
         if error is not None:
             call = Call(failure_cause="incomplete") if is_cancellation(error) else refusals.call_of(error)
-            self._turn._seen_errors.append(error)
-        writer = self._turn._writer
-        writer.run_quietly(writer.recorder.leave, self._slot, call)
+            self._reports.seen_errors.append(error)
+        self._writer.run_quietly(self._writer.matcher.leave, self._slot, call)
 
 
 class ToolRun(_Block["ToolRun"]):
     """From `Turn.tool`. Set `outcome` for a tool that reports a failure without raising."""
 
-    def __init__(self, turn: "Turn", server: Any, tool: Any) -> None:
+    def __init__(self, writer: TurnWriter, server: Any, tool: Any) -> None:
         self.outcome: str | None = None
-        self._turn = turn
+        self._writer = writer
         self._server = server
         self._tool = tool
 
@@ -104,7 +111,27 @@ class ToolRun(_Block["ToolRun"]):
     def _leave(self, error: BaseException | None) -> None:
         millis = 1000 * (time.perf_counter() - self._started)
         outcome = self.outcome or _tool_outcome(error)
-        self._turn.tool_call(server=self._server, tool=self._tool, outcome=outcome, elapsed_millis=millis)
+        send_tool_call(self._writer, self._server, self._tool, outcome, millis)
+
+
+def send_tool_call(writer: TurnWriter, server: Any, tool: Any, outcome: Any, elapsed_millis: Any) -> None:
+    sender = writer.state.sender
+    try:
+        trace_id = arguments.current_trace_id() or writer.envelope["trace_id"]
+        record = _encode(
+            {
+                "server": name(server),
+                "tool": name(tool),
+                "outcome": name(outcome),
+                "elapsed_millis": arguments.milliseconds(elapsed_millis),
+                "trace_id": trace_id,
+            }
+        )
+        decode_tool_call(record)
+    except Exception as error:
+        sender.losses.drop("invalid", f"tool call: {unreadable(error)}")
+    else:
+        sender.send(sender.tool_calls_topic, trace_id, record, OPTIONAL_SHARE)
 
 
 def _tool_outcome(error: BaseException | None) -> str:

@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import threading
 from contextlib import suppress
 from typing import Protocol
 from weakref import WeakSet
@@ -9,11 +10,20 @@ from weakref import WeakSet
 from turnstream.client.lock import LOCK
 
 
+class _Starting(threading.local):
+    # This thread is starting a pool's threads or processes, which work for whoever gives them a job.
+    a_pool = False
+
+
+starting = _Starting()
+
+
 class Fork:
     """Lets a parent tell whether a child has added to a turn, or still could."""
 
     def __init__(self, turns: int) -> None:
         self._parent = os.getpid()
+        self._is_of_pool = starting.a_pool
         self._reading: int | None = None
         # A byte for each open turn, which both processes see.
         self._used = mmap.mmap(-1, turns)
@@ -26,6 +36,10 @@ class Fork:
 
     def mark_used(self, turn: int) -> None:
         self._used[turn] = 1
+
+    def may_have_added_to(self, turn: int) -> bool:
+        """Or may yet. A pool's process does not, unless a job goes out of its way to."""
+        return bool(self._used[turn]) if self._is_of_pool else not self.has_left_alone(turn)
 
     def has_left_alone(self, turn: int) -> bool:
         """Whether the child is gone, without having added to the turn."""

@@ -1,0 +1,128 @@
+"""The queues of `queue`, asyncio and anyio.
+
+`_put` and `_get` are hooked as well as `get`, since a consumer may have been waiting before the hooks came.
+"""
+
+import sys
+from queue import Queue
+from types import ModuleType
+from typing import Any
+
+from wrapt import wrap_function_wrapper
+
+from turnstream.client.following.queues import QueueWatch
+from turnstream.client.hooking import Wrapped
+
+_WATCH = "_turnstream_watch"
+# Their queues feed pools, whose jobs are bound one by one.
+_POOLS = ("concurrent.futures.", "multiprocessing.")
+
+
+def hook(module: ModuleType) -> None:
+    if module.__name__.startswith("anyio."):
+        wrap_function_wrapper(module.MemoryObjectSendStream, "send_nowait", _send)
+        wrap_function_wrapper(module.MemoryObjectReceiveStream, "receive", _receive)
+        wrap_function_wrapper(module.MemoryObjectReceiveStream, "receive_nowait", _receive_nowait)
+        return
+    for kind in (module.Queue, module.LifoQueue, module.PriorityQueue):
+        wrap_function_wrapper(kind, "_put", _put)
+        wrap_function_wrapper(kind, "_get", _take)
+    wrap_function_wrapper(module.Queue, "get", _ask)
+    wrap_function_wrapper(module.Queue, "task_done", _acknowledge)
+    if module.__name__ == "queue":
+        module.SimpleQueue = _followed(module.SimpleQueue)  # type: ignore[attr-defined]
+    else:
+        wrap_function_wrapper(module.Queue, "get_nowait", _try)
+
+
+def ask_for(function: Any) -> bool:
+    """If `function` is a queue's `get`, which a thread is about to run in the place of the running task."""
+    queue = getattr(function, "__self__", None)
+    is_get = isinstance(queue, Queue) and getattr(function, "__name__", None) == "get"
+    return is_get and _watch_of(queue).asking() is not None
+
+
+def _watch_of(queue: Any) -> QueueWatch:
+    watch: QueueWatch = queue.__dict__.get(_WATCH) or queue.__dict__.setdefault(_WATCH, QueueWatch())
+    return watch
+
+
+def _put(put: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
+    if args and not (watch := _watch_of(queue)).lends_connections:
+        # `queue`'s own `qsize` would wait for the lock that this thread has.
+        watch.putting(args[0], was_empty=not getattr(queue, "_qsize", queue.qsize)())
+    return put(*args, **kwargs)
+
+
+def _take(take: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
+    _watch_of(queue).taken(item := take(*args, **kwargs))
+    return item
+
+
+def _ask(get: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
+    if not (watch := _watch_of(queue)).lends_connections and not watch.is_awaited_by_submitter():
+        watch.asking()
+    return get(*args, **kwargs)
+
+
+def _try(get: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
+    _watch_of(queue).trying()
+    return get(*args, **kwargs)
+
+
+def _acknowledge(task_done: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
+    _watch_of(queue).acknowledged()
+    return task_done(*args, **kwargs)
+
+
+def _send(send: Wrapped, stream: Any, args: Any, kwargs: Any) -> Any:
+    if args:  # `send` tries this first, and waits with its item if there is no room
+        _watch_of(stream._state).putting(args[0])
+    return send(*args, **kwargs)
+
+
+def _receive(receive: Wrapped, stream: Any, args: Any, kwargs: Any) -> Any:
+    (watch := _watch_of(stream._state)).asking()
+
+    async def received() -> Any:
+        watch.taken(item := await receive(*args, **kwargs))
+        return item
+
+    return received()
+
+
+def _receive_nowait(receive: Wrapped, stream: Any, args: Any, kwargs: Any) -> Any:
+    item = receive(*args, **kwargs)
+    if sys._getframe(1).f_code.co_name != "receive":
+        _watch_of(stream._state).taken(item)
+    return item
+
+
+def _followed(simple_queue: Any) -> type:
+    """It is written in C, so only a subclass can be hooked."""
+
+    class SimpleQueue(simple_queue):  # type: ignore[misc]
+        def __init__(self, *args: Any, **kwargs: Any) -> None:
+            super().__init__(*args, **kwargs)
+            is_pools = str(sys._getframe(1).f_globals.get("__name__")).startswith(_POOLS)
+            self._turnstream_watch = None if is_pools else QueueWatch()
+
+        def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+            if watch := getattr(self, _WATCH, None):
+                watch.putting(item)
+            super().put(item, block, timeout)
+
+        def get(self, block: bool = True, timeout: float | None = None) -> Any:
+            if not (watch := getattr(self, _WATCH, None)):
+                return super().get(block, timeout)
+            watch.asking()
+            watch.taken(item := super().get(block, timeout))
+            return item
+
+        def put_nowait(self, item: Any) -> None:
+            self.put(item)
+
+        def get_nowait(self) -> Any:
+            return self.get(block=False)
+
+    return SimpleQueue

@@ -17,14 +17,15 @@ MODELS = [("claude-haiku-4-5", "anthropic"), ("gpt-4o", "azure"), ("gpt-4o", "op
 START = datetime(2026, 10, 24, tzinfo=UTC)  # Europe's clocks go back on the next day
 
 
-def summaries_of(events):
+def summaries_of(events, with_feed=False):
     """Takes dicts or decoded events."""
     events = [decode_event(json.dumps(one).encode()) if isinstance(one, dict) else one for one in events]
     arrivals = [(one.runtime_job_id.encode(), one, None, None) for one in events]
-    rules = accounting.Rules(grace_millis=1, idle_millis=1, closed_retention_millis=2, projection="off")
+    projection = "legacy" if with_feed else "off"
+    rules = accounting.Rules(grace_millis=1, idle_millis=1, closed_retention_millis=2, projection=projection)
     result = accounting.apply(accounting.MemoryTurns(), arrivals, rules, now=None, settled_until=1)
     assert not result.refusals
-    return result.summaries
+    return (result.summaries, result.feed) if with_feed else result.summaries
 
 
 def priced_turn(job, tokens_in=1_000_000, *, at=START, count=1, window=None, **envelope):

@@ -133,3 +133,13 @@ def test_a_bad_question_names_its_part(words):
 def test_a_labels_name_is_no_formula_in_the_heading_of_a_csv():
     write_csv(file := io.BytesIO(), ["label.x;=1+1"], [])
     assert file.getvalue().startswith(b"label.x;'=1+1,turns,")
+
+
+def test_an_output_that_would_not_be_what_its_name_says_is_refused(tmp_path):
+    run = report("--output", tmp_path / "usage.xlsx")
+    assert (run.returncode, ".csv" in run.stderr, list(tmp_path.iterdir())) == (2, True, [])
+
+
+def test_a_value_that_no_turn_has_is_named_beside_its_empty_sum():
+    run = report("--where", "customer=Acme", "--format", "CSV")
+    assert run.stdout.startswith("turns,") and "Did you mean label.customer:acme?" in run.stderr

@@ -108,13 +108,23 @@ def plain_sums(summaries, by=(), where=None, since=None, until=None, zone=UTC, r
             groups[row_of(summary, line, line.period_start)].append((summary.id, figures, line))
             if not figures.is_complete:
                 start = summary.started_at - summary.started_at % QUARTER_MILLIS
-                end = max(summary.ended_at, *(one.period_start for one in figures.lines))
+                end = max(
+                    [
+                        summary.ended_at,
+                        *(one.occurred_at or 0 for one in revisions_of[summary.runtime_job_id]),
+                    ]
+                )
                 for quarter in range(start, end + 1, QUARTER_MILLIS):
                     if quarter in quarters or not {"hour", "day", "week", "month"} & set(by):
                         doubted.add(row_of(summary, line, quarter))
     rows = (groups.keys() | doubted) - {None} if by else [()]
     ordered = sorted(rows, key=lambda keys: list(map(_rank, by, keys)))
     return [dict(zip(by, keys, strict=True)) | _row(groups[keys], keys in doubted) for keys in ordered]
+
+
+def as_bounds(rows):
+    """The rows of a store that may lack something."""
+    return [row | {name + "_nano_usd" * (name == "cost"): None for name in FIGURES} for row in rows]
 
 
 def _rank(key, value):

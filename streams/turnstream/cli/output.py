@@ -13,7 +13,7 @@ Columns = Mapping[str, Callable[[Any], object]]
 
 _PAGE_ROWS = 500
 _UNKNOWN = "?"
-_FIGURE = re.compile(r"[?≥<$ ]*\d{1,3}(,\d{3}){0,6}(\.\d{1,9})?%?")
+_FIGURE = re.compile(r"[?≥<>$+\u2212 ]*\d{1,3}(,\d{3}){0,6}(\.\d{1,9})?[%*]?")
 
 
 def plain(text: object) -> str:

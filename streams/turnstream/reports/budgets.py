@@ -214,6 +214,3 @@ class _Check:
                 for name in (*_NOTHING, "value", "subject", "state", "is_near", "cost_nano_usd")
             },
         )
-
-
-Standing = BudgetStatus

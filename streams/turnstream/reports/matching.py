@@ -20,7 +20,13 @@ class Matcher:
 
     def mask(self, summaries: pa.Table) -> pa.BooleanArray:
         """For each, whether one of its lines is among those that the query selects."""
-        numbered = placed(summaries, range(len(summaries)))
-        view_lines(self._cursor, numbered, self._label_names)
-        fitting = self._selection.table(f"SELECT DISTINCT place {self._selection.source()}")
-        return pc.is_in(numbered["place"].combine_chunks(), fitting["place"])
+        return pc.is_in(pa.arange(0, len(summaries)), self._fitting(summaries, None)["place"])
+
+    def fitting_lines(self, summaries: pa.Table, revisions: pa.Table | None) -> list[tuple[int, int]]:
+        """The index of each one's summary, and its own among the `current_lines` of that turn."""
+        found = self._fitting(summaries, revisions)
+        return list(zip(found["place"].to_pylist(), found["position"].to_pylist(), strict=True))
+
+    def _fitting(self, summaries: pa.Table, revisions: pa.Table | None) -> pa.Table:
+        view_lines(self._cursor, placed(summaries, range(len(summaries))), revisions, self._label_names)
+        return self._selection.table(f"SELECT place, position {self._selection.source()}")

@@ -17,10 +17,13 @@ from turnstream.errors import TurnstreamError
 from turnstream.kafka.avro_tables import table_of
 from turnstream.model.summary import Summary
 from turnstream.model.times import LATEST
+from turnstream.reports.cache_savings import cache_savings
+from turnstream.reports.comparison import comparison
 from turnstream.reports.hints import hints
 from turnstream.reports.query import GRAINS, Query
 from turnstream.reports.selection import Selection
 from turnstream.reports.sums import Row, Sums
+from turnstream.reports.turn_costs import turn_costs
 from turnstream.settings import Settings
 from turnstream.store.contents import SCHEMAS, Coverage, now_millis
 from turnstream.store.database import Snapshot, Store, Unavailable
@@ -29,7 +32,13 @@ from turnstream.store.follower import catch_up
 from turnstream.store.tables import placed
 
 Question = Mapping[str, Any]
-"""The arguments of `Query.parse`, and `total`, which asks for a total too."""
+"""The arguments of `Query.parse`, `total` to ask for a total too, and `show` for one of `ANSWERS`."""
+
+ANSWERS: dict[str, Callable[[Snapshot, Query], object]] = {
+    "changes": comparison,
+    "turn-costs": turn_costs,
+    "cache": cache_savings,
+}
 
 _BATCH_ROWS = 20_000
 _SERVE_SECONDS = 30
@@ -40,7 +49,8 @@ class _Heading(msgspec.Struct):
 
     warnings: list[str]
     hints: list[str]
-    total: Row | None
+    total: Row | None = None
+    answer: Any = None
 
 
 @dataclass
@@ -51,11 +61,13 @@ class Report:
     hints: list[str]
     """About names in the question that no turn has."""
     total: Row | None
+    answer: dict[str, Any] | None
+    """In place of rows, if one of `ANSWERS` was asked for."""
 
 
 def parse_question(question: Question) -> Query:
     """Raises `BadQuery`."""
-    return Query.parse(**{name: value for name, value in question.items() if name != "total"})
+    return Query.parse(**{name: value for name, value in question.items() if name not in ("total", "show")})
 
 
 def write_answer(store: Store, question: Question) -> IO[bytes]:
@@ -67,15 +79,18 @@ def write_answer(store: Store, question: Question) -> IO[bytes]:
     with store.snapshot() as snapshot:
         if snapshot.freshness.problem and not snapshot.contents.sources["summaries"].complete_at:
             raise NeverRead(snapshot.freshness.problem)
-        sums = Sums(snapshot, query)
-        heading = _Heading(
-            [] if store.is_final else list(_warnings(snapshot, query)),
-            [hint.text for hint in hints(snapshot, query)],
-            sums.total() if query.by and question.get("total") else None,
-        )
+        warnings = [] if store.is_final else list(_warnings(snapshot, query))
+        heading = _Heading(warnings, [hint.text for hint in hints(snapshot, query)])
+        batches: Iterable[list[Row]] = ()
+        if answer := ANSWERS.get(question.get("show", "sums")):
+            heading.answer = answer(snapshot, query)
+        else:
+            sums = Sums(snapshot, query)
+            heading.total = sums.total() if query.by and question.get("total") else None
+            batches = sums.batches()
         file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
         file.write(encoder.encode_lines([heading]))
-        file.writelines(map(encoder.encode_lines, sums.batches()))
+        file.writelines(map(encoder.encode_lines, batches))
     file.seek(0)
     return file
 
@@ -122,7 +137,11 @@ def fill(
 
 
 def open_store(settings: Settings, folder: StoreFolder) -> Store:
-    return Store(folder.store)
+    if settings.archive_url is None:
+        return Store(folder.store)
+    from turnstream.archive.history import ArchiveHistory  # it needs the `archive` extra
+
+    return Store(folder.store, ArchiveHistory(settings), origin=str(settings.archive_url))
 
 
 def _warnings(snapshot: Snapshot, query: Query) -> Iterator[str]:
@@ -141,7 +160,7 @@ def _warnings(snapshot: Snapshot, query: Query) -> Iterator[str]:
 
 def _read(file: IO[bytes]) -> Report:
     heading = msgspec.json.decode(file.readline(), type=_Heading)
-    return Report(_rows(file), heading.warnings, heading.hints, heading.total)
+    return Report(_rows(file), heading.warnings, heading.hints, heading.total, heading.answer)
 
 
 def _rows(file: IO[bytes]) -> Iterator[list[Row]]:

@@ -17,7 +17,6 @@ import xxhash
 from msgspec.structs import replace
 
 from turnstream.errors import BadQuery, TurnstreamError
-from turnstream.kafka.avro_tables import arrow_schema
 from turnstream.store import tables
 from turnstream.store.contents import (
     SCHEMAS,
@@ -32,7 +31,7 @@ from turnstream.store.contents import (
 )
 from turnstream.store.history import History
 from turnstream.store.scope import Scope, create_views
-from turnstream.store.tables import LABELS, Tables, place, placed
+from turnstream.store.tables import LABELS, Tables, place
 
 QUERIES_AT_ONCE = 3
 
@@ -93,17 +92,19 @@ class Snapshot:
 class Store:
     """For one process, and any of its threads. The folder is the store's alone.
 
-    With a `history`, what leaves a topic stays in the store.
+    With a `history`, what leaves a topic stays in the store. `origin` names that history, and a store
+    that had another starts anew.
     """
 
     contents: Contents
 
-    def __init__(self, folder: Path, history: History | None = None) -> None:
+    def __init__(self, folder: Path, history: History | None = None, *, origin: str = "") -> None:
         self.history = history
         self.progress = dict.fromkeys(SCHEMAS, Progress())
         """Each follower keeps its own up to date."""
         self.is_final = False
         """It was filled from files, and follows no topic."""
+        self._origin = origin
         self._folder = folder
         self._file = folder / "usage.duckdb"
         self._writing = threading.RLock()
@@ -211,11 +212,11 @@ class Store:
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
         # The keys are DuckDB's hashes, which another version of it may compute differently.
         schemas = [one.fingerprint for one in SCHEMAS.values()]
-        described = [tables.DEFINITION, duckdb.__version__, schemas, self.history is None]
+        described = [tables.DEFINITION, duckdb.__version__, schemas, self._origin]
         layout = xxhash.xxh3_64_hexdigest(msgspec.json.encode(described))
         if anew:
             database.begin()
-            Tables(database).create(_no_records("summaries"), _no_records("revisions"), _no_records("feed"))
+            Tables(database).create()
             contents = Contents(layout, dict.fromkeys(SCHEMAS, Coverage()))
             database.execute("CREATE TABLE contents AS SELECT ? AS json", [msgspec.json.encode(contents)])
             database.commit()
@@ -274,10 +275,6 @@ class Store:
             for _ in range(QUERIES_AT_ONCE):
                 seats.enter_context(self._seats)
             yield
-
-
-def _no_records(kind: Kind) -> pa.Table:
-    return placed(arrow_schema(SCHEMAS[kind]).empty_table(), [])
 
 
 def _read_contents(cursor: duckdb.DuckDBPyConnection) -> Contents:

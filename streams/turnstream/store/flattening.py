@@ -66,7 +66,8 @@ LINES = f"""
             lines_are_complete AND NOT has_late_call AS is_complete
         FROM unnested
     )
-    SELECT {", ".join((*_OF_THE_TURN, *_OF_THE_LINE))}, line_count, ended, quarter::INTEGER AS quarter,
+    SELECT {", ".join((*_OF_THE_TURN, *_OF_THE_LINE))}, line_count, position, ended,
+        quarter::INTEGER AS quarter,
         CASE WHEN has_late_call THEN first_moment
             ELSE least(greatest(if(kind = 'calls', started, ended), first_moment), last_moment) END AS millis,
         CASE WHEN has_late_call THEN last_moment
@@ -121,6 +122,7 @@ def _unnested(summaries: pa.Table, revisions: pa.Table | None, is_open: bool) ->
     """What `LINES` reads: each line of these `lined` summaries, beside the fields of its turn."""
     lists, marks = _revised(summaries, revisions) if revisions else _unrevised(summaries)
     lines, turn_of_line = pa.Table.from_struct_array(lists.flatten()), pc.list_parent_indices(lists)
+    first_of_turn = pc.subtract(lists.offsets, lists.offsets[0]).take(turn_of_line)
     gaps, why = _judged(lines)
     times = ("started_at", "ended_at", "closed_at")
     turns = summaries.select([*_OF_THE_TURN, *times, "lines_are_complete", "unknown_reason"])
@@ -130,6 +132,7 @@ def _unnested(summaries: pa.Table, revisions: pa.Table | None, is_open: bool) ->
     return pa.table(
         {name: column.take(turn_of_line) for name, column in of_turns.items()}
         | {name: lines[name] for name in of_lines}
+        | {"position": pc.subtract(pa.arange(0, len(lines)), first_of_turn)}
         | {"own_gaps": gaps, "own_why": why, "is_open": pa.repeat(is_open, len(lines))}
     )
 

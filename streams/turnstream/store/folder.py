@@ -20,7 +20,7 @@ class StoreFolder:
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.data_dir / f"{settings.store_group}.usage"
         self._lock = FileLock(self._folder / "lock", thread_local=False)
-        self._address_file = self._folder / "door"
+        self._address_file = self._folder / "address"
         self.store = self._folder / "duckdb"
 
     def take(self) -> bool:
@@ -57,6 +57,3 @@ class StoreFolder:
     def close(self) -> None:
         self._address_file.unlink(missing_ok=True)
         self._lock.release()
-
-
-Door = ServeAddress

@@ -9,14 +9,17 @@ and `open_lines` are the same for running turns, which change too often to lie a
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from itertools import zip_longest
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from duckdb import DuckDBPyConnection
 
+from turnstream.kafka.avro_tables import arrow_schema
 from turnstream.model.times import LATEST
 from turnstream.store import flattening
+from turnstream.store.contents import SCHEMAS, Kind
 
 # The first label names to be seen get a column each, which is several times faster to read than the map.
 LABEL_COLUMNS = 8
@@ -52,19 +55,12 @@ _KEPT = """
     * EXCLUDE (runtime_job_id, parent_job_id, service_tier, price_context, line_count)
 """
 _ONLY_LINES = f"SELECT {_KEPT}, {', '.join(f'NULL::BIGINT AS {name}' for name in _STEPS_BACK)} FROM batch"
-# The row's number breaks ties, so that all the windows agree on which line comes first.
-_SEVERAL_LINES = f"""
-    SELECT * EXCLUDE (number), {
-    ", ".join(
-        f"CASE WHEN lag(place) OVER {name} IS NOT NULL THEN coalesce(millis - lag(millis) OVER {name}, 0) END"
-        for name in _STEPS_BACK
-    )
-}
-    FROM (SELECT {_KEPT}, row_number() OVER () AS number FROM batch)
-    WINDOW {
-    ", ".join(f"{name} AS (PARTITION BY {by} ORDER BY millis, number)" for name, by in _STEPS_BACK.items())
-}
-"""
+_BACK = "CASE WHEN lag(place) OVER {0} IS NOT NULL THEN coalesce(millis - lag(millis) OVER {0}, 0) END"
+# The position breaks ties, so that all the windows agree on which line comes first.
+_WINDOWS = [f"{name} AS (PARTITION BY {by} ORDER BY millis, position)" for name, by in _STEPS_BACK.items()]
+_SEVERAL_LINES = (
+    f"SELECT {_KEPT}, {', '.join(map(_BACK.format, _STEPS_BACK))} FROM batch WINDOW {', '.join(_WINDOWS)}"
+)
 _KEYED = "SELECT hash(runtime_job_id) AS key, * FROM batch"
 _KEYS = "SELECT hash(runtime_job_id) FROM batch"
 _STEPS = """
@@ -81,8 +77,8 @@ class Tables:
         self._cursor = cursor
         self._label_names = label_names
 
-    def create(self, summaries: pa.Table, revisions: pa.Table, feed: pa.Table) -> None:
-        """Makes the tables in the shape of these, which are empty."""
+    def create(self) -> None:
+        summaries, revisions, feed = _no_records("summaries"), _no_records("revisions"), _no_records("feed")
         self._cursor.execute("CREATE SCHEMA stored")
         with self._batch(summaries):
             columns = ", ".join(
@@ -164,7 +160,7 @@ class Tables:
         self.delete(dict.fromkeys(("turns", "lines", "repeats"), condition))
         if waiting := self._cursor.sql("FROM stored.repeats").to_arrow_table():
             self.delete({"repeats": "true"})
-            self.add_summaries(waiting)
+            self.add_summaries(_as_read(waiting, "summaries"))
         return lost_until  # type: ignore[no-any-return]
 
     def expire_revisions(self, condition: str) -> None:
@@ -203,7 +199,7 @@ class Tables:
         chosen = f"SELECT rowid AS row, * FROM stored.{table} WHERE rowid IN (FROM found)"
         found = self._cursor.sql(chosen).to_arrow_table()
         self._cursor.unregister("found")
-        return found.sort_by("row")
+        return _as_read(found.sort_by("row"), "revisions" if table == "revisions" else "summaries")
 
     def _repeated_places(self, batch: pa.Table) -> list[int]:
         # No index, which would have to fit in memory. Reading every 8-byte key is quick.
@@ -232,9 +228,12 @@ class Tables:
         self._cursor.unregister("batch")
 
 
-def view_lines(cursor: DuckDBPyConnection, summaries: pa.Table, label_names: Sequence[str]) -> None:
+def view_lines(
+    cursor: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table | None, label_names: Sequence[str]
+) -> None:
     """Makes `lines` a view of these summaries, in a database that stores nothing."""
-    cursor.register("batch", _with_label_columns(flattening.flat_lines(cursor, summaries), label_names))
+    lines = flattening.flat_lines(cursor, summaries, revisions)
+    cursor.register("batch", _with_label_columns(lines, label_names))
     cursor.execute(f"CREATE OR REPLACE TEMP VIEW lines AS {_ONLY_LINES}")
 
 
@@ -244,6 +243,11 @@ def place(partition: int, offset: int) -> int:
 
 def placed(records: pa.Table, places: Sequence[int]) -> pa.Table:
     return records.append_column("place", pa.array(places, pa.int64()))
+
+
+@cache
+def _no_records(kind: Kind) -> pa.Table:
+    return placed(arrow_schema(SCHEMAS[kind]).empty_table(), [])
 
 
 def _with_label_columns(lines: pa.Table, names: Sequence[str]) -> pa.Table:
@@ -261,6 +265,12 @@ def label_column(names: Sequence[str], name: str, name_in_sql: str) -> str:
     if name in names[:LABEL_COLUMNS]:
         return LABELS[names.index(name)]
     return f"more_labels[{name_in_sql}]" if len(names) > LABEL_COLUMNS else "NULL::VARCHAR"
+
+
+def _as_read(rows: pa.Table, kind: Kind) -> pa.Table:
+    """With the types that they had when they came from their topic, which DuckDB does not keep."""
+    schema = _no_records(kind).schema
+    return rows.select(schema.names).cast(schema)
 
 
 def _with(table: pa.Table, name: str, values: pa.Array) -> pa.Table:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from tests.support.cluster import Topics
 from tests.support.serve import Serve
-from tests.support.store import plain_sums
+from tests.support.store import as_bounds, plain_sums
 from tests.support.summaries import publish, summaries_of, varied_events
 from tests.support.waiting import wait_for
 from turnstream.local import Kafka
@@ -69,7 +69,7 @@ def test_it_answers_through_an_outage_and_then_catches_up(tmp_path):
             serve.wait_for_rows(PATH, times(1))
             kafka.stop()
             wait_for(lambda: serve.json(PATH)["freshness"]["problem"], "the outage to show")
-            assert serve.json(PATH)["rows"] == times(1)
+            assert serve.json(PATH)["rows"] == as_bounds(times(1))
             kafka.start()
             publish(settings, copies(1, 2))
             serve.wait_for_rows(PATH, times(2))

@@ -85,7 +85,11 @@ def test_a_slip_that_can_mean_one_thing_is_taken_as_that(tmp_path, right, slip):
 
 @pytest.mark.parametrize(
     "right, slip, advice",
-    [("= 2", "= $500", "amount = 1000"), ("= 2", "= 1,000", "amount = 1000"), ('"month"', "monthly", '"month"')],
+    [
+        ("= 2", "= $500", "amount = 1000"),
+        ("= 2", "= 1,000", "amount = 1000"),
+        ('"month"', "monthly", '"month"'),
+    ],
 )
 def test_a_line_that_is_no_toml_gets_an_example(tmp_path, right, slip, advice):
     with pytest.raises(TurnstreamError, match=advice):
@@ -94,15 +98,25 @@ def test_a_line_that_is_no_toml_gets_an_example(tmp_path, right, slip, advice):
 
 def test_a_mistyped_budget_is_unmatched_and_a_quiet_one_is_ok(store, tmp_path):
     store.add_turns(spent("quiet", 1, at=NOW - timedelta(days=40)))
-    text = EACH + 'value = "quiet"\n' + EACH + 'value = "Quiet"\n' + EACH + EACH.replace("customer", "custmer")
-    assert states(store, budgets(tmp_path, text)) == [{"quiet": "ok"}, {"Quiet": "unmatched"}, {}, {None: "unmatched"}]
+    text = (
+        EACH + 'value = "quiet"\n' + EACH + 'value = "Quiet"\n' + EACH + EACH.replace("customer", "custmer")
+    )
+    assert states(store, budgets(tmp_path, text)) == [
+        {"quiet": "ok"},
+        {"Quiet": "unmatched"},
+        {},
+        {None: "unmatched"},
+    ]
 
 
 def test_open_turns_count_and_alone_make_nothing_unknown(store, tmp_path):
     unpriced = spent("unpriced", 1)
     unpriced[0]["observation"]["model"] = "new"
+    store.add([])
     store.add_open(spent("runaway", 32), spent("busy", 1), unpriced)
-    assert states(store, budgets(tmp_path, EACH)) == [{"runaway": "over", "busy": "ok", "unpriced": "unknown"}]
+    assert states(store, budgets(tmp_path, EACH)) == [
+        {"runaway": "over", "busy": "ok", "unpriced": "unknown"}
+    ]
 
 
 def test_a_budget_whose_records_have_expired_is_not_ok_and_not_current(store, tmp_path):
@@ -110,13 +124,20 @@ def test_a_budget_whose_records_have_expired_is_not_ok_and_not_current(store, tm
     wanted = budgets(tmp_path, EACH + EACH + 'value = "gone"\n' + EACH.replace("month", "day"))
     assert states(store, wanted)[0] == {"a": "over", "b": "ok"}
     store.add([], starts={0: 1})
-    assert states(store, wanted) == [{"a": "unknown", "b": "unknown"}, {"gone": "unknown"}, {"a": "ok", "b": "ok"}]
+    assert states(store, wanted) == [
+        {"a": "unknown", "b": "unknown"},
+        {"gone": "unknown"},
+        {"a": "ok", "b": "ok"},
+    ]
     assert [store.ask(at_risk, some, NOW).is_current for some in (wanted, wanted[2:])] == [False, True]
 
 
 def risks(store, wanted, scope=None):
     def found(snapshot):
-        return {(one.value, one.subject): (one.state, one.is_near) for one in at_risk(snapshot, wanted, NOW).spends}
+        return {
+            (one.value, one.subject): (one.state, one.is_near)
+            for one in at_risk(snapshot, wanted, NOW).spends
+        }
 
     return store.ask(found, scope=scope)
 

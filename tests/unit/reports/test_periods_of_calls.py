@@ -22,7 +22,11 @@ def calls(job, *times, missing=0):
 def dollars(store, *by, **words):
     """Each row's turns, exact cost and bound."""
     return [
-        (row["turns"], row["cost_nano_usd"] and row["cost_nano_usd"] / 1e9, row["cost_at_least_nano_usd"] / 1e9)
+        (
+            row["turns"],
+            row["cost_nano_usd"] and row["cost_nano_usd"] / 1e9,
+            row["cost_at_least_nano_usd"] / 1e9,
+        )
         for row in store.sums(*by, **words)
     ]
 
@@ -68,16 +72,20 @@ def test_a_turn_dated_2099_counts_when_it_closed(store):
     assert dollars(store, where=[f"day:{START:%Y-%m-%d}"]) == [(1, 1, 1)]
 
 
-@pytest.mark.parametrize("zone", ["America/Vancouver", "Africa/Casablanca", "America/Asuncion", "Asia/Almaty"])
+@pytest.mark.parametrize(
+    "zone", ["America/Vancouver", "Africa/Casablanca", "America/Asuncion", "Asia/Almaty"]
+)
 def test_a_filter_and_a_grouping_agree_on_the_day_in_zones_whose_rules_have_changed(store, zone):
-    first = datetime(2026, 12, 30)
-    store.add_turns(*(calls(str(n), (first + timedelta(hours=n, minutes=30)).isoformat()) for n in range(72)))
+    first = datetime(2026, 12, 30, 0, 30, tzinfo=UTC)
+    store.add_turns(*(calls(str(n), f"{first + timedelta(hours=n):%Y-%m-%dT%H:%M}") for n in range(72)))
     rows = store.sums("day", where=["day:2026-12-31"], zone=zone)
     assert [(row["day"], row["turns"]) for row in rows] == [("2026-12-31", 24)]
 
 
 def test_periods_that_have_lost_records_are_bounds_and_later_ones_stay_exact(store):
-    store.add_turns(*(calls(time, time) for time in ("2026-11-30T09:00", "2026-12-01T09:00", "2026-12-01T11:00")))
+    store.add_turns(
+        *(calls(time, time) for time in ("2026-11-30T09:00", "2026-12-01T09:00", "2026-12-01T11:00"))
+    )
     store.add_turns(calls("later", "2026-12-02T09:00"), starts={0: 2})
     assert dollars(store) == dollars(store, "month") == dollars(store, period="2026-12") == [(2, None, 2)]
     assert dollars(store, "day") == [(1, None, 1), (1, 1, 1)]

@@ -19,7 +19,10 @@ from turnstream.reports.query import Query, filter_text, key_text
         ({"where": ["Status:Failed"]}, {"where": ["status:failed"]}),
         ({"zone": "utc"}, {}),
         ({"zone": " america/new york"}, {"zone": "America/New_York"}),
-        ({"since": "2026/12/1 ", "until": "2026-12-02t09:30z"}, {"since": "2026-12", "until": "2026-12-02T09:30"}),
+        (
+            {"since": "2026/12/1 ", "until": "2026-12-02t09:30z"},
+            {"since": "2026-12", "until": "2026-12-02T09:30"},
+        ),
         ({"period": "2026/12"}, {"since": "2026-12", "until": "2027-01"}),
         ({"since": "7D"}, {"since": "1 week ago"}),
         ({"period": "Yesterday"}, {"since": "yesterday", "until": "today"}),

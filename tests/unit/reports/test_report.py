@@ -10,15 +10,14 @@ import pytest
 
 from tests.support.events import turn
 from tests.support.processes import run_cli
-from tests.support.store import plain_sums
-from tests.support.summaries import summaries_of, varied_events
+from tests.support.store import as_bounds, plain_sums
+from tests.support.summaries import START, priced_turn, summaries_of, varied_events
 from turnstream.errors import BadQuery
 from turnstream.reports import exports, words
 from turnstream.reports.exports import write_csv
 from turnstream.reports.periods import parse_time
 from turnstream.reports.query import Query
 from turnstream.reports.sums import added
-from turnstream.store.flattening import FIGURES
 
 EVENTS = list(varied_events(40))
 KEYS = ("label.odd", "model")
@@ -37,8 +36,7 @@ def as_csv(keys, rows):
 
 def test_files_need_no_broker_and_a_bad_line_leaves_only_bounds():
     run = report("--by", ",".join(KEYS), events=[*EVENTS, {"kind": "turn_outcome"}])
-    bounds = [row | {exact: None for exact, _ in FIGURES.values()} for row in EXPECTED]
-    assert list(map(json.loads, run.stdout.splitlines())) == bounds != EXPECTED
+    assert list(map(json.loads, run.stdout.splitlines())) == as_bounds(EXPECTED) != EXPECTED
     assert run.returncode == 1 and "invalid" in run.stderr
 
 
@@ -143,3 +141,40 @@ def test_an_output_that_would_not_be_what_its_name_says_is_refused(tmp_path):
 def test_a_value_that_no_turn_has_is_named_beside_its_empty_sum():
     run = report("--where", "customer=Acme", "--format", "CSV")
     assert run.stdout.startswith("turns,") and "Did you mean label.customer:acme?" in run.stderr
+
+
+def table(run):
+    assert run.returncode == 0, run.stderr
+    return [" ".join(line.split()) for line in run.stdout.splitlines()]
+
+
+def test_it_says_who_made_the_difference_from_the_period_before():
+    spent = [("acme", 10, 1), ("acme", 11, 4), ("globex", 10, 2)]
+    events = [
+        event
+        for name, month, dollars in spent
+        for event in priced_turn(
+            f"{name}{month}", dollars * 10**6, at=START.replace(month=month), labels={"customer": name}
+        )
+    ]
+    shown = table(report("--show", "changes", "--period", "2026-11", "--format", "table", events=events))
+    assert {"acme $1.00 $4.00 +$3.00", "globex $2.00 $0.00 \u2212$2.00", "Total $3.00 $4.00 +$1.00"} <= set(
+        shown
+    )
+
+
+def test_it_gives_the_median_and_p95_of_a_turn():
+    events = [event for n in range(1, 21) for event in priced_turn(str(n), n * 10**6, count=1 + (n == 20))]
+    shown = table(report("--show", "turn-costs", "--format", "table", events=events))
+    assert shown[-1] == "Total 20 5.0% $10.00 $19.00 ≥ $20.00"
+
+
+def test_it_says_what_the_cache_saved_and_cost():
+    events = priced_turn("a", 2_000_000)
+    events[0]["observation"]["usage"] |= {"cache_read_input_tokens": 10**6, "cache_write_input_tokens": 10**6}
+    events[0]["observation"]["cache_write_1h_input_tokens"] = 0
+    assert (
+        table(report("--show", "cache", "--format", "table", events=events))[-1]
+        == "Total 50.0% $0.90 $0.25 $0.65 $1.35"
+    )
+    assert json.loads(report("--show", "cache", events=events).stdout)["total"]["net_nano_usd"] == 650_000_000

@@ -28,7 +28,9 @@ def test_revisions_count_once_whichever_topic_is_read_first(store, seed):
     chance = random.Random(seed)
     revisions = list(revisions_of(SUMMARIES, chance))
     chance.shuffle(revisions)
-    steps = [(SUMMARIES[n::2], "summaries") for n in range(2)] + [(revisions[n::2], "revisions") for n in range(2)]
+    steps = [(SUMMARIES[n::2], "summaries") for n in range(2)] + [
+        (revisions[n::2], "revisions") for n in range(2)
+    ]
     for records, kind in [steps, steps[::-1], [steps[n] for n in (2, 0, 3, 1)]][seed]:
         store.add(records, kind)
     for by in (["label.customer", "model"], ["day"]):

@@ -31,7 +31,9 @@ def shared(store, request):
     store.add(summaries)
     store.add(feed, "feed")
     store.add([repriced(one, 1, PRICE * 1000) for one in summaries], "revisions")
-    store.add_open(priced_turn("secret-open", labels=other), priced_turn("own-open", PRICE, labels={"customer": ACME}))
+    store.add_open(
+        priced_turn("secret-open", labels=other), priced_turn("own-open", PRICE, labels={"customer": ACME})
+    )
     return store
 
 
@@ -69,5 +71,7 @@ def test_a_label_that_no_turn_has_shows_nothing(shared):
 
 def test_no_question_reads_a_table_past_the_views():
     package = Path(turnstream.__file__).parent
-    readers = {file.name for file in package.rglob("*.py") if re.search(r"(FROM|JOIN) stored\.", file.read_text())}
+    readers = {
+        file.name for file in package.rglob("*.py") if re.search(r"(FROM|JOIN) stored\.", file.read_text())
+    }
     assert readers == {"tables.py", "scope.py"}

@@ -1,14 +1,13 @@
 import sys
+from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any, Literal
 
+import msgspec
 import typer
 
 from turnstream.cli import files, output
 from turnstream.errors import TurnstreamError
-
-if TYPE_CHECKING:
-    from turnstream.reports.reporting import Report
 
 _KEYS = "a label, model, provider, session, status, hour, day, week or month"
 _TIMES = "A date, a time, an age such as 7d, or yesterday."
@@ -30,6 +29,13 @@ def command(
     until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, but not including.")] = None,
     period: Annotated[str | None, typer.Option(metavar="NAME", help=_PERIODS)] = None,
     zone: Annotated[str, typer.Option(metavar="NAME", help="For days, such as Europe/Paris.")] = "UTC",
+    show: Annotated[
+        Literal["sums", "changes", "turn-costs", "cache"],
+        typer.Option(
+            case_sensitive=False,
+            help="Sums, the change from the period before, a turn's median and p95, or the cache's savings.",
+        ),
+    ] = "sums",
     format: Annotated[
         str | None,
         typer.Option(
@@ -45,12 +51,20 @@ def command(
 ) -> None:
     """Sum cost and tokens, from the topic or from files. Exits 1 if some turns may be missing."""
     from turnstream import log_format
+    from turnstream.cli import report_tables
     from turnstream.cli.summarizing import summaries
     from turnstream.reports import exports, reporting
     from turnstream.settings import Settings
 
     format = _format(format, destination)
-    question: dict[str, Any] = {"by": by or [], "where": where or [], "total": format == "table"}
+    if show != "sums" and format in ("csv", "parquet"):
+        raise TurnstreamError(f"--show {show}: expected a --format of table or json")
+    question: dict[str, Any] = {
+        "by": by or [],
+        "where": where or [],
+        "total": format == "table",
+        "show": show,
+    }
     question |= {"since": since, "until": until, "period": period, "zone": zone}
     query, problems = reporting.parse_question(question), files.Problems()
     if paths or sources:
@@ -63,13 +77,16 @@ def command(
         log_format.configure("error")
         with output.progress("summaries read") as advance:
             report = reporting.of_the_topic(Settings.load(), question, advance)
-    if format == "table":
-        _print_table(query.by, report)
-    elif destination:
-        with destination.open("wb") as file:
-            exports.WRITERS[format](file, query.by, report.batches)
+    if format != "table":
+        with destination.open("wb") if destination else nullcontext(sys.stdout.buffer) as file:
+            if report.answer:
+                file.write(msgspec.json.encode(report.answer) + b"\n")
+            else:
+                exports.WRITERS[format](file, query.by, report.batches)
+    elif report.answer:
+        report_tables.print_answer(show, report.answer, query.zone)
     else:
-        exports.WRITERS[format](sys.stdout.buffer, query.by, report.batches)
+        report_tables.print_sums(query.by, report)
     for note in (*report.hints, *report.warnings):
         output.complain(f"turnstream: {note}")
     problems.exit_if_any()
@@ -94,29 +111,3 @@ def _format(given: str | None, destination: Path | None) -> str:
     if format == "table" and destination:
         raise TurnstreamError("--output: expected a --format of csv, parquet, jsonl or json")
     return format
-
-
-def _print_table(keys: tuple[str, ...], report: "Report") -> None:
-    from turnstream.reports import words
-
-    def name(row: dict[str, Any], key: str) -> str:
-        return words.value_name(row[key], key) if key in row else "Total" if key == keys[0] else ""
-
-    columns: dict[str, Any] = {key: lambda row, key=key: name(row, key) for key in keys}
-    columns |= {
-        "turns": lambda row: row["turns"],
-        "open": lambda row: row["open_turns"],
-        "unknown": lambda row: row["unknown_turns"],
-        "calls": lambda row: row["calls"],
-        "input": lambda row: words.tokens(row, "input"),
-        "cached": lambda row: words.tokens(row, "cache_read"),
-        "output": lambda row: words.tokens(row, "output"),
-        "cost": words.cost,
-    }
-    rows = next(report.batches, [])
-    if not rows:
-        output.complain("No turn matches.")
-    while rows:
-        following = next(report.batches, [])
-        output.print_table(rows, columns, total=None if following else report.total)
-        rows = following

@@ -10,10 +10,11 @@ from turnstream.accounting.lines import unpriced_line
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import INPUT, OUTPUT, Sums
 from turnstream.model.events import NO_USAGE, Observation
-from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_LINES_BYTES
+from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_COUNT, MAX_LINES_BYTES
 from turnstream.model.lines import Line, Trait
 from turnstream.model.times import QUARTER_MILLIS
 from turnstream.pricing.prices import Prices
+from turnstream.pricing.tariff import Tariff
 
 _SUMS_BYTES = 100
 _pack = msgpack.Encoder().encode
@@ -21,62 +22,87 @@ _pack = msgpack.Encoder().encode
 
 def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices) -> LineKey:
     """Returns the key of the line that it belongs in."""
-    key, sums = judged(call, at, prices)
+    usage = call.usage or NO_USAGE
+    sums = Sums(usage, call.cache_write_1h_input_tokens)
     if sums.lacking & (INPUT | OUTPUT):
         turn.calls_without_usage += 1
-    alike = turn.lines.get(key)
-    if alike is not None:
+    # Most calls are like the one before, and comparing with it costs half of what a new key does.
+    if (key := turn.latest_key) is not None and _is_ordinary(call):
+        includes_cache = usage.input_includes_cache
+        sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
+        if (
+            sums.lacking == key.lacking
+            and includes_cache is key.includes_cache
+            and call.model == key.model
+            and call.provider == key.provider
+            and call.service_tier == key.service_tier
+            and key.period_start == (None if at is None else at - at % QUARTER_MILLIS)
+            and turn.latest_floor <= whole_input <= turn.latest_ceiling
+            and not sums.has_part_above_whole(whole_input)
+        ):
+            turn.latest_sums.add(sums)
+            return key
+    return _add_to_its_line(turn, call, sums, at, prices)
+
+
+def _add_to_its_line(
+    turn: OpenTurn, call: Observation, sums: Sums, at: int | None, prices: Prices
+) -> LineKey:
+    tariff = prices.tariff(call)
+    key = _judge(call, sums, at, tariff, prices)
+    if (alike := turn.lines.get(key)) is not None:
         alike.add(sums)
     elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key):
-        turn.lines[key] = sums
+        alike = turn.lines[key] = sums
     else:
         _add_to_overflow(turn, key, sums)
+        return key
+    if key.particulars is None:
+        thresholds, passed = tariff.thresholds, key.thresholds_passed
+        turn.latest_key, turn.latest_sums = key, alike
+        turn.latest_floor = thresholds[passed - 1] + 1 if passed else 0
+        turn.latest_ceiling = thresholds[passed] if passed < len(thresholds) else MAX_COUNT
     return key
 
 
 def line_of_call(call: Observation, at: int | None, prices: Prices) -> Line[int]:
     """The priced line that it would have alone."""
-    key, sums = judged(call, at, prices)
-    line = unpriced_line(key, sums)
+    sums = Sums(call.usage or NO_USAGE, call.cache_write_1h_input_tokens)
+    line = unpriced_line(_judge(call, sums, at, prices.tariff(call), prices), sums)
     prices.price(line)
     return line
 
 
-def judged(call: Observation, at: int | None, prices: Prices) -> tuple[LineKey, Sums]:
-    usage, certain = call.usage or NO_USAGE, call.usage_at_least
-    sums = Sums(usage, call.cache_write_1h_input_tokens)
-    includes_cache = usage.input_includes_cache
-    if certain is not None:
-        sums.fill_in(Sums(certain, None))
-        if usage.input_tokens is None and certain.input_tokens is not None:
-            includes_cache = certain.input_includes_cache
-    sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
-
-    if call.uncounted and call.scope != "per_call" and call.sequence is None:
-        sums.calls = 0
-
-    provider, model, tier = call.provider, call.model, call.service_tier
-    tariff = None if call.price_context else prices.tariffs.get((provider, model, tier))
-    if tariff is None:
-        tariff = prices.tariff(call)
-    period_start = None if at is None else at - at % QUARTER_MILLIS
-    passed = bisect_left(tariff.thresholds, whole_input)
-    key = LineKey(period_start, tariff.provider, model, tier, includes_cache, sums.lacking, passed)
-    is_contradictory = sums.has_part_above_whole(whole_input)
-    if (
-        is_contradictory
-        or includes_cache is None
-        or certain is not None
+def _is_ordinary(call: Observation) -> bool:
+    return not (
+        call.usage_at_least
         or call.multi_pass
         or call.price_context
         or call.billed_units
+        or call.uncounted
         or call.stated_cost_nano_usd is not None
-        or (not provider and tariff.provider)
-    ):
+    )
+
+
+def _judge(call: Observation, sums: Sums, at: int | None, tariff: Tariff, prices: Prices) -> LineKey:
+    """Completes the call's `sums`, which so far hold only the counts that it gave."""
+    includes_cache = (call.usage or NO_USAGE).input_includes_cache
+    if certain := call.usage_at_least:
+        sums.fill_in(Sums(certain, None))
+        if sums.lacking & INPUT and certain.input_tokens is not None:
+            includes_cache = certain.input_includes_cache
+    if call.uncounted and call.scope != "per_call" and call.sequence is None:
+        sums.calls = 0
+    sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
+    period_start = None if at is None else at - at % QUARTER_MILLIS
+    provider, passed = tariff.provider, bisect_left(tariff.thresholds, whole_input)
+    key = LineKey(period_start, provider, call.model, call.service_tier, includes_cache, sums.lacking, passed)
+    is_contradictory = sums.has_part_above_whole(whole_input)
+    if is_contradictory or includes_cache is None or provider != call.provider or not _is_ordinary(call):
         key = _with_particulars(key, sums, call, is_contradictory)
         if call.billed_units and not is_contradictory and prices.contradicts(unpriced_line(key, sums)):
             key = _with_particulars(key, sums, call, True)
-    return key, sums
+    return key
 
 
 def _with_particulars(key: LineKey, sums: Sums, call: Observation, is_contradictory: bool) -> LineKey:
@@ -101,11 +127,11 @@ def _with_particulars(key: LineKey, sums: Sums, call: Observation, is_contradict
 
 
 def _comparisons(sums: Sums, includes_cache: bool | None) -> tuple[bool, ...]:
-    answers = []
+    answers, cached = [], sum((sums.cache_read, sums.whole_cache_write()))
     if sums.lacking != sums.absent:  # a bound is the larger of what was certain and its parts
         answers += [sums.whole_output() > sums.output, sums.whole_cache_write() > sums.cache_write]
     if includes_cache is None or sums.lacking & INPUT:
-        answers += [sums.whole_cache() > sums.input, sums.whole_cache() > 0]
+        answers += [cached > sums.input, cached > 0]
     if sums.billed_units:  # audio and cache in one call may overlap, and in two calls they cannot
         answers += [sums.cache_read > 0, sums.whole_cache_write() > 0, sums.reasoning > 0]
     return tuple(answers)

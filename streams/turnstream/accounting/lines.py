@@ -70,9 +70,9 @@ def unpriced_line(key: LineKey, sums: Sums) -> Line[int]:
     line.cache_write_input_tokens = sums.whole_cache_write()
     line.reasoning_output_tokens = sums.reasoning
     line.cache_write_1h_input_tokens = sums.cache_write_1h
-    unknown = sums.lacking
+    unknown = sums.lacking | sums.too_large
     if not (includes_cache or unknown & INPUT) and (
-        unknown & CACHE or (includes_cache is None and sums.whole_cache())
+        unknown & CACHE or (includes_cache is None and (sums.cache_read or sums.cache_write))
     ):
         unknown |= INPUT
         line.traits = ("cache_unknown",)
@@ -80,7 +80,7 @@ def unpriced_line(key: LineKey, sums: Sums) -> Line[int]:
         line.unknown = _names_of(unknown)
     if key.particulars is not None:
         _add_particulars(line, key.particulars, sums)
-    if whole_input > MAX_COUNT or sums.is_too_large():
+    if whole_input > MAX_COUNT:
         _cap_counts(line)
     return line
 

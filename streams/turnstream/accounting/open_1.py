@@ -113,8 +113,9 @@ def _sums(old: _ModelSums) -> Sums:
         CACHE_WRITE_1H: old.cache_write_1h,
     }
     absent = sum(count for count, total in counts.items() if total is None)
-    totals = [min(total or 0, MAX_COUNT + 1) for total in counts.values()]
-    sums = restored(StoredSums(old.calls, old.lacking | CACHE_WRITE_1H, absent, *totals))  # type: ignore[arg-type]
+    totals = [min(total or 0, MAX_COUNT) for total in counts.values()]
+    too_large = sum(count for count, total in counts.items() if (total or 0) > MAX_COUNT)
+    sums = restored(StoredSums(old.calls, old.lacking | CACHE_WRITE_1H, absent, too_large, *totals))  # type: ignore[arg-type]
     sums.max_input = sums.whole_input(old.input_includes_cache)
     return sums
 

@@ -25,12 +25,13 @@ _PLAIN_FIELDS = (
     *("in_grace", "has_snapshot", "has_conflict", "over_capacity"),
     *("first_provider", "lines_bytes", "carried_table", "shown_by", "was_shown"),
 )
+_LATEST_LINE = ("latest_key", "latest_sums", "latest_floor", "latest_ceiling")
 
 ModelAndTier = tuple[str | None, str | None]
 
 
 class OpenTurn:
-    __slots__ = (*_PLAIN_FIELDS, "outcome", "lines", "disputed", "sealed")
+    __slots__ = (*_PLAIN_FIELDS, "outcome", "lines", "disputed", "sealed", *_LATEST_LINE)
 
     def __init__(
         self, closes_at: int, session_id: str, turn_id: str, generation: int, opened_under: Projection
@@ -65,6 +66,10 @@ class OpenTurn:
         self.last_at: float | None = None
 
         self.lines: dict[LineKey, Sums] = {}
+        # The last ordinary line to take a call, and the inputs on its side of the thresholds. In memory only.
+        self.latest_key: LineKey | None = None
+        self.latest_sums: Any = None
+        self.latest_floor = self.latest_ceiling = 0
         # What the lines beyond those that always fit take up.
         self.lines_bytes = 0
         # A call of any other provider has a digest of its own for that.

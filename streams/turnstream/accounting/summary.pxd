@@ -9,9 +9,10 @@ cpdef occupancy(call)
 cdef _describe_last_call(summary, last)
 cdef _describe_outcome(summary, outcome, last)
 cdef _unknown_reason(OpenTurn turn)
+cdef _add_calls(summary, OpenTurn turn, bint has_all, prices)
 
 @cython.locals(total=Sums)
-cdef _add_calls(summary, OpenTurn turn, bint has_all, prices)
+cdef _total_usage(OpenTurn turn, list by_model)
 
 cdef _cost_at_least(list lines)
 cdef _cost_unknown_reason(list lines, at_least)

@@ -5,7 +5,7 @@ from turnstream.accounting.line_keys import LineKey
 from turnstream.accounting.lines import priced_lines, published
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import CACHE_WRITE_1H, INPUT, Sums, added_up
-from turnstream.model.events import Observation, Outcome
+from turnstream.model.events import ModelUsage, Observation, Outcome
 from turnstream.model.limits import MAX_COUNT, MAX_MODEL_ENTRIES
 from turnstream.model.lines import CostUnknownReason, Line
 from turnstream.model.revision import summary_id
@@ -113,15 +113,21 @@ def _add_calls(summary: Summary[int], turn: OpenTurn, has_all: bool, prices: Pri
     summary.call_count = turn.observations
     # The overflow line has no model or time, so those of its calls are missing.
     summary.lines_are_complete = summary.lines[-1].kind != "overflow"
-    total = added_up(list(turn.lines.values()))
-    includes_cache, lacking = by_model[0].usage.input_includes_cache, total.lacking
-    for entry in by_model:
-        if entry.usage.input_includes_cache is not includes_cache:
-            includes_cache, lacking = None, lacking | INPUT
-    summary.usage = total.usage(includes_cache, lacking)
+    summary.usage = _total_usage(turn, by_model)
     summary.cost_unknown_reason = reason = _cost_unknown_reason(lines, cost)
     if reason is None:
         summary.cost_nano_usd = cost
+
+
+def _total_usage(turn: OpenTurn, by_model: list[ModelTotals]) -> ModelUsage:
+    total = added_up(list(turn.lines.values()))
+    includes_cache, lacking = by_model[0].usage.input_includes_cache, total.lacking
+    if len(by_model) == 1 and lacking == total.absent:
+        return by_model[0].usage  # the usual turn: its lower bound is its total
+    for entry in by_model:
+        if entry.usage.input_includes_cache is not includes_cache:
+            return total.usage(None, lacking | INPUT)
+    return total.usage(includes_cache, lacking)
 
 
 def _cost_at_least(lines: list[Line[int]]) -> int | None:
@@ -134,10 +140,11 @@ def _cost_at_least(lines: list[Line[int]]) -> int | None:
 
 
 def _cost_unknown_reason(lines: list[Line[int]], at_least: int | None) -> CostUnknownReason | None:
-    reasons = [line.cost_unknown_reason for line in lines if line.cost_unknown_reason]
-    if reasons:
-        return min(reasons, key=_COST_REASONS.index)
-    return "usage_unknown" if at_least is None else None
+    first: CostUnknownReason | None = None
+    for line in lines:
+        if reason := line.cost_unknown_reason:
+            first = min(first or reason, reason, key=_COST_REASONS.index)
+    return first or ("usage_unknown" if at_least is None else None)
 
 
 def _both_tables(turn: OpenTurn, prices: Prices) -> str:
@@ -173,7 +180,7 @@ def _entry_of(key: LineKey) -> _Entry:
 def _model_totals(entry: _Entry, sums: Sums, lines: list[Line[int]]) -> ModelTotals:
     model, tier, includes_cache, provider = entry
     usage = sums.usage(includes_cache, sums.absent)
-    is_1h_known = not sums.absent & CACHE_WRITE_1H and sums.cache_write_1h <= MAX_COUNT
+    is_1h_known = not (sums.absent | sums.too_large) & CACHE_WRITE_1H
     written_1h = sums.cache_write_1h if is_1h_known else None
     priced_as = None if model is None else lines[0].priced_as
     return ModelTotals(model, tier, sums.calls, usage, written_1h, provider, priced_as, _cost_at_least(lines))

@@ -10,15 +10,24 @@ from turnstream.model.limits import MAX_COUNT
 # A set of counts is a sum of these. They are stored, so they never change.
 INPUT, OUTPUT, CACHE_READ, CACHE_WRITE, REASONING, CACHE_WRITE_1H = 1, 2, 4, 8, 16, 32
 CACHE = CACHE_READ | CACHE_WRITE
+_FIELDS = {
+    INPUT: "input",
+    OUTPUT: "output",
+    CACHE_READ: "cache_read",
+    CACHE_WRITE: "cache_write",
+    REASONING: "reasoning",
+    CACHE_WRITE_1H: "cache_write_1h",
+}
 
-# A sum stops here, so compiled code can add any count to it within 64 bits.
-_TOO_LARGE = MAX_COUNT + 1
+# A sum stops here, so compiled code can add any two within 64 bits.
+_MOST = MAX_COUNT
 
 
 class StoredSums(Struct, array_like=True, gc=False):
     calls: int
     lacking: int
     absent: int
+    too_large: int
     input: int
     output: int
     cache_read: int
@@ -35,7 +44,8 @@ class Sums:
     """Of one call, or of several. The counts are as the producer gave them, so input may leave out the cache.
 
     `lacking` are the counts that some call did not give, so their sums are only bounds. `absent` are those
-    of which nothing at all is known. `min_input` and `max_input` are of one call, and include the cache.
+    of which nothing at all is known, and `too_large` those whose sums have stopped at the largest count.
+    `min_input` and `max_input` are of one call, and include the cache.
     """
 
     __slots__ = StoredSums.__struct_fields__
@@ -63,7 +73,7 @@ class Sums:
         self.cache_write_1h = count
         self.calls = 1
         self.lacking = self.absent = lacking
-        self.min_input = self.max_input = 0
+        self.too_large = self.min_input = self.max_input = 0
         self.stated_cost: int | None = None
         self.billed_units: dict[str, int] | None = None
 
@@ -85,69 +95,66 @@ class Sums:
         self.calls += other.calls
         self.lacking |= other.lacking
         self.absent &= other.absent
-        self.input = _plus(self.input, other.input)
-        self.output = _plus(self.output, other.output)
-        self.cache_read = _plus(self.cache_read, other.cache_read)
-        self.cache_write = _plus(self.cache_write, other.cache_write)
-        self.reasoning = _plus(self.reasoning, other.reasoning)
-        self.cache_write_1h = _plus(self.cache_write_1h, other.cache_write_1h)
+        self.too_large |= other.too_large
+        self.input += other.input
+        self.output += other.output
+        self.cache_read += other.cache_read
+        self.cache_write += other.cache_write
+        self.reasoning += other.reasoning
+        self.cache_write_1h += other.cache_write_1h
+        tokens = self.input | self.output | self.reasoning
+        if tokens | self.cache_read | self.cache_write | self.cache_write_1h > _MOST:
+            self.cap()
         if other.min_input < self.min_input:
             self.min_input = other.min_input
         if other.max_input > self.max_input:
             self.max_input = other.max_input
         if other.stated_cost is not None:
-            self.stated_cost = _plus(self.stated_cost or 0, other.stated_cost)
+            self.stated_cost = min((self.stated_cost or 0) + other.stated_cost, MAX_COUNT + 1)
         if other.billed_units:
-            so_far = self.billed_units or {}
-            self.billed_units = dict(so_far)
+            units = self.billed_units = dict(self.billed_units or {})
             for unit, count in other.billed_units.items():
-                self.billed_units[unit] = _plus(so_far.get(unit, 0), count)
+                units[unit] = min(units.get(unit, 0) + count, MAX_COUNT + 1)
+
+    def cap(self) -> None:
+        for count, field in _FIELDS.items():
+            if getattr(self, field) > MAX_COUNT:
+                setattr(self, field, MAX_COUNT)
+                self.too_large |= count
 
     def whole_output(self) -> int:
         """A whole that was not given is at least its parts."""
-        return max(self.output, self.reasoning) if self.lacking & OUTPUT else self.output
+        return self.reasoning if self.reasoning > self.output and self.lacking & OUTPUT else self.output
 
     def whole_cache_write(self) -> int:
-        return max(self.cache_write, self.cache_write_1h) if self.lacking & CACHE_WRITE else self.cache_write
-
-    def whole_cache(self) -> int:
-        return _plus(self.cache_read, self.whole_cache_write())
+        is_below_part = self.cache_write_1h > self.cache_write and self.lacking & CACHE_WRITE
+        return self.cache_write_1h if is_below_part else self.cache_write
 
     def whole_input(self, includes_cache: bool | None) -> int:
-        """With the cache."""
-        if includes_cache is False:
-            return _plus(self.input, self.whole_cache())
-        if includes_cache is None or self.lacking & INPUT:
-            return max(self.input, self.whole_cache())
-        return self.input
+        """With the cache. It may pass the largest count, by one."""
+        if includes_cache and not self.lacking & INPUT:
+            return self.input
+        cached = min(self.cache_read + self.whole_cache_write(), _MOST + 1)
+        return min(self.input + cached, _MOST + 1) if includes_cache is False else max(self.input, cached)
 
     def has_part_above_whole(self, whole_input: int) -> bool:
+        written = self.whole_cache_write()
         return (
-            self.whole_cache() > whole_input
-            or self.reasoning > self.whole_output()
-            or self.cache_write_1h > self.whole_cache_write()
+            self.cache_read + written > whole_input
+            or self.cache_write_1h > written
+            or (self.reasoning > self.output and not self.lacking & OUTPUT)
         )
-
-    def is_too_large(self) -> bool:
-        """Whether any count is."""
-        return (
-            self.input
-            | self.output
-            | self.cache_read
-            | self.cache_write
-            | self.reasoning
-            | self.cache_write_1h
-        ) >= _TOO_LARGE
 
     def usage(self, includes_cache: bool | None, left_out: int) -> ModelUsage:
         """None for the counts that are `left_out`, and for any that is too large."""
+        left_out |= self.too_large
         return ModelUsage(
             includes_cache,
-            None if left_out & INPUT or self.input == _TOO_LARGE else self.input,
-            None if left_out & OUTPUT or self.output == _TOO_LARGE else self.output,
-            None if left_out & CACHE_READ or self.cache_read == _TOO_LARGE else self.cache_read,
-            None if left_out & CACHE_WRITE or self.cache_write == _TOO_LARGE else self.cache_write,
-            None if left_out & REASONING or self.reasoning == _TOO_LARGE else self.reasoning,
+            None if left_out & INPUT else self.input,
+            None if left_out & OUTPUT else self.output,
+            None if left_out & CACHE_READ else self.cache_read,
+            None if left_out & CACHE_WRITE else self.cache_write,
+            None if left_out & REASONING else self.reasoning,
         )
 
     def stored(self) -> StoredSums:
@@ -155,6 +162,7 @@ class Sums:
             self.calls,
             self.lacking,
             self.absent,
+            self.too_large,
             self.input,
             self.output,
             self.cache_read,
@@ -173,6 +181,7 @@ def restored(stored: StoredSums) -> Sums:
     sums.calls = stored.calls
     sums.lacking = stored.lacking
     sums.absent = stored.absent
+    sums.too_large = stored.too_large
     sums.input = stored.input
     sums.output = stored.output
     sums.cache_read = stored.cache_read
@@ -194,7 +203,3 @@ def added_up(parts: list[Sums]) -> Sums:
     for part in parts[1:]:
         total.add(part)
     return total
-
-
-def _plus(one: int, other: int) -> int:
-    return one + other if one < _TOO_LARGE - other else _TOO_LARGE

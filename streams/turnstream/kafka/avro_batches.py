@@ -33,7 +33,7 @@ class AvroWriter:
     def write(self, records: Sequence[Struct]) -> list[bytes]:
         if not records:
             return []
-        columns = pa.RecordBatch.from_struct_array(_column(records, self._type))
+        columns = pa.RecordBatch.from_struct_array(column_of(records, self._type))
         (bodies,) = pyruhvro.serialize_record_batch(columns, self._text, 1)
         return [self._header + body for body in bodies.to_pylist()]
 
@@ -42,7 +42,7 @@ def _without_doc(node: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in node.items() if key != "doc"}
 
 
-def _column(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+def column_of(values: Sequence[Any], type: pa.DataType) -> pa.Array:
     """Arrow takes long over each Python value, so it is handed as few as may be."""
     if not values or (values[0] is None and values.count(None) == len(values)):
         return pa.nulls(len(values), type)
@@ -50,14 +50,14 @@ def _column(values: Sequence[Any], type: pa.DataType) -> pa.Array:
         return _structs(values, type)
     if isinstance(type, pa.ListType) and not isinstance(type, pa.MapType):
         offsets = pa.array(list(accumulate(map(len, values), initial=0)), pa.int32())
-        items = _column(list(chain.from_iterable(values)), type.value_type)
+        items = column_of(list(chain.from_iterable(values)), type.value_type)
         return pa.ListArray.from_arrays(offsets, items, type)
     if len(values) >= _MANY:
         if values[0] == values[-1] == values[len(values) // 2] and values.count(values[0]) == len(values):
             zeros = _numbers(pa.int8(), len(values), bytes(len(values)))
             return pa.array(values[:1], type).take(zeros)  # for text, far faster than `pa.repeat`
         if type == pa.int64() or pa.types.is_timestamp(type):
-            with suppress(struct.error):  # one of them is None
+            with suppress(struct.error):  # one of them is None, or a datetime
                 return _numbers(type, len(values), struct.pack(f"{len(values)}q", *values))
     return pa.array(values, type)
 
@@ -72,7 +72,7 @@ def _structs(values: Sequence[Any], type: pa.StructType) -> pa.Array:
     fields = list(type)
     by_name = dict(zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True))
     dense = pa.StructArray.from_arrays(
-        [_column(by_name[one.name], one.type) for one in fields], fields=fields
+        [column_of(by_name[one.name], one.type) for one in fields], fields=fields
     )
     if len(present) == len(values):
         return dense

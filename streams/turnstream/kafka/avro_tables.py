@@ -5,13 +5,13 @@ from contextlib import suppress
 from itertools import repeat
 from typing import Any, NamedTuple
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyruhvro
 from fastavro.schema import expand_schema
 from msgspec import Struct
 
+from turnstream.kafka.avro_batches import column_of
 from turnstream.kafka.framing import AvroReader, BadRecord, header_of
 from turnstream.kafka.schemas import Schema
 from turnstream.settings import ReaderSettings
@@ -81,7 +81,7 @@ def arrow_schema(schema: Schema) -> pa.Schema:
 
 def table_of(records: Sequence[Struct], schema: Schema) -> pa.Table:
     """The table that reading these records would give, had they been written."""
-    return pa.Table.from_pylist(msgspec.to_builtins(records), arrow_schema(schema))
+    return pa.Table.from_struct_array(column_of(records, pa.struct(arrow_schema(schema))))
 
 
 def _plain(type: pa.DataType) -> pa.DataType:

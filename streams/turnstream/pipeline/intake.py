@@ -10,7 +10,6 @@ from confluent_kafka import Message, murmur2
 
 from turnstream import metrics
 from turnstream.accounting import Arrival
-from turnstream.kafka.clients import timestamp_of
 from turnstream.kafka.forwarding import HEADER, Place, forwarded_from
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event
 from turnstream.model.reject import Reject
@@ -35,7 +34,8 @@ class Intake:
         partition, owners = batch.partition, batch.table_partitions
         for record in batch.records:
             origin: Any = record
-            timestamp = timestamp_of(record)
+            millis = record.timestamp()[1]  # `timestamp_of`, without a call for each record
+            timestamp = millis if millis >= 0 else None
             try:
                 if first_place := forwarded_from(record):
                     if first_place.app != self._app_id:

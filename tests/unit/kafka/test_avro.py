@@ -25,7 +25,9 @@ def nodes(schema):
 
 def plain(value):
     if isinstance(value, msgspec.Struct):
-        return {name: plain(field) for name, field in msgspec.structs.asdict(value).items()}
+        return {
+            name: plain(field) for name, field in msgspec.structs.asdict(value).items() if name != "last_call"
+        }  # the feed leaves that out
     return [plain(item) for item in value] if isinstance(value, list) else value
 
 

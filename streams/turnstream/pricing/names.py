@@ -12,7 +12,7 @@ _HEAD = 4
 _BEFORE = re.compile(r"(?:.*/)?(?:(?:[a-z]{2}|apac|global|us-gov)\.)?(?:[a-z]+\.(?=[a-z]))?", re.DOTALL)
 _AFTER = re.compile(
     r"(?:[-@:](?:20\d\d-?\d\d-?\d\d|\d\d-(?:20)?\d\d|\d{3,4}|v\d+(?:\.\d)?|\d+k|latest|default|preview|exp"
-    r"|customtools)|:\d+|\[1m\]|[-@:.])\Z"
+    r"|customtools|native-audio)|:\d+|\[1m\]|[-@:.])\Z"
 )
 _FINE_TUNE = re.compile(r"^ft:|\.ft-")
 

@@ -146,6 +146,8 @@ class RatedTariff(Tariff):
                     return set_price(line, cost, None, (), self.priced_as, terms.source)
                 line.priced_as, line.cost_source = self.priced_as, terms.source
                 return None
+        if line.stated_cost_nano_usd is not None and terms.source != "own":
+            return super().price(line)
         return self._write(line, terms.charge(line, self._cache_ttl), terms.source)
 
     def _price_undated(self, line: Line[int]) -> None:

@@ -1,0 +1,1 @@
+"""Prices closed turns again, and writes what changes as revisions."""

@@ -1,0 +1,144 @@
+"""What today's prices change in a turn's lines, and the sum of those changes by model."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from typing import Any
+
+from msgspec import Struct
+
+from turnstream.model.figures import current_lines, why_unknown
+from turnstream.model.lines import COST, Line
+from turnstream.model.revision import Revision, repriced_id
+from turnstream.pricing.prices import Prices
+from turnstream.reports.line_filter import line_filter
+from turnstream.reports.query import Query
+
+_ASSUMED = "assumed_provider"
+_MOST_MODELS = 10_000
+
+
+class Turn(Struct, gc=False):
+    """What repricing needs of a summary. Reading the rest would take longer than pricing it."""
+
+    id: str
+    runtime_job_id: str
+    lines: list[Line[int]]
+    lines_are_complete: bool = True
+    unknown_reason: str | None = None
+    # Only filters look at these.
+    labels: dict[str, str] = {}
+    session_id: str | None = None
+    parent_job_id: str | None = None
+    status: str | None = None
+    ended_at: int | None = None
+    closed_at: int | None = None
+    unknown: str | None = None
+
+
+class ModelChange(Struct, eq=False):
+    """The lines of one model that change. Costs are lower bounds, and exact where no line is unknown."""
+
+    provider: str | None
+    model: str | None
+    turns: int = 0
+    calls: int = 0
+    old_cost_at_least_nano_usd: int = 0
+    new_cost_at_least_nano_usd: int = 0
+    old_unknown_lines: int = 0
+    new_unknown_lines: int = 0
+    kept_lines: int = 0
+    """Lines that only `force` would change. They are in none of the other figures."""
+
+
+def priced_again(line: Line[int], prices: Prices) -> Line[int]:
+    """A copy of a line of calls, as a worker with these prices would have written it."""
+    new = copy(line)
+    if line.provider is None or _ASSUMED in line.traits:
+        new.provider = prices.assumed_provider(line.model) if line.model else None
+        if (new.provider is None) != (line.provider is None):
+            others = tuple(trait for trait in line.traits if trait != _ASSUMED)
+            new.traits = others if new.provider is None else (_ASSUMED, *others)
+    prices.price(new)
+    return new
+
+
+class Repricer:
+    def __init__(self, prices: Prices, query: Query, force: bool, now: int) -> None:
+        self.turns = self.changed_turns = self.unrepriceable_turns = 0
+        self._prices, self._force, self._now = prices, force, now
+        self._fits = line_filter(query) if query.where or query.since or query.until else None
+        self._by_model: dict[tuple[str | None, str | None], ModelChange] = {}
+
+    @property
+    def by_model(self) -> list[ModelChange]:
+        return sorted(self._by_model.values(), key=lambda one: (one.provider or "", one.model or ""))
+
+    def revise(self, turn: Turn, revisions: Sequence[Revision[int]] = ()) -> Iterator[Revision[int]]:
+        """`revisions` are all that the turn has so far."""
+        by_target = {turn.id: turn.lines}
+        numbers: dict[str, int] = {}
+        if revisions and turn.lines:
+            summary: Any = turn
+            by_target = current_lines(summary, revisions)
+            for one in revisions:
+                numbers[one.target] = max(one.number, numbers.get(one.target, 0))
+        fits = self._fits
+        if fits:
+            turn.unknown = _why_unknown(turn, by_target)
+        is_selected = is_stuck = False
+        models: list[ModelChange] = []
+        for target, old_lines in by_target.items():
+            lines = old_lines
+            for place, old in enumerate(old_lines):
+                if fits and not fits(turn, old):
+                    continue
+                is_selected = True
+                if old.kind != "calls":
+                    is_stuck |= old.kind != "empty"
+                elif (new := priced_again(old, self._prices)) != old and self._note(old, new, models):
+                    lines = old_lines.copy() if lines is old_lines else lines
+                    lines[place] = new
+            if lines is not old_lines:
+                number = numbers.get(target, 0) + 1
+                yield Revision(
+                    id=repriced_id(target, number),
+                    kind="repriced",
+                    runtime_job_id=turn.runtime_job_id,
+                    target=target,
+                    number=number,
+                    revised_at=self._now,
+                    lines=lines,
+                    old_lines=old_lines,
+                    price_table=self._prices.name,
+                )
+        self.turns += is_selected
+        self.changed_turns += bool(models)
+        self.unrepriceable_turns += is_stuck
+
+    def _note(self, old: Line[int], new: Line[int], models: list[ModelChange]) -> bool:
+        """Whether the change is made. `models` are those that have counted this turn."""
+        key = new.provider, new.model
+        if key not in self._by_model:
+            key = key if len(self._by_model) < _MOST_MODELS else (None, None)
+            self._by_model.setdefault(key, ModelChange(*key))
+        change = self._by_model[key]
+        was_unknown, is_unknown = COST in old.unknown, COST in new.unknown
+        loses_own_price = old.cost_source == "own" and new.cost_source != "own"
+        if not self._force and (loses_own_price or (is_unknown and not was_unknown)):
+            change.kept_lines += 1
+            return False
+        if change not in models:
+            models.append(change)
+            change.turns += 1
+        change.calls += old.call_count
+        change.old_cost_at_least_nano_usd += old.cost_at_least_nano_usd or 0
+        change.new_cost_at_least_nano_usd += new.cost_at_least_nano_usd or 0
+        change.old_unknown_lines += was_unknown
+        change.new_unknown_lines += is_unknown
+        return True
+
+
+def _why_unknown(turn: Turn, by_target: dict[str, list[Line[int]]]) -> str | None:
+    if turn.lines_are_complete and len(by_target) == 1:
+        return why_unknown(by_target[turn.id])
+    return "late_call" if turn.lines_are_complete else turn.unknown_reason or "capacity"

@@ -39,7 +39,6 @@ class Charge(NamedTuple):
     cache_write_premium: int | None = None
 
 
-USAGE_UNKNOWN = None, "usage_unknown"
 CONTRADICTORY = Charge(None, "usage_unknown", (gaps.CONTRADICTION,))
 
 

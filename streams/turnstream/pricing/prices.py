@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from copy import copy
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
@@ -19,6 +20,13 @@ from turnstream.pricing.units import Units
 _CACHED_NAMES = 4096
 _CACHED_TARIFFS = 1024
 _DATE_AT_END = re.compile(r"[-@]20\d\d-?\d\d-?\d\d\Z")
+_ASSUMED = "assumed_provider"
+_TRAIT_ORDER = {
+    trait: place
+    for place, trait in enumerate(
+        ("multi_pass", "cut_off", "contradictory", _ASSUMED, "cache_unknown", "disputed")
+    )
+}
 
 
 class Prices:
@@ -54,6 +62,16 @@ class Prices:
         if tariff is None or line.price_context:
             tariff = self.tariff(line)
         tariff.price(line)
+
+    def priced_again(self, line: Line[int]) -> Line[int]:
+        """A copy of a line of calls, as a worker with these prices would have written it."""
+        new = copy(line)
+        if line.provider is None or _ASSUMED in line.traits:
+            new.provider = self.assumed_provider(line.model) if line.model else None
+            traits = {*line.traits, _ASSUMED} if new.provider else set(line.traits) - {_ASSUMED}
+            new.traits = tuple(sorted(traits, key=lambda trait: _TRAIT_ORDER.get(trait, len(_TRAIT_ORDER))))
+        self.price(new)
+        return new
 
     def contradicts(self, line: Line[int]) -> bool:
         """Whether the billed units of one call contradict its counts. A sum would hide that."""

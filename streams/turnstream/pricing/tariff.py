@@ -1,16 +1,13 @@
 """What one provider charges for one model in one context, at any time."""
 
 from bisect import bisect_left
-from typing import Any
 
-from turnstream.model.events import Observation
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.lines import COST, CostSource, Line, set_price
 from turnstream.pricing import gaps
 from turnstream.pricing.card import CONTRADICTORY, Charge, RateCard
 from turnstream.pricing.counts import FIELDS, lacking_tokens
 from turnstream.pricing.offers import Context, changes_after
-from turnstream.pricing.per_call import line_of
 from turnstream.pricing.sources import Resolved, Sources
 from turnstream.pricing.units import CACHE_READ, CACHE_WRITE, Units
 
@@ -32,12 +29,6 @@ class Tariff:
 
     def price(self, line: Line[int]) -> None:
         self._write(line, _unrated(line, (gaps.MODEL if self.provider else gaps.PROVIDER,)), None)
-
-    shortcut: Any = None
-
-    def charge(self, call: Observation, at: int | None) -> Any:
-        self.price(line := line_of(call, at, self.provider))
-        return line.cost_at_least_nano_usd, line.cost_unknown_reason
 
     def _write(self, line: Line[int], charge: Charge, source: CostSource | None) -> None:
         priced_as = self.priced_as
@@ -179,6 +170,3 @@ class RatedTariff(Tariff):
         if holding not in self._terms:
             self._terms[holding] = _Terms(self._sources.resolve(self._context, at), self._units)
         return self._terms[holding]
-
-
-NO_PROVIDER = Tariff(None, ())

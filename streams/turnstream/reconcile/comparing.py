@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -146,5 +147,5 @@ def _summed(rows: Sequence[OurRow], names: Sequence[str]) -> dict[str, int | Non
     }
 
 
-def _nano(usd: Any) -> int:
-    return int(round(usd * NANO_PER_USD))
+def _nano(usd: Decimal) -> int:
+    return round(usd * NANO_PER_USD)

@@ -1,7 +1,6 @@
 """What today's prices change in a turn's lines, and the sum of those changes by model."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from typing import Any
 
 from msgspec import Struct
@@ -10,10 +9,9 @@ from turnstream.model.figures import current_lines, why_unknown
 from turnstream.model.lines import COST, Line
 from turnstream.model.revision import Revision, repriced_id
 from turnstream.pricing.prices import Prices
-from turnstream.reports.line_filter import line_filter
+from turnstream.repricing.line_filter import line_filter
 from turnstream.reports.query import Query
 
-_ASSUMED = "assumed_provider"
 _MOST_MODELS = 10_000
 
 
@@ -50,18 +48,6 @@ class ModelChange(Struct, eq=False):
     """Lines that only `force` would change. They are in none of the other figures."""
 
 
-def priced_again(line: Line[int], prices: Prices) -> Line[int]:
-    """A copy of a line of calls, as a worker with these prices would have written it."""
-    new = copy(line)
-    if line.provider is None or _ASSUMED in line.traits:
-        new.provider = prices.assumed_provider(line.model) if line.model else None
-        if (new.provider is None) != (line.provider is None):
-            others = tuple(trait for trait in line.traits if trait != _ASSUMED)
-            new.traits = others if new.provider is None else (_ASSUMED, *others)
-    prices.price(new)
-    return new
-
-
 class Repricer:
     def __init__(self, prices: Prices, query: Query, force: bool, now: int) -> None:
         self.turns = self.changed_turns = self.unrepriceable_turns = 0
@@ -95,7 +81,7 @@ class Repricer:
                 is_selected = True
                 if old.kind != "calls":
                     is_stuck |= old.kind != "empty"
-                elif (new := priced_again(old, self._prices)) != old and self._note(old, new, models):
+                elif (new := self._prices.priced_again(old)) != old and self._note(old, new, models):
                     lines = old_lines.copy() if lines is old_lines else lines
                     lines[place] = new
             if lines is not old_lines:

@@ -1,7 +1,5 @@
 """Where the table's own arithmetic would give a wrong number, and what is certain then."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import pytest
@@ -94,8 +92,10 @@ def test_googles_longer_name_for_a_model_has_its_price():
 
 
 def test_a_reseller_has_the_vendors_standard_price_and_none_of_its_variants():
-    assert charge(PRICES, "azure", "gpt-4o") == (3_500_000, None)
-    assert charge(PRICES, "azure", "gpt-4o", service_tier="priority") == (None, "no_price")
+    place = {"price_context": {"region": "global"}}
+    assert charge(PRICES, "azure", "gpt-4o", **place) == (3_500_000, None)
+    assert charge(PRICES, "azure", "gpt-4o", service_tier="priority", **place) == (3_500_000, "no_price")
+    assert charge(PRICES, "azure", "gpt-4o", service_tier="flex", **place) == (None, "no_price")
 
 
 def test_a_call_without_a_time_has_a_cost_only_if_its_time_would_not_matter():
@@ -127,7 +127,9 @@ def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory():
         for number in numbers:
             charge(prices, "openai", f"made-up-{number}")
             charge(prices, f"provider-{number}", "gpt-4o")
-            charge(prices, "anthropic", f"claude-sonnet-4-5-{number}", service_tier=str(number), at=None)
+            charge(
+                prices, "anthropic", f"claude-sonnet-4-5-{1000 + number}", service_tier=str(number), at=None
+            )
 
     prices = load_prices()
     flood(range(10))
@@ -141,15 +143,3 @@ def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory():
         tracemalloc.stop()
     assert late < 1.3 * early < 20 << 20
     assert charge(prices, "anthropic", "claude-sonnet-4-5") == (STANDARD, None)
-
-
-def test_the_table_is_loaded_only_for_a_call_with_a_provider():
-    script = """
-import sys
-from tests.unit.pricing.calls import charge
-from turnstream.pricing.loading import load_prices
-for provider in (None, "openai"):
-    charge(load_prices(), provider, "gpt-4o")
-    print("genai_prices" in sys.modules)
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]

@@ -11,6 +11,7 @@ from turnstream.pricing.loading import load_prices
 
 DOC = Path(__file__).parents[3] / "docs/cost.md"
 OWN = '[[price]]\nprovider = "openai"\nmodel = "gpt-4o"\ninput_mtok = 2\noutput_mtok = 8\n'
+ADJUST = '[[adjust]]\nprovider = "openai"\nmodel = "gpt-4o"\npercent = 10\n'
 LISTED, NEGOTIATED = 3_500_000, 2_800_000
 
 
@@ -47,7 +48,7 @@ def test_an_own_price_is_not_discounted_and_lends_nothing_to_other_contexts(pric
     assert charge(prices, "openai", "GPT-4o") == (NEGOTIATED, None)
     assert charge(prices, "openai", "gpt-4o", service_tier="batch") == (None, "no_price")
     assert charge(prices, "openai", "gpt-4o-mini") == (183_750, None)
-    assert charge(prices, "azure", "gpt-4o") == (LISTED, None)
+    assert charge(prices, "azure", "gpt-4o") == (LISTED, "no_price")
 
 
 def test_a_price_for_one_context_leaves_the_others_to_the_table(prices_of):
@@ -108,6 +109,45 @@ def test_long_contexts_and_units_of_ones_own(prices_of):
     assert charge(prices, "azure", "gpt-4o", billed_units=images) == (LISTED, "no_price")
 
 
+def test_an_adjustment_changes_list_prices_and_own_ones_from_its_day_on(prices_of):
+    later = ADJUST.replace("10", "-50") + "from = 2027-01-04\n"
+    for own, cost in (("", LISTED), (OWN, NEGOTIATED)):
+        prices = prices_of(own + ADJUST + later)
+        assert charge(prices, "openai", "gpt-4o-2024-08-06", at="2027-01-03T23:59:00Z") == (
+            cost * 11 // 10,
+            None,
+        )
+        assert charge(prices, "openai", "gpt-4o-2024-08-06") == (cost // 2, None)
+
+
+def test_an_adjustment_prices_a_context_that_has_no_price(prices_of):
+    window = {"price_context": {"completion_window": "8h"}}
+    assert charge(load_prices(), "openai", "gpt-4o", **window) == (None, "no_price")
+    prices = prices_of(ADJUST.replace("10", "-40") + 'when = {completion_window = "8h"}')
+    assert charge(prices, "openai", "gpt-4o", **window) == (LISTED * 6 // 10, None)
+    assert charge(prices, "openai", "gpt-4o") == (LISTED, None)
+
+
+def test_an_own_price_holds_in_every_region_unless_it_names_one(prices_of):
+    own = OWN.replace("openai", "azure")
+    eu = {"price_context": {"region": "eu"}}
+    assert charge(prices_of(own), "azure", "gpt-4o") == charge(prices_of(own), "azure", "gpt-4o", **eu)
+    assert charge(prices_of(own), "azure", "gpt-4o") == (NEGOTIATED, None)
+    prices = prices_of(own + own.replace("= 2", "= 1") + 'when = {region = "eu"}')
+    assert charge(prices, "azure", "gpt-4o", **eu) == (1_800_000, None)
+    assert charge(prices, "azure", "gpt-4o") == (None, "no_price")
+
+
+def test_only_an_own_price_wins_over_a_stated_cost(prices_of):
+    stated = {"stated_cost_nano_usd": 7}
+    assert charge(prices_of("discount_percent.openai = 50\n" + ADJUST), "openai", "gpt-4o", **stated) == (
+        7,
+        None,
+    )
+    assert charge(prices_of(OWN), "openai", "gpt-4o", **stated) == (NEGOTIATED, None)
+    assert charge(prices_of(OWN), None, "unheard-of", {}, stated_cost_nano_usd=0) == (0, None)
+
+
 def test_a_bom_and_crlf_change_neither_the_prices_nor_their_name(prices_of):
     plain, saved = prices_of(OWN), prices_of(OWN.replace("\n", "\r\n").encode("utf-8-sig"))
     assert (saved.name, charge(saved, "openai", "gpt-4o")) == (plain.name, (NEGOTIATED, None))
@@ -145,6 +185,21 @@ def test_a_bom_and_crlf_change_neither_the_prices_nor_their_name(prices_of):
         ("[discount_percent]\nopnai = 5", "line 2: discount_percent.opnai: .* did you mean openai"),
         ('[assume_provider]\ngpt-4.1 = "openai"', "line 2: assume_provider.gpt-4: .* in quotes"),
         ('[assume_provider]\nx = """\nnobody"""\ny = "openai"', "line 2: assume_provider.x: no provider"),
+        (OWN.replace("gpt-4o", "gpt4o"), 'line 3: price.model: expected "gpt-4o"'),
+        (OWN.replace("gpt-4o", "openai/gpt-4o"), 'line 3: price.model: expected "gpt-4o"'),
+        (OWN.replace("gpt-4o", "gpt-4o "), "line 3: price.model: 'gpt-4o ' has a space"),
+        (OWN.replace("gpt-4o", "gpt-4o\u200b"), "line 3: price.model: .* does not show"),
+        (OWN.replace("openai", "mine "), "line 2: price.provider: .* has a space"),
+        (OWN + 'when = {service-tier = "flex"}', "line 6: price.when: .* did you mean service_tier"),
+        (OWN + 'assume.azure.region = "global"', "line 6: price.assume: move this line to the top"),
+        ('assume.azur.region = "global"', "line 1: assume.azur: .* did you mean azure"),
+        ('assume.azure.zone = "global"', "line 1: assume.azure.zone: expected one of .*region"),
+        ('assume.anthropic.cache_ttl = "60m"', "line 1: assume.anthropic.cache_ttl: expected 5m or 1h"),
+        (ADJUST.replace("10", "-101"), "line 4: adjust.percent: expected a number from -100"),
+        (ADJUST.replace("gpt-4o", "gpt4o"), 'line 3: adjust.model: expected "gpt-4o"'),
+        (ADJUST + 'hours = ["01:10-02:00"]', "line 5: adjust.hours: expected quarters"),
+        (ADJUST + 'days = ["monday"]', "line 5: adjust.days: expected dates, or some of mon"),
+        (ADJUST + ADJUST, "line 7: adjust.model: an earlier one"),
         (OWN.encode("utf-16"), "line 1: expected UTF-8"),
         ("#" * (1 << 20) + "\n", "at most 1 MiB"),
     ],

@@ -114,6 +114,8 @@ def parts(**tokens):
             grounded("gemini-3-pro", groundingChunks=[{"maps": {"title": SECRET}}]),
             {"map_searches": 1},
         ),
+        ("gemini", grounded("gemini-3-pro", imageSearchQueries=[SECRET]), {"web_searches": 1}),
+        ("gemini", grounded("gemini-3-pro", retrievalQueries=[SECRET, "other"]), {"retrieval_queries": 2}),
         ("bedrock", converse() | {"trace": {"guardrail": {"modelOutput": [SECRET]}}}, {"guardrail_units": 1}),
     ],
 )

@@ -51,9 +51,9 @@ def command(
         period = {"since": f"{to_datetime(since):%FT%TZ}", "until": f"{to_datetime(until):%FT%TZ}"}
         question = {"by": ["day", "provider", "model"], "where": where or [], **period}
         with output.progress("summaries read") as advance:
-            batches, problems = reporting.of_the_topic(settings, question, advance)
-        warnings.update(dict.fromkeys(problems))
-        rows = [row for batch in batches for row in batch]
+            report = reporting.of_the_topic(settings, question, advance)
+        warnings.update(dict.fromkeys([*report.warnings, *report.hints]))
+        rows = [row for batch in report.batches for row in batch]
         for row in rows:
             if row["provider"] is None:
                 unserved.setdefault((row["day"], row["model"]), row["calls"])

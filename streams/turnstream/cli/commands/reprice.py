@@ -70,8 +70,8 @@ def _conclude(repricer: "Repricer", price_table: str, is_applied: bool) -> None:
     output.complain(f"By {price_table}, {repricer.changed_turns:,} of {repricer.turns:,} turns {verb}.")
     if repricer.unrepriceable_turns:
         output.complain(
-            f"Turns that cannot be repriced, wholly or in part: {repricer.unrepriceable_turns:,}. They are from "
-            "version 0.1 or 0.2, have too many lines, or have only a provider's total."
+            f"Turns that cannot be repriced, wholly or in part: {repricer.unrepriceable_turns:,}. "
+            "They are from version 0.1 or 0.2, have too many lines, or have only a provider's total."
         )
     if kept := sum(one.kept_lines for one in repricer.by_model):
         output.complain(

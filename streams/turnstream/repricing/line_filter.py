@@ -1,4 +1,7 @@
-"""A query's filters and period, as a test of one line of a summary."""
+"""A query's filters and period, as a test of one line as it now stands.
+
+The store's SQL cannot serve: its rows are not the lines that a revision must hold.
+"""
 
 from collections.abc import Callable
 from typing import Any

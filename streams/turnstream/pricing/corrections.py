@@ -30,26 +30,35 @@ def with_place(table: Table, provider: str, model: str, context: dict[str, str])
     return context
 
 
-def corrected(
+def corrected_listing(
     table: Table, corrections: PriceRules, provider: str, model: str, context: dict[str, str]
-) -> tuple[Listing | None, list[Adjustment]]:
+) -> Listing | None:
     """`context` is from `with_place`."""
     listing = table.find(provider, model)
     if provider == "aws" and context.get("profile") in ("global", UNKNOWN):
         listing = _global_twin(table, model)
-    names = [model, listing.name.lower()] if listing else [model]
+    names = _names(model, listing)
     offers = [
         replace(one.offer, context=one.offer.context - {_IN_A_REGION})
         for one in corrections.prices.get(provider, ())
         if any(map(one.model.matches, names))
         if "region" in context or _IN_A_REGION not in one.offer.context
     ]
-    if offers:
-        listing = _listing_of(listing.name if listing else model, offers)
+    return _listing_of(listing.name if listing else model, offers) if offers else listing
+
+
+def with_adjustments(
+    corrections: PriceRules, provider: str, model: str, listing: Listing | None
+) -> tuple[Listing | None, list[Adjustment]]:
+    names = _names(model, listing)
     adjustments = [one for one in corrections.adjustments if one.covers(provider, names)]
     if listing and any(one.schedule.hours for one in adjustments):  # they replace the table's own peak hours
         listing = replace(listing, standard=[one for one in listing.standard if not one.schedule.hours])
     return listing, adjustments
+
+
+def _names(model: str, listing: Listing | None) -> list[str]:
+    return [model, listing.name.lower()] if listing else [model]
 
 
 def _listing_of(name: str, latest_first: Sequence[Offer]) -> Listing:

@@ -51,19 +51,24 @@ class NameIndex:
         return None if first == self._none else first
 
 
-def only_begins_alike(name: str, model: types.ModelInfo) -> bool:
-    """Whether a name that the model's rule matches is another model's, as `o4-mini-deep-research` is."""
-    cores = {_core(model.id.lower())}
-    for clause in _leaves(model.match):
-        (text,) = vars(clause).values()
-        if isinstance(clause, types.ClauseRegex):
-            if text.endswith("$") and re.search(text, name):
-                return False
-        elif name == text.lower() or (_FINE_TUNE.search(text) and name.startswith(text.lower())):
-            return False
-        else:
-            cores.add(_core(text.lower()))
-    return _core(name) not in cores
+class ModelNames:
+    """Those that are one model's own. The table's rule also matches `o4-mini-deep-research` to `o4-mini`."""
+
+    def __init__(self, model: types.ModelInfo) -> None:
+        patterns, texts = [], [model.id.lower()]
+        for clause in _leaves(model.match):
+            if isinstance(clause, types.ClauseRegex):
+                patterns.append(clause.regex)
+            else:
+                texts += map(str.lower, vars(clause).values())
+        self._whole_patterns = [re.compile(one) for one in patterns if one.endswith("$")]
+        self._fine_tunes = tuple(filter(_FINE_TUNE.search, texts))
+        self._cores = {*texts, *map(_core, texts)}
+
+    def __contains__(self, name: str) -> bool:
+        if name in self._cores or _core(name) in self._cores or name.startswith(self._fine_tunes):
+            return True
+        return any(pattern.search(name) for pattern in self._whole_patterns)
 
 
 def _core(name: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from turnstream.model.events import Observation
 from turnstream.model.lines import Line
 from turnstream.pricing import counts
-from turnstream.pricing.corrections import corrected, with_place
+from turnstream.pricing.corrections import corrected_listing, with_adjustments, with_place
 from turnstream.pricing.offers import UNKNOWN, Context, Listing, context_of
 from turnstream.pricing.rules import PriceRules, StatedPrice, Table
 from turnstream.pricing.sources import Sources
@@ -104,14 +104,16 @@ class Prices:
             del context["service_tier"]
         assumed = self.own.assumptions.get(provider, {})
         context |= {key: assumed[key] for key in assumed if context.get(key) == UNKNOWN}
-        listing, corrections = corrected(self.table, self.corrections, provider, model, context)
+        listing = corrected_listing(self.table, self.corrections, provider, model, context)
         if context.get("profile") != UNKNOWN:
             context.pop("profile", None)  # it has chosen the listing
 
-        other_names = list(self._other_names(provider, model))
+        is_in_file = provider in self.own.prices or self.own.adjustments
+        other_names = list(self._other_names(provider, model)) if is_in_file else []
         own = self._own_prices(provider, model, other_names)
         if not own and listing is None:
             return None
+        listing, corrections = with_adjustments(self.corrections, provider, model, listing)
         adjustments = [one for one in self.own.adjustments if one.covers(provider, [model, *other_names])]
         share_paid = self.own.shares_paid.get(provider, Fraction(1))
         offers = tuple(one.offer for one in own)

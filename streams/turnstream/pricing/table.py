@@ -12,7 +12,7 @@ from genai_prices.data import providers
 from genai_prices.data_units import unit_data
 
 from turnstream.model.times import to_millis
-from turnstream.pricing.names import NameIndex, only_begins_alike
+from turnstream.pricing.names import ModelNames, NameIndex
 from turnstream.pricing.offers import DAY, Listing, Offer, Rate, Schedule, start_of
 from turnstream.pricing.units import units_from
 
@@ -36,6 +36,7 @@ class ListPrices:
         self._models = cache(self._list_models)
         self._index = cache(self._build_index)
         self._listing = cache(self._build_listing)
+        self._names = cache(lambda provider, place: ModelNames(self._models(provider)[place]))
 
     def find(self, provider: str, model: str) -> Listing | None:
         if provider not in self._providers:
@@ -46,7 +47,7 @@ class ListPrices:
         place = index.first_match(model)
         if place is None and "-20" in model and (dashed := _COMPACT_DATE.sub(_with_dashes, model)) != model:
             place = index.first_match(model := dashed)
-        if place is None or only_begins_alike(model, self._models(provider)[place]):
+        if place is None or model not in self._names(provider, place):
             return None
         return self._listing(provider, place)
 

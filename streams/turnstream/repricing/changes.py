@@ -9,8 +9,8 @@ from turnstream.model.figures import current_lines, why_unknown
 from turnstream.model.lines import COST, Line
 from turnstream.model.revision import Revision, repriced_id
 from turnstream.pricing.prices import Prices
-from turnstream.repricing.line_filter import line_filter
 from turnstream.reports.query import Query
+from turnstream.repricing.line_filter import line_filter
 
 _MOST_MODELS = 10_000
 

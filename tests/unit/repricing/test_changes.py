@@ -28,8 +28,8 @@ PARTS = [
     '[assume_provider]\n"gpt-*" = "openai"\n',
     "[discount_percent]\ndeepseek = 12.5\n",
     '[[adjust]]\nprovider = "openai"\nmodel = "*"\nhours = ["23:30-00:45"]\npercent = 33.3333\n',
-    '[[price]]\nprovider = "in-house"\nmodel = "new"\nfrom = 2026-08-23\ninput_mtok = 0.0007\noutput_mtok = 3\n'
-    "long_context = { above_input_tokens = 128_000, input_mtok = 2 }\n",
+    '[[price]]\nprovider = "in-house"\nmodel = "new"\nfrom = 2026-08-23\ninput_mtok = 0.0007\n'
+    "output_mtok = 3\nlong_context = { above_input_tokens = 128_000, input_mtok = 2 }\n",
     '[[price]]\nprovider = "openai"\nmodel = "gpt-4o"\ninput_mtok = 1\noutput_mtok = 3\n'
     "long_context = { above_input_tokens = 70_000, input_mtok = 2 }\n",
 ]

@@ -12,7 +12,7 @@ from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
 from turnstream.traces import otlp_json, otlp_protobuf
 from turnstream.traces.export import Export
-from turnstream.traces.turns import report
+from turnstream.traces.turns import TraceReport
 
 _JSON_START = re.compile(rb'\s*[\[{][\s\[{]*("\w+"\s*:|[\]}]\s*$)')
 
@@ -43,7 +43,7 @@ class SavedExports:
                 or not all(span.parent for span in spans)
                 or max(span.end for span in spans) // 1000 <= unfinished_after_millis
             ):
-                yield from report(trace_id, spans)
+                yield from TraceReport(trace_id, spans).records
 
 
 def _documents(file: BinaryIO) -> Iterator[tuple[int, Callable[[bytes, Export], None], bytes]]:

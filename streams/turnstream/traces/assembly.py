@@ -1,4 +1,4 @@
-"""Keeps a trace's spans in a table until the trace is over, and reports it once."""
+"""Keeps a trace's spans in a table until the trace is over, and reports each of its calls once."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
 from turnstream.traces.spans import Span, pack, unpack_span
 from turnstream.traces.stored import ClosedTrace, OpenTrace, Page, Traces, page_key
-from turnstream.traces.turns import report
+from turnstream.traces.turns import TraceReport
 
 ROOTLESS_MILLIS = 600_000
 MAX_SPANS = 200_000
@@ -66,10 +66,18 @@ class _Assembly:
         key = trace_id.encode()
         trace = self._traces.load(key)
         if isinstance(trace, ClosedTrace):
-            self._after_close(trace_id, trace, spans)
-            return
-        if not isinstance(trace, OpenTrace):
+            spans = self._late(trace_id, trace, spans)
+            if not (trace.reported and any(one.work or one.attribution or not one.parent for one in spans)):
+                if any(one.is_reportable for one in spans):
+                    self._traces.changes[key] = trace
+                return
+            # The labels of a late call may be on spans that come later still.
+            has_root = not all(span.parent for span in trace.reported.outline)
+            trace = OpenTrace(None, [], has_root=has_root, is_reportable=True, earlier=trace)
+        elif not isinstance(trace, OpenTrace):
             trace = OpenTrace(None, [])
+        elif trace.earlier and (spans := self._late(trace_id, trace.earlier, spans)):
+            self._traces.changes[key] = trace
         if trace.over_capacity:
             self.result.dropped += len(spans)
             return
@@ -111,11 +119,12 @@ class _Assembly:
         trace.size_bytes += len(packed)
         trace.has_root = trace.has_root or not span.parent
         trace.is_reportable = trace.is_reportable or span.is_reportable
+        trace.expects_calls = trace.expects_calls or bool(span.observation_count)
         if trace.size_bytes // _PAGE_BYTES > before // _PAGE_BYTES:
             self._traces.changes[page_key(key, trace.pages)] = Page(None, trace.recent)
             trace.pages += 1
             trace.recent = []
-        self.result.accepted += 1
+        self.result.accepted += not (trace.earlier and span.is_reportable)
 
     def _pages(self, key: bytes, trace: OpenTrace) -> Iterator[list[bytes]]:
         for number in range(trace.pages):
@@ -125,23 +134,26 @@ class _Assembly:
         yield trace.recent
 
     def _close(self, key: bytes, trace: OpenTrace) -> ClosedTrace | None:
-        if not trace.is_reportable:
+        if not (trace.is_reportable or trace.expects_calls):
             self.result.empty_traces += 1
             return None  # nothing was reported, so later spans may start it again
         spans = list(map(unpack_span, chain.from_iterable(self._pages(key, trace))))
-        self.result.records += report(key.decode(), spans, is_cut=trace.over_capacity)
-        self.result.reported_traces += 1
-        ids = [span.id for span in spans if span.is_reportable]
-        return ClosedTrace(self._retention_ends, ids[:_REMEMBERED_SPANS])
+        earlier = trace.earlier
+        found = TraceReport(key.decode(), spans, earlier and earlier.reported, is_cut=trace.over_capacity)
+        self.result.records += found.records
+        self.result.reported_traces += not earlier
+        ids = earlier.span_ids if earlier else [span.id for span in spans if span.is_reportable]
+        return ClosedTrace(self._retention_ends, ids[:_REMEMBERED_SPANS], found.left_behind())
 
-    def _after_close(self, trace_id: str, trace: ClosedTrace, spans: list[Span]) -> None:
-        """A late span may be the parent or the child of a call that was counted, so it is never counted."""
-        reportable = [span for span in spans if span.is_reportable]
-        late = {span.id: span for span in reportable}
-        for id in late.keys() & trace.span_ids:
+    def _late(self, trace_id: str, trace: ClosedTrace, spans: list[Span]) -> list[Span]:
+        """Those that the trace is not known to have had."""
+        late = {span.id: span for span in spans}
+        outline = trace.reported.outline if trace.reported else ()
+        for id in late.keys() & chain(trace.span_ids, (span.id for span in outline)):
             del late[id]
-        self.result.repeated += len(reportable) - len(late)
-        self.result.late += [(trace_id, span) for span in late.values()]
-        if late and len(trace.span_ids) + len(late) <= _REMEMBERED_SPANS:
-            trace.span_ids += late
-            self._traces.changes[trace_id.encode()] = trace
+        reportable = [span for span in late.values() if span.is_reportable]
+        self.result.repeated += sum(span.is_reportable for span in spans) - len(reportable)
+        self.result.late += [(trace_id, one) for one in reportable if not (one.work and one.work.is_sum)]
+        if len(trace.span_ids) + len(reportable) <= _REMEMBERED_SPANS:
+            trace.span_ids += [span.id for span in reportable]
+        return list(late.values())

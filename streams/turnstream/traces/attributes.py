@@ -1,5 +1,6 @@
 """A span's attributes to what is kept of it. Only those in `vocabulary` and the labels are ever looked at."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any
@@ -20,6 +21,8 @@ _Named = list[tuple[str, str]]
 _LONGEST_VALUE_BYTES = 4096
 _UNNAMED_TOOL = "unnamed"
 _REMEMBERED = 1024
+# JSON within a string, whose quotes an export in JSON escapes.
+_TIER_IN_PARAMETERS = re.compile(rb'"service_tier\\?":\s*\\?"([a-z_]{1,32})\\?"')
 
 
 class _Values(dict[bytes, object]):
@@ -66,19 +69,24 @@ class AllowList:
             span.tool = identifier(facts.get("tool")) or _UNNAMED_TOOL
         elif role == "tool_run":
             span.fails_parent = span.failed
-        if role in ("model", "embedding") or (role in (None, "tool") and _has_counts(facts)):
+        if role in ("model", "embedding") or (role in (None, "tool", "agent") and _has_counts(facts)):
             if source.splits_streams:
                 span.stream_part = _stream_part(facts, span)
             if span.stream_part != "start":
                 span.work = work_of(facts, role, is_claude_code, span.failed, source)
                 span.service = source.service
+        if "is_counted" in facts:
+            span.is_counted = facts["is_counted"] is True
         if not span.parent:
             span.observation_count, span.service = count(facts.get("observation_count")), source.service
 
     def _read(self, attributes: Encoded, named: _Named) -> Facts:
         values, facts = self._values, {}
         for fact, attribute in named:
-            if (value := values[b"" + attributes[attribute]]) is not None:  # far quicker than `bytes()`
+            if fact == "parameters":  # of any length, and with tools' descriptions
+                if asked := _TIER_IN_PARAMETERS.search(attributes[attribute]):
+                    facts["asked_tier"] = asked[1].decode()
+            elif (value := values[b"" + attributes[attribute]]) is not None:  # far quicker than `bytes()`
                 facts[fact] = value
         return facts
 

@@ -1,7 +1,9 @@
 """Which of a trace's spans are model calls. The answer does not depend on their order or on repeats."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator
+from itertools import accumulate
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -31,6 +33,15 @@ class Tree:
         while one is not None and one.id not in until:
             yield one
             one = self.spans.get(one.parent)
+
+    def above(self, spans: Iterable[Span]) -> set[bytes]:
+        """The ids of their ancestors."""
+        ids: set[bytes] = set()
+        for span in spans:
+            if parent := self.spans.get(span.parent):
+                for ancestor in self.ancestry(parent, ids):
+                    ids.add(ancestor.id)
+        return ids
 
     def inherited(self, top: Callable[[Span], T], step: Callable[[T, Span], T]) -> Callable[[Span], T]:
         """A function that folds `step` down to a span, from `top` of its highest known ancestor.
@@ -65,19 +76,48 @@ def _reconciled(*copies: Span) -> Span:
 
 def find_calls(tree: Tree) -> tuple[list[Span], bool]:
     """The calls in the order of their ends, and whether one was left out that may be a call of its own."""
-    wrappers: set[bytes] = set()
-    working = [span for span in tree.spans.values() if span.work]
-    for span in working:
-        if parent := tree.spans.get(span.parent):
-            for ancestor in tree.ancestry(parent, wrappers):
-                wrappers.add(ancestor.id)
+    working = [span for span in tree.spans.values() if span.work and not span.work.is_sum]
+    wrappers = tree.above(working)
     innermost = [span for span in working if span.id not in wrappers]
+    if sums := [
+        one for one in tree.spans.values() if one.work and one.work.is_sum and one.id not in wrappers
+    ]:
+        # An agent's counts stand for its calls only if none of those can have a span.
+        outer, overlaps_a_call = tree.above(sums), _overlapping(working)
+        innermost += [span for span in sums if span.id not in outer and not overlaps_a_call(span)]
     if any(span.stream_part for span in tree.spans.values()):
         innermost = _one_record_of_streams(tree, innermost)
     innermost.sort(key=lambda span: (span.end, -span.start, span.id))
     if len(innermost) < 2:
         return innermost, False
     return _without_doubles(innermost, tree.inherited(lambda highest: highest.parent, lambda id, _: id))
+
+
+def not_yet_counted(tree: Tree, calls: list[Span]) -> list[Span]:
+    """Those of the calls that certainly are in no other count.
+
+    A span that was counted may have given way to another record of the same work, such as its child.
+    """
+    counted = {span.id: span for span in tree.spans.values() if span.is_counted and span.work}
+    if not counted:
+        return calls
+    standing = [call for call in calls if call.is_counted]
+    explained = tree.above(standing) | {call.id for call in standing}
+    displaced = {id: span for id, span in counted.items() if id not in explained}
+    overlaps, counts = _overlapping(displaced.values()), set(map(_in_and_out, displaced.values())) - {None}
+    is_below = tree.inherited(lambda _: False, lambda above, span: above or span.id in displaced)
+    return [
+        call
+        for call in calls
+        if not (call.is_counted or overlaps(call) or is_below(call) or _in_and_out(call) in counts)
+    ]
+
+
+def _overlapping(spans: Iterable[Span]) -> Callable[[Span], bool]:
+    """A test of whether a span ran at the same time as any of these."""
+    periods = sorted((span.start, span.end) for span in spans)
+    latest_ends = list(accumulate((end for _, end in periods), max, initial=0))
+    return lambda span: latest_ends[bisect_left(periods, (span.end,))] > span.start
 
 
 def _one_record_of_streams(tree: Tree, spans: list[Span]) -> list[Span]:
@@ -132,12 +172,21 @@ def _without_doubles(spans: list[Span], branch_of: Callable[[Span], bytes]) -> t
 
 
 def _one_for_each_reply(spans: list[Span]) -> list[Span]:
-    """Two libraries' spans of one reply are one call, even if one has no counts or leaves the cache out."""
+    """Two libraries' spans of one reply are one call, even if one has no counts or leaves the cache out.
+
+    A reply that is fetched again repeats its counts too. An id alone proves nothing: some servers reuse it.
+    """
+    replies: set[tuple[int, object]] = set()
     latest: dict[int, Span] = {}
     copies: set[bytes] = set()
     for span in spans:
         if (response := _work(span).response) is None:
             continue
+        if counts := _in_and_out(span):
+            if (response, counts) in replies and latest[response].end <= span.start:
+                copies.add(span.id)
+                continue
+            replies.add((response, counts))
         kept, other = span, latest.get(response)
         if other and other.end > span.start and _work(other).instrumentation != _work(span).instrumentation:
             copy, kept = sorted((span, other), key=_completeness)

@@ -54,6 +54,12 @@ class ModelWork(Compact):
     price_context: dict[Name, Name] | None = None
     billed_units: dict[Name, Count] | None = None
     hourly_cache_writes: Count | None = None
+    is_output_partial: bool = False
+    """Only the output may be too low."""
+    is_sum: bool = False
+    """An agent's span, whose counts add up those of calls that may have spans of their own."""
+    compaction: tuple[Count, Count] | None = None
+    """The input and output of a side call that the counts leave out."""
 
 
 class Span(Compact):
@@ -72,10 +78,23 @@ class Span(Compact):
     fails_parent: bool = False
     """It ran its parent's tool, and that failed."""
     stream_part: StreamPart | None = None
+    is_counted: bool = False
+    """By the Emitter of the turn in which it began, or by an earlier report of its trace."""
 
     @property
     def is_reportable(self) -> bool:
         return self.work is not None or self.tool is not None
+
+
+class Reported(Compact):
+    """What a trace's report leaves behind, so that a late span can be shown to be a call of its own."""
+
+    outline: list[Span]
+    """The calls that were counted, the spans above them, and those that give labels."""
+    jobs: dict[int, str]
+    """The turns so far, by a digest of their attribution."""
+    forgotten_until: Micros = 0
+    """Calls that began before this time may be missing from a long trace's outline."""
 
 
 class SpanRecord(Compact, tag="spans.1"):

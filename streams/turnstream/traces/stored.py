@@ -6,10 +6,19 @@ import msgspec
 from msgspec import Struct
 
 from turnstream.errors import TurnstreamError
+from turnstream.traces.spans import Reported
 
 
 class Stored(Struct, array_like=True, gc=False):
     deadline: int | None
+
+
+class ClosedTrace(Stored, tag="closed-trace.1"):
+    """Keeps the trace from being reported again, and tells a resent span from a late one."""
+
+    span_ids: list[bytes]
+    reported: Reported | None = None
+    """Version 0.2 kept none."""
 
 
 class OpenTrace(Stored, tag="trace.1"):
@@ -23,18 +32,16 @@ class OpenTrace(Stored, tag="trace.1"):
     has_root: bool = False
     is_reportable: bool = False
     over_capacity: bool = False
+    expects_calls: bool = False
+    """Its root has counted some."""
+    earlier: ClosedTrace | None = None
+    """Late spans have opened it again."""
 
 
 class Page(Stored, tag="page.1"):
     """Older spans. Written once, so that saving a long trace costs no more than saving a short one."""
 
     spans: list[bytes]
-
-
-class ClosedTrace(Stored, tag="closed-trace.1"):
-    """Keeps the trace from being reported again, and tells a resent span from a late one."""
-
-    span_ids: list[bytes]
 
 
 Value = OpenTrace | Page | ClosedTrace
@@ -77,6 +84,6 @@ def stored_deadline(stored: bytes) -> int | None:
 
 
 def cached_bytes(value: Value) -> int:
-    if not isinstance(value, OpenTrace):
+    if not isinstance(value, OpenTrace) or value.earlier:
         return 0
     return 400 + sum(map(len, value.recent)) + 50 * len(value.recent)

@@ -2,57 +2,121 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any
+from itertools import chain, islice
 
-from xxhash import xxh3_64_hexdigest
+from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
-from turnstream.model.events import Event, ModelUsage, Outcome
+from turnstream.model.events import Event, ModelUsage, ObservationEvent, Outcome
 from turnstream.model.limits import MAX_LABELS
 from turnstream.model.times import to_datetime
 from turnstream.model.tool_call import ToolCall
 from turnstream.providers.calls import Call
 from turnstream.recording.recorder import Recorder
-from turnstream.traces.calls import Tree, find_calls
-from turnstream.traces.spans import Attribution, Span, pack
+from turnstream.traces.calls import Tree, find_calls, not_yet_counted
+from turnstream.traces.spans import Attribution, ModelWork, Reported, Span, pack
 
 # A span does not say which server ran its tool.
 TOOL_SERVER = "otlp"
 
 _NOBODY = Attribution()
+# With the ids of a trace's spans, these must fit in one Kafka record.
+_OUTLINE_BYTES = 256 << 10
+_REMEMBERED_JOBS = 2000
 
 
-def report(trace_id: str, spans: Iterable[Span], *, is_cut: bool = False) -> list[Event | ToolCall]:
-    """The same for the same spans, in any order and however often. `is_cut` says that some were dropped."""
-    tree = Tree(spans)
-    calls, has_doubt = find_calls(tree)
-    tools = _tool_spans(tree)
-    if not (calls or tools):
-        return []
-    root = tree.roots[0] if len(tree.roots) == 1 else None
-    attribution_of = _attributing(tree, root)
-    turns: dict[bytes, tuple[Attribution, list[Span]]] = {}
-    for call in calls:
-        whose = attribution_of(call)
-        turns.setdefault(pack(whose), (whose, []))[1].append(call)
-    if not calls:
-        turns[b""] = attribution_of(root or tools[0]), []
+class TraceReport:
+    """The same for the same spans, in any order and however often.
 
-    declared = None if root is None or has_doubt or is_cut else root.observation_count
-    status: Any = "uncertain" if not tree.roots else "completed"
-    if any(one.failed for one in tree.roots):
-        status = "failed"
-    ended_at = _time(max(one.end for one in tree.roots or tree.spans.values()))
-    records: list[Event | ToolCall] = []
-    for packed, (whose, own) in turns.items():
-        job_id, count = trace_id, declared
-        if len(turns) > 1:  # the root's count is the whole trace's, and cannot say which turn lacks a call
-            job_id = f"{trace_id}.{xxh3_64_hexdigest(packed)}"
-            count = len(own) if declared == len(calls) else None
-        recorder = _recorded(trace_id, job_id, whose, own)
-        recorder.end(outcome := Outcome(status), ended_at)
-        outcome.observation_count = count  # the spans that came prove nothing of those that did not
-        records += recorder.take_events()
-    return [*records, *_tool_calls(trace_id, tree, tools)]
+    With `earlier`, the spans came late, and only calls that are certainly new are reported. `is_cut` says
+    that some spans were dropped.
+    """
+
+    def __init__(
+        self, trace_id: str, spans: Iterable[Span], earlier: Reported | None = None, *, is_cut: bool = False
+    ) -> None:
+        self.records: list[Event | ToolCall] = []
+        self._trace_id = trace_id
+        self._tree = tree = Tree(chain(earlier.outline, spans) if earlier else spans)
+        self._root = tree.roots[0] if len(tree.roots) == 1 else None
+        self._attribution_of = _attributing(tree, self._root)
+        self._jobs = dict(earlier.jobs) if earlier else {}
+        self._forgotten_until = earlier.forgotten_until if earlier else 0
+        found, has_doubt = find_calls(tree)
+        self._calls = [one for one in not_yet_counted(tree, found) if one.start >= self._forgotten_until]
+        if earlier:
+            self._report_late()
+            return
+        # The spans that came prove nothing of those that did not. Only the root's count can.
+        declared = self._root.observation_count if self._root else None
+        is_plain = len(found) == len(self._calls) + sum(call.is_counted for call in found)
+        is_plain &= not (has_doubt or is_cut or any(call.work and call.work.is_sum for call in found))
+        self._report(None if declared is None else declared - len(found), is_plain)
+
+    def left_behind(self) -> Reported:
+        tree, calls = self._tree, {call.id for call in self._calls}
+        counted = [one for one in tree.spans.values() if one.work and (one.is_counted or one.id in calls)]
+        labelling = [one for one in tree.spans.values() if one.attribution or not one.parent]
+        counted_ids = {span.id for span in counted}
+        ids = counted_ids | {span.id for span in labelling} | tree.above(counted + labelling)
+        outline = [_in_outline(one, one.id in counted_ids) for one in tree.spans.values() if one.id in ids]
+        reported = Reported(outline, self._jobs, self._forgotten_until)
+        if len(pack(reported)) <= _OUTLINE_BYTES:
+            return reported
+        roots = [_in_outline(root, is_counted=False) for root in tree.roots[:1]]
+        until = max((span.end for span in counted), default=0)
+        jobs = dict(islice(self._jobs.items(), _REMEMBERED_JOBS))
+        return Reported(roots, jobs, max(until, self._forgotten_until))
+
+    def _report(self, missing_calls: int | None, is_plain: bool) -> None:
+        tools, turns = _tool_spans(self._tree), self._by_attribution(self._calls)
+        if not turns:
+            is_emitters = any(span.is_counted for span in self._tree.spans.values())
+            if (missing_calls or 0) > 0 or (tools and not is_emitters):
+                whose = self._attribution_of(self._root or tools[0])
+                turns[_digest(whose)] = whose, []
+        for digest, (whose, own) in turns.items():
+            job_id = self._jobs[digest] = self._trace_id + (f".{digest:016x}" if len(turns) > 1 else "")
+            recorder = _recorded(self._trace_id, job_id, whose, own)
+            # The root's count is the whole trace's, and cannot say which turn lacks a call.
+            if missing_calls is None or not is_plain or (missing_calls and len(turns) > 1):
+                recorder.doubt()
+            else:
+                recorder.expect(max(missing_calls, -len(own)))
+            self._end(recorder)
+        self.records += _tool_calls(self._trace_id, self._tree, tools)
+
+    def _report_late(self) -> None:
+        """A summary's labels cannot change, so calls with new ones form a child of the trace's first turn."""
+        turns, first_job = self._by_attribution(self._calls), next(iter(self._jobs.values()), None)
+        if self._jobs:
+            # Calls that were reported before their labels came: sums by those labels must not look exact.
+            counted = [span for span in self._tree.spans.values() if span.is_counted and span.work]
+            for digest, (whose, _) in self._by_attribution(counted).items():
+                turns.setdefault(digest, (whose, []))
+        for digest, (whose, own) in turns.items():
+            if job_id := self._jobs.get(digest):
+                self.records += _late_observations(self._trace_id, job_id, whose, own)
+                continue
+            job_id = self._jobs[digest] = f"{self._trace_id}.{digest:016x}"
+            recorder = _recorded(self._trace_id, job_id, whose, own, first_job)
+            recorder.doubt()
+            self._end(recorder)
+
+    def _by_attribution(self, calls: list[Span]) -> dict[int, tuple[Attribution, list[Span]]]:
+        turns: dict[int, tuple[Attribution, list[Span]]] = {}
+        for call in calls:
+            whose = self._attribution_of(call)
+            turns.setdefault(_digest(whose), (whose, []))[1].append(call)
+        return turns
+
+    def _end(self, recorder: Recorder) -> None:
+        roots = self._tree.roots
+        outcome = Outcome(
+            "failed" if any(one.failed for one in roots) else "completed" if roots else "uncertain"
+        )
+        recorder.end(outcome, _time(max(one.end for one in roots or self._tree.spans.values())))
+        self.records += recorder.take_events()
 
 
 def observation_of(trace_id: str, span: Span) -> Event | None:
@@ -63,7 +127,18 @@ def observation_of(trace_id: str, span: Span) -> Event | None:
     return _recorded(trace_id, trace_id, whose, [span]).take_events()[0]
 
 
-def _recorded(trace_id: str, job_id: str, whose: Attribution, calls: list[Span]) -> Recorder:
+def _late_observations(trace_id: str, job_id: str, whose: Attribution, calls: list[Span]) -> Iterator[Event]:
+    for call in calls:
+        for number, event in enumerate(_recorded(trace_id, job_id, whose, [call]).take_events()):
+            assert isinstance(event, ObservationEvent)
+            event.observation.id = call.id.hex() + (f".{number}" if number else "")
+            event.observation.sequence, event.observation.uncounted = None, True
+            yield event
+
+
+def _recorded(
+    trace_id: str, job_id: str, whose: Attribution, calls: list[Span], parent_job_id: str | None = None
+) -> Recorder:
     recorder = Recorder(
         {
             "runtime_job_id": job_id,
@@ -71,28 +146,60 @@ def _recorded(trace_id: str, job_id: str, whose: Attribution, calls: list[Span])
             "turn_id": job_id,
             "generation": 0,
             "trace_id": trace_id,
+            "parent_job_id": parent_job_id,
             "labels": whose.labels,
         }
     )
     for span in calls:
-        work = span.work
-        assert work is not None
-        usage = ModelUsage(*work.counts) if work.counts else None
-        call = Call(
-            id=span.id.hex(),
-            model=work.model,
-            service_tier=work.service_tier,
-            finish_reason=work.finish_reason,
-            usage=None if work.is_partial else usage,
-            usage_at_least=usage if work.is_partial else None,
-            failure_cause=work.failure_cause,
-            cache_write_1h_input_tokens=None if work.is_partial else work.hourly_cache_writes,
-            provider=work.provider,
-            price_context=work.price_context,
-            billed_units=work.billed_units,
-        )
-        recorder.record(call, {"auxiliary": True} if work.is_embedding else None, _time(span.end))
+        assert span.work is not None
+        given = {"auxiliary": True} if span.work.is_embedding else None
+        recorder.record(_call(span.id.hex(), span.work), given, _time(span.end))
     return recorder
+
+
+def _call(id: str, work: ModelWork) -> Call:
+    usage = ModelUsage(*work.counts) if work.counts else None
+    call = Call(
+        id=id,
+        model=work.model,
+        service_tier=work.service_tier,
+        finish_reason=work.finish_reason,
+        usage=usage,
+        failure_cause=work.failure_cause,
+        cache_write_1h_input_tokens=work.hourly_cache_writes,
+        multi_pass=work.is_sum,
+        provider=work.provider,
+        price_context=work.price_context,
+        billed_units=work.billed_units,
+    )
+    if work.is_partial:
+        call.usage, call.usage_at_least, call.cache_write_1h_input_tokens = None, usage, None
+    elif usage and work.is_output_partial:
+        call.usage, call.usage_at_least = (
+            replace(usage, output_tokens=None, reasoning_output_tokens=None),
+            usage,
+        )
+    if work.compaction:
+        call.passes = [Call(usage=ModelUsage(True, *work.compaction), multi_pass=True)]
+    return call
+
+
+def _in_outline(span: Span, is_counted: bool) -> Span:
+    """Only what tells whether a later span is a call, and whose."""
+    work = span.work if is_counted else None
+    if work:
+        work = ModelWork(
+            work.counts,
+            work.is_partial,
+            response=work.response,
+            instrumentation=work.instrumentation,
+            is_sum=work.is_sum,
+        )
+    return replace(span, work=work, tool=None, is_counted=is_counted)
+
+
+def _digest(whose: Attribution) -> int:
+    return xxh3_64_intdigest(pack(whose))
 
 
 def _time(micros: int) -> datetime | None:

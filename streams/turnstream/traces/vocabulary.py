@@ -31,6 +31,10 @@ _SPELLINGS = {
         gen_ai.usage.output_tokens.reasoning llm.token_count.completion_details.reasoning""",
     "total": "gen_ai.usage.total_tokens llm.usage.total_tokens ai.usage.totalTokens llm.token_count.total",
     "reply_usage": "gen_ai.usage.raw",
+    "hourly_cache_write": "anthropic.usage.cache_creation.ephemeral_1h_input_tokens",
+    "compaction_input": "anthropic.usage.compaction.input_tokens",
+    "compaction_output": "anthropic.usage.compaction.output_tokens",
+    "is_stream": "gen_ai.request.stream gen_ai.request.is_stream",
     "uncached_input": "ai.usage.inputTokenDetails.noCacheTokens",
     "input_audio_tokens": "gen_ai.usage.audio.input_tokens llm.token_count.prompt_details.audio",
     "output_audio_tokens": """gen_ai.usage.audio.output_tokens llm.token_count.completion_details.audio
@@ -41,14 +45,17 @@ _SPELLINGS = {
     "host": "server.address gen_ai.openai.api_base",
     "response": "gen_ai.response.id ai.response.id",
     "finish_reason": """gen_ai.response.finish_reasons ai.response.finishReason llm.finish_reason
-        gen_ai.completion.0.finish_reason""",
+        gen_ai.completion.0.finish_reason anthropic.message.stop_reason""",
     "service_tier": """openai.response.service_tier gen_ai.openai.response.service_tier
         anthropic.response.service_tier""",
     "asked_tier": """openai.request.service_tier gen_ai.openai.request.service_tier
         gen_ai.request.service_tier""",
+    "parameters": "llm.invocation_parameters",
+    "refusal_category": "anthropic.message.stop_details.category",
     "error": "error.type",
     "session": "gen_ai.conversation.id session.id",
     "observation_count": "turnstream.observation_count",
+    "is_counted": "turnstream.counted",
     "tool": "gen_ai.tool.name tool.name ai.toolCall.name tool_name traceloop.entity.name",
     "agent": "gen_ai.agent.name agent_name",
     "vercel_operation": "ai.operationId",
@@ -122,6 +129,10 @@ SERVICE_TIERS = PRICED_TIERS | {"auto", "default", "standard", "on_demand"}
 PRICE_CONTEXTS = frozenset({"fast", "us", "global", "not_available", "low", "medium", "high"})
 
 # For Anthropic's models, some versions of these libraries leave the cache out of the input.
-CACHE_MAY_BE_APART = ("openlit", "logfire")
+CACHE_MAY_BE_APART = ("openlit", "logfire", "bedrock", "botocore")
+# This one counts a stream's tokens itself if the provider does not, and adds up totals of its own.
+ESTIMATES = "openlit"
+# This one leaves out a count of 0, and its output always includes reasoning.
+OMITS_ZEROS = "pydantic-ai"
 # These record a streamed call as two spans, side by side.
 SPLITS_STREAMS = ("logfire.openai", "logfire.anthropic")

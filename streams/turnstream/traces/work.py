@@ -14,7 +14,7 @@ from turnstream.providers.calls import Call
 from turnstream.providers.consistency import checked_usage
 from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import count, name
-from turnstream.providers.hosts import provider_at
+from turnstream.providers.hosts import provider_at, region_at
 from turnstream.traces import vocabulary
 from turnstream.traces.spans import Attribution, ModelWork
 from turnstream.traces.vocabulary import Role
@@ -25,6 +25,11 @@ Facts = dict[str, Any]
 # A model's or a tool's name has no spaces, which keeps a misplaced sentence out.
 _IDENTIFIER = re.compile(r"[\w.:/@+=~-]+")
 _WORD = re.compile(r"[a-z_]+")
+# These providers count reasoning apart from the output, and some libraries pass that output on.
+_REASONS_APART = re.compile(r"gemini-(?!1\.|2\.0|embedding)|grok-")
+_BEDROCK_MODEL = re.compile(
+    r"arn:aws[\w-]*:bedrock:|([a-z-]+\.)?(anthropic|amazon|meta|mistral|cohere)\.[a-z]"
+)
 _COUNTS = {  # by whether they are Claude Code's
     False: ("input", "output", "cache_read", "cache_write", "reasoning", "total"),
     True: ("claude_input", "claude_output", "claude_cache_read", "claude_cache_write", "reasoning", "total"),
@@ -40,18 +45,37 @@ class Source(NamedTuple):
     instrumentation: int
     cache_may_be_apart: bool
     splits_streams: bool
+    estimates: bool
+    omits_zeros: bool
 
     @classmethod
     def of(cls, service: Attribution | None, library: object) -> "Source":
         library = (name(library) or "").lower()
         may_be_apart = any(word in library for word in vocabulary.CACHE_MAY_BE_APART)
         splits_streams = library in vocabulary.SPLITS_STREAMS
-        return cls(service, xxh32_intdigest(library.encode()), may_be_apart, splits_streams)
+        return cls(
+            service,
+            xxh32_intdigest(library.encode()),
+            may_be_apart,
+            splits_streams,
+            vocabulary.ESTIMATES in library,
+            library == vocabulary.OMITS_ZEROS,
+        )
+
+
+class _Description(NamedTuple):
+    model: str | None
+    provider: str | None
+    finish_reason: str | None
+    service_tier: str | None
+    price_context: dict[str, str] | None
+    may_be_claude: bool
+    reasons_apart: bool
 
 
 def work_of(facts: Facts, role: Role | None, is_claude_code: bool, failed: bool, source: Source) -> ModelWork:
     get = facts.get
-    model, provider, is_claude, finish_reason, tier = _described(
+    described = _described(
         get("model"),
         get("provider"),
         get("host"),
@@ -61,28 +85,53 @@ def work_of(facts: Facts, role: Role | None, is_claude_code: bool, failed: bool,
     )
     response = get("response")
     work = ModelWork(
-        None,
-        failed,  # it may have the counts of half a stream
-        model,
-        provider,
-        xxh3_64_intdigest(response.encode()) if type(response) is str else None,
-        source.instrumentation,
-        finish_reason,
-        tier,
+        is_partial=failed,  # it may have the counts of half a stream
+        model=described.model,
+        provider=described.provider,
+        response=xxh3_64_intdigest(response.encode()) if type(response) is str else None,
+        instrumentation=source.instrumentation,
+        finish_reason=described.finish_reason,
+        service_tier=described.service_tier,
+        is_embedding=role == "embedding",
+        price_context=described.price_context,
     )
     if "reply_usage" not in facts or not _read_reply_usage(work, facts["reply_usage"]):
-        if usage := _usage(facts, role, is_claude_code and "input" not in facts):
-            work.counts = astuple(usage)
-            if is_claude and _may_lack_cache(usage, facts, source):
-                work.is_partial = True
+        if source.omits_zeros and "input" in facts:
+            facts = {"cache_read": 0, "cache_write": 0} | facts
+        if usage := _usage(facts, role, is_claude_code and "input" not in facts, described, source):
+            _judge_counts(work, usage, facts, described, source)
         if _AUDIO_UNITS[0] in facts or _AUDIO_UNITS[1] in facts:
             work.billed_units = {unit: units for unit in _AUDIO_UNITS if (units := count(get(unit)))} or None
+    if role == "agent":
+        work.is_sum = work.is_output_partial = True
     if failed:
         work.failure_cause = cause_of_error(_last_part(get("error")), get("claude_status"), "other")
-    work.is_embedding = role == "embedding"
     if is_claude_code and get("claude_speed") == "fast":
-        work.price_context = {"speed": "fast"}
+        work.price_context = (work.price_context or {}) | {"speed": "fast"}
     return work
+
+
+def _judge_counts(
+    work: ModelWork, usage: ModelUsage, facts: Facts, described: _Description, source: Source
+) -> None:
+    has_parts = usage.cache_read_input_tokens or usage.reasoning_output_tokens  # which no estimate has
+    if source.estimates and facts.get("is_stream") and not (described.may_be_claude or has_parts):
+        return  # an estimate may be too high, so it is not even a bound
+    work.counts = astuple(usage)
+    work.is_partial |= described.may_be_claude and _may_lack_cache(usage, facts, source)
+    work.is_output_partial = described.reasons_apart and _may_lack_reasoning(usage, facts, source)
+    if "hourly_cache_write" in facts:
+        hourly = count(facts["hourly_cache_write"])
+        work.hourly_cache_writes = hourly if (hourly or 0) <= (usage.cache_write_input_tokens or 0) else None
+    if work.finish_reason == "refusal":
+        call = Call(usage=usage, price_context=work.price_context)
+        details = (
+            {"stop_details": {"category": facts["refusal_category"]}} if "refusal_category" in facts else {}
+        )
+        anthropic_usage.note_refusal(call, {"stop_reason": "refusal", **details})
+        work.price_context = call.price_context
+    if "compaction_input" in facts:
+        work.compaction = count(facts["compaction_input"]) or 0, count(facts.get("compaction_output")) or 0
 
 
 @lru_cache(1024)
@@ -94,17 +143,32 @@ def identifier(value: object) -> str | None:
 @lru_cache(1024)
 def _described(
     model: object, said_provider: object, host: object, finish: object, tier: object, asked_tier: object
-) -> tuple[str | None, str | None, bool, str | None, str | None]:
-    """The model, the provider, whether the counts may be Anthropic's, the finish reason and the tier."""
-    model, provider = identifier(model), _provider(name(said_provider), name(host))
-    is_claude = provider in ("anthropic", "aws") or "claude" in (model or "")
-    if tier is None and asked_tier in vocabulary.PRICED_TIERS:  # it was not served at the standard price
-        tier = "other"  # nor for certain as asked
-    return model, provider, is_claude, _finish_reason(name(finish)), _service_tier(tier)
+) -> _Description:
+    model_name, words = identifier(model), (name(said_provider) or "").lower()
+    url = None if (address := name(host)) is None else address if "://" in address else f"https://{address}/"
+    provider, context = _provider(words, url, model_name or ""), {}
+    if region := region_at(url) if url else "unknown" if "vertex" in words else None:
+        context["region"] = region
+    if tier is None and asked_tier in vocabulary.PRICED_TIERS:
+        # A request for flex is served that way or refused. Any other tier may not be the one that serves.
+        context["service_tier" if asked_tier == "flex" else "requested_tier"] = str(asked_tier)
+    return _Description(
+        model_name,
+        provider,
+        _finish_reason(name(finish)),
+        _service_tier(tier),
+        context or None,
+        may_be_claude=provider in ("anthropic", "aws") or "claude" in (model_name or ""),
+        reasons_apart=_REASONS_APART.search(model_name or "") is not None,
+    )
 
 
-def _usage(facts: Facts, role: Role | None, is_bare: bool) -> ModelUsage | None:
+def _usage(
+    facts: Facts, role: Role | None, is_bare: bool, described: _Description, source: Source
+) -> ModelUsage | None:
     tokens_in, tokens_out, read, written, reasoning, total = map(count, map(facts.get, _COUNTS[is_bare]))
+    if source.cache_may_be_apart and described.may_be_claude and read is None and written is None:
+        total = None  # what it has beyond the input and the output is cache, not reasoning
     if role == "embedding" and tokens_in and tokens_out is None:
         tokens_out = 0
     # A library that leaves the cache out of the input also leaves it out of the total that it adds up.
@@ -135,7 +199,7 @@ def _read_reply_usage(work: ModelWork, text: object) -> bool:
     work.billed_units, work.hourly_cache_writes = call.billed_units, call.cache_write_1h_input_tokens
     if call.price_context:
         known = vocabulary.PRICE_CONTEXTS
-        work.price_context = {
+        work.price_context = (work.price_context or {}) | {
             key: one if one in known else "other" for key, one in call.price_context.items()
         }
     return True
@@ -151,6 +215,13 @@ def _may_lack_cache(usage: ModelUsage, facts: Facts, source: Source) -> bool:
     return "vercel_operation" in facts and "uncached_input" not in facts
 
 
+def _may_lack_reasoning(usage: ModelUsage, facts: Facts, source: Source) -> bool:
+    """The provider's own total settles it, as do figures that can be read in only one way."""
+    if source.omits_zeros or "uncached_input" in facts or ("total" in facts and not source.estimates):
+        return False
+    return usage.reasoning_output_tokens != 0 and usage.output_tokens == count(facts.get("output"))
+
+
 def _service_tier(said: object) -> str | None:
     """One that we do not know must not get the standard price."""
     tier = name(said)
@@ -163,11 +234,15 @@ def _last_part(error: object) -> object:
     return {"status": text} if text.isdigit() else text
 
 
-def _provider(said: str | None, host: str | None) -> str | None:
-    """A known host comes first: OpenAI's instrumentation says `openai` of whoever its client talks to."""
-    if host and (known := provider_at(host if "://" in host else f"https://{host}/")):
+def _provider(said: str, url: str | None, model: str) -> str | None:
+    """The host comes first: OpenAI's and Anthropic's clients name their makers, whoever they talk to."""
+    if url and (known := provider_at(url)):
         return known
-    return vocabulary.PROVIDERS.get((said or "").lower().partition(".")[0])
+    provider = vocabulary.PROVIDERS.get(said.partition(".")[0])
+    if url and provider in ("openai", "anthropic"):
+        return None
+    # A framework may give its own name, as Strands does.
+    return provider or ("aws" if _BEDROCK_MODEL.match(model) else None)
 
 
 def _finish_reason(said: str | None) -> str | None:

@@ -52,7 +52,7 @@ def test_a_trace_with_nothing_to_report_leaves_nothing_behind():
     assert (result.records, result.empty_traces, table.values) == ([], 1, {})
 
 
-def test_spans_after_the_close_never_give_a_second_report():
+def test_spans_after_the_close_that_may_be_counted_already_give_no_second_report():
     table = Table()
     table.send(ROOT, CALL)
     table.wait(30)
@@ -64,6 +64,13 @@ def test_spans_after_the_close_never_give_a_second_report():
     assert table.wait(3600).records == []
     table.wait(86_400)
     assert table.values == {}
+
+
+def test_a_root_that_counts_calls_waits_for_them_and_is_then_an_unknown_turn():
+    table = Table()
+    table.send(ROOT)
+    assert table.wait(599).records == []
+    assert [one.unknown_reason for one in summarize(table.wait(1).records)] == ["missing_observations"]
 
 
 def test_a_long_trace_is_stored_in_small_values_and_knows_its_repeats():

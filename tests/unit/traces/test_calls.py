@@ -70,8 +70,38 @@ def test_only_the_innermost_span_is_the_call_at_any_depth():
         {"agent_name": "helper"},
     ],
 )
-def test_an_agents_counts_are_no_call_even_with_nothing_below(marks):
-    assert records_of(span(1, 0, marks | counts(900, 90))) == []
+def test_an_agents_counts_are_a_lower_bound_if_no_call_has_a_span(marks):
+    agent = span(2, 1, marks | counts(900, 90), during=(1, 9))
+    summary = summary_of(span(1, 0, AGENT | counts(900, 90) | counted(1)), agent)
+    assert (at_least(summary), summary.usage.input_tokens) == ((1, 900, 90), None)
+    assert at_least(summary_of(span(1), agent, span(3, 1, chat(100, 10)))) == (1, 100, 10)
+
+
+def test_a_root_that_counts_calls_of_which_none_arrives_is_an_unknown_turn():
+    summary = summary_of(span(1, 0, counted(2) | customer("acme")))
+    assert (summary.unknown_reason, summary.labels) == ("missing_observations", {"customer": "acme"})
+
+
+@pytest.mark.parametrize(("again", "seen"), [(chat(100, 10), (1, 100, 10)), (chat(200, 20), (2, 300, 30))])
+def test_a_later_span_with_a_replys_id_is_a_copy_only_if_it_has_its_counts_too(again, seen):
+    spans = span(1), span(2, 1, chat(100, 10) | replied("a")), span(3, 1, again | replied("a"))
+    assert at_least(summary_of(*spans)) == seen
+
+
+class TestBesideAnEmitter:
+    def marked(self, id, parent, attributes):
+        return span(id, parent, attributes | {"turnstream.counted": True})
+
+    def test_a_trace_whose_calls_are_all_in_a_turn_gives_only_its_tool_calls(self):
+        spans = span(1, 0, counted(1)), self.marked(2, 1, chat(100, 10)), self.marked(3, 1, tool("read"))
+        assert [type(one) for one in records_of(*spans)] == [ToolCall]
+
+    def test_its_other_calls_still_count(self):
+        summary = summary_of(span(1, 0, counted(2)), self.marked(2, 1, chat(100, 10)), span(3, 1, chat(7, 1)))
+        assert (summary.call_count, summary.usage.input_tokens) == (1, 7)
+
+    def test_a_proxys_span_of_such_a_call_does_not(self):
+        assert records_of(span(1), self.marked(2, 1, chat(100, 10)), span(3, 2, chat(100, 10))) == []
 
 
 def test_a_models_span_without_counts_is_a_call_of_unknown_usage():

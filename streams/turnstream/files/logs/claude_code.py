@@ -15,7 +15,7 @@ from turnstream.files.logs.turns import LoggedCall, LoggedTurn
 from turnstream.model.decoding import Unreadable
 from turnstream.model.events import FailureCause, OutcomeStatus
 from turnstream.providers.agents import TurnKey
-from turnstream.providers.anthropic_usage import read_usage
+from turnstream.providers.anthropic_usage import note_refusal, read_usage
 from turnstream.providers.calls import Call
 from turnstream.providers.claude_totals import provider_of_message, region_of_message
 from turnstream.providers.failures import cause_of_error
@@ -42,6 +42,7 @@ class _Message(Struct, gc=False):
     id: str | None = None
     model: str | None = None
     stop_reason: str | None = None
+    stop_details: Any = None
     usage: Raw = _NULL
     content: Raw = _NULL
 
@@ -282,7 +283,13 @@ def _call_of(id: str, message: _Message) -> Call:
         usage = _decode_usage(message.usage)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return call
-    read_usage(call, usage, has_text=True)
+    read_usage(call, usage, has_text=message.stop_reason != "refusal")
+    if message.stop_reason == "refusal":
+        note_refusal(
+            call,
+            {"stop_reason": "refusal"}
+            | ({"stop_details": message.stop_details} if message.stop_details else {}),
+        )
     if call.usage and not call.finish_reason:  # written while the output was still growing
         call.usage_at_least = call.usage
         call.usage = replace(call.usage, output_tokens=None, reasoning_output_tokens=None)

@@ -19,9 +19,10 @@ _JVM_OPTIONS = (
     "-Xmx512m",
     "-XX:+UseSerialGC",
     "-XX:-UsePerfData",
+    "-XX:+ExitOnOutOfMemoryError",  # or it would go on without the thread that met it
     "-Djava.net.preferIPv4Stack=true",
     "-Dorg.slf4j.simpleLogger.showDateTime=true",
-    "-Dorg.slf4j.simpleLogger.dateTimeFormat=HH:mm:ss.SSS",
+    "-Dorg.slf4j.simpleLogger.dateTimeFormat=yyyy-MM-dd'T'HH:mm:ss.SSS",
 )
 # Java's optimising compiler costs a broker that is seldom busy more time than it saves.
 _QUICK_COMPILER_ONLY = "-XX:TieredStopAtLevel=1"
@@ -39,6 +40,8 @@ _DEFAULTS = {
     # The default of 128 MB would take a quarter of the heap.
     "log.cleaner.dedupe.buffer.size": str(32 << 20),
 }
+# After a crash, a broker checks the last segment of every partition.
+_RECOVERY_SECONDS = 900
 _EXTENDED = ("listeners", "advertised.listeners", "listener.security.protocol.map")
 
 
@@ -71,7 +74,7 @@ class Broker(Process):
 
     def wait_ready(self) -> None:
         # The log tells whatever the listeners' security; the port opens before the broker serves.
-        self.wait_until(lambda: "Kafka Server started" in self.output())
+        self.wait_until(lambda: "Kafka Server started" in self.output(), _RECOVERY_SECONDS)
 
     def _cluster_id(self) -> str:
         """Kept beside the nodes, so that one that lost its disk joins the same cluster."""
@@ -88,6 +91,8 @@ class Kafka(Group):
     `listener.security.protocol.map` add to the built-in plaintext listeners: PLAINTEXT for clients,
     INTERNAL and CONTROLLER. `format_arguments` go to `StorageTool format`, as `--add-scram` does.
 
+    `port` is the first broker's, and is otherwise any free one.
+
     With `advertised_port`, clients are sent to that port, where a proxy to `address` should listen.
     The broker's traffic to itself does not pass through it.
 
@@ -101,6 +106,7 @@ class Kafka(Group):
         brokers: int = 1,
         properties: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
+        port: int | None = None,
         advertised_port: int | None = None,
         is_under_load: bool = False,
     ) -> None:
@@ -110,6 +116,8 @@ class Kafka(Group):
             raise TurnstreamError("An advertised port can stand for only one broker; use brokers=1.")
         self.nodes = [Broker(folder.absolute(), n, format_arguments) for n in range(1, brokers + 1)]
         super().__init__(self.nodes)
+        if port:
+            self.nodes[0].address = f"{HOST}:{port}"
         # Two voters would survive no more failures than one.
         voters = {node.node_id: f"{HOST}:{free_port()}" for node in self.nodes[: 3 if brokers >= 3 else 1]}
         for node in self.nodes:

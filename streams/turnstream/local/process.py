@@ -131,9 +131,9 @@ class Process(Service):
             if ready():
                 return
             if time.monotonic() > deadline:
-                raise self._failure(f"was not ready after {timeout:g} s")
+                raise self.failure(f"was not ready after {timeout:g} s")
             time.sleep(0.05)
-        raise self._failure(f"exited with code {self.exit_code} before it was ready")
+        raise self.failure(f"exited with code {self.exit_code} before it was ready")
 
     def wait(self, timeout: float | None = None) -> int:
         """Block until it ends by itself, and return its exit code."""
@@ -142,13 +142,13 @@ class Process(Service):
         try:
             return self._child.wait(timeout)
         except subprocess.TimeoutExpired:
-            raise self._failure(f"was still running after {timeout:g} s") from None
+            raise self.failure(f"was still running after {timeout:g} s") from None
 
     def run(self) -> None:
         """Run to the end, and raise unless it succeeds."""
         with self:
             if code := self.wait():
-                raise self._failure(f"failed with code {code}")
+                raise self.failure(f"failed with code {code}")
 
     def stop(self, timeout: float = 30) -> int | None:
         """Send SIGTERM, then SIGKILL after `timeout` seconds. Returns the exit code."""
@@ -176,11 +176,14 @@ class Process(Service):
 
     def output(self) -> str:
         """What it has written since it was last launched."""
-        with self.log_path.open("rb") as log:
-            log.seek(self._log_offset)
+        with contextlib.suppress(FileNotFoundError), self.log_path.open("rb") as log:
+            was_trimmed = log.seek(0, os.SEEK_END) < self._log_offset
+            log.seek(0 if was_trimmed else self._log_offset)
             return log.read().decode(errors="replace")
+        return ""
 
-    def _failure(self, what: str) -> TurnstreamError:
+    def failure(self, what: str) -> TurnstreamError:
+        """An error that says what happened to it, and quotes its log."""
         return TurnstreamError(f"{self.name} {what}: {_last_words(self.output())} (see {self.log_path})")
 
 

@@ -18,6 +18,7 @@ class Redis(Process):
         self.url = f"redis://{self.address}/0"
 
     def launch(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
         self.command = [
             program("redis-server"),
             *("--bind", HOST, "--port", str(self._port)),

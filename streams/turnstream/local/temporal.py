@@ -10,9 +10,10 @@ from turnstream.local.programs import program
 class Temporal(Process):
     """Serves the namespace `default`. Keeps its port, and its data in `folder`, over restarts."""
 
-    def __init__(self, folder: Path, *, ui: bool = False) -> None:
+    def __init__(self, folder: Path, *, ui: bool = False, port: int | None = None) -> None:
         super().__init__("Temporal", (), log=folder / "temporal.log")
-        port = free_port()
+        port = port or free_port()
+        self._folder = folder
         self.address = f"{HOST}:{port}"
         self.ui_url: str | None = None
         self._options = [f"--ip={HOST}", f"--port={port}", f"--db-filename={folder / 'temporal.db'}"]
@@ -24,6 +25,7 @@ class Temporal(Process):
             self._options.append("--headless")
 
     def launch(self) -> None:
+        self._folder.mkdir(parents=True, exist_ok=True)
         self.command = [program("temporal", "temporalio-cli"), "server", "start-dev", *self._options]
         super().launch()
 

@@ -15,32 +15,25 @@ def command(
     sample: Annotated[bool, typer.Option("--sample", help="Start with four weeks of made-up turns.")] = False,
 ) -> None:
     """Run a local Kafka, Temporal and Redis with all of Turnstream on them, until Ctrl-C. Nothing is kept."""
-    from turnstream.cli.local_run import ELSEWHERE, running, wait_until_ready
+    from turnstream.cli.local_run import ELSEWHERE, running
     from turnstream.cli.sending import send
     from turnstream.demo import sample_weeks
 
     os.environ.setdefault("TURNSTREAM_MODEL_EVENT_CONSUMER", "model-events-v1")  # the page shows single calls
     with (
         suppress(KeyboardInterrupt),
-        running(ignored=ELSEWHERE, temporal_ui=True) as run,
+        running(ignored=(*ELSEWHERE, "TURNSTREAM_ARCHIVE_"), temporal_ui=True) as run,
         ExitStack() as files,
     ):
         if sample and run.settings.budgets_file is None:
             (budgets := run.folder / "budgets.toml").write_text(sample_weeks.BUDGETS)
             os.environ["TURNSTREAM_BUDGETS_FILE"] = str(budgets)
-        page, page_port = run.start_server("serve", "serve_port")
-        gateway, gateway_port = run.start_server("gateway", "gateway_port")
+        run.start_servers()
         if sample:
             complain("Sending sample turns...")
             send(run.settings, sample_weeks.weeks_until(datetime.now(UTC)))
-        wait_until_ready(page, page_port)
-        wait_until_ready(gateway, gateway_port)
-        complain("Ready. In another shell:")
-        for name, value in {**run.stack.environment(), "TURNSTREAM_APP_ID": run.settings.app_id}.items():
-            print(f"export {name}={value}", flush=True)
-        complain(f"Page: http://127.0.0.1:{page_port}/")
-        complain(f"Gateway: http://127.0.0.1:{gateway_port}/v1/events and /v1/traces")
-        complain(f"Metrics: http://127.0.0.1:{run.settings.web_port}/metrics")
+        run.wait_until_ready()
+        run.announce()
         complain(f"Temporal: {run.stack.temporal.ui_url}")
         logs = [files.enter_context(worker.log_path.open(errors="replace")) for worker in run.workers]
         while True:

@@ -17,14 +17,15 @@ Files = Annotated[
         metavar="[PATH]...",
     ),
 ]
-_FORMAT = typer.Option(
-    "--from",
-    help="events (the default), otlp, claude-code, claude-sdk, codex, or one file a turn of: openai-chat, "
-    "openai-responses, anthropic, gemini, bedrock. Give it twice for both claude-code and codex.",
-    metavar="FORMAT",
-)
-Formats = Annotated[list[str] | None, _FORMAT]
-Format = Annotated[str, _FORMAT]
+Formats = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--from",
+        help="events (the default), otlp, claude-code, claude-sdk, codex, or one file a turn of: "
+        "openai-chat, openai-responses, anthropic, gemini, bedrock. Give it twice for claude-code and codex.",
+        metavar="FORMAT",
+    ),
+]
 Labels = Annotated[
     list[str] | None,
     typer.Option("--label", help="A label for every turn. May be repeated.", metavar="NAME=VALUE"),

@@ -24,7 +24,6 @@ from turnstream.settings import PREFIX, Settings
 # These describe the user's own servers. Neither they nor their secrets apply to the local ones.
 ELSEWHERE = tuple(PREFIX + name for name in ("KAFKA_", "TEMPORAL_", "SCHEMA_REGISTRY_", "URL", "WEB_HOST"))
 
-_REFUSED = 2  # how a command exits when it has said what is wrong
 _EVERY_ADDRESS = {"0.0.0.0": HOST, "::": "::1"}
 
 
@@ -61,11 +60,11 @@ class LocalRun:
     def wait_until_ready(self) -> None:
         """However long it takes, since after a crash there may be much to read again.
 
-        A command that refuses to start ends the run. One that is killed is started again.
+        A command that fails to start ends the run. One that is killed is started again.
         """
         while self._starting:
             for process, address in list(self._starting.items()):
-                if process.exit_code == _REFUSED:
+                if (process.exit_code or 0) > 0:
                     raise process.failure("could not start")
                 if _is_ready(*address):
                     del self._starting[process]
@@ -102,6 +101,11 @@ def running_for_good() -> Iterator[tuple[LocalRun, str]]:
     kafka_port, temporal_port = _local_port("BROKERS", 9092), _local_port("TEMPORAL_HOST", 7233)
     host = os.environ.get(f"{PREFIX}WEB_HOST") or HOST
     settings = _own_settings(ELSEWHERE)
+    if host != HOST:
+        from turnstream.web.access import Access
+
+        Access(host, settings.serve_token, "SERVE_TOKEN")  # each raises if it would be open to all
+        Access(host, settings.gateway_token, "GATEWAY_TOKEN")
     folder = settings.data_dir.absolute()
     with _alone_in(folder):
         wanted = {
@@ -159,7 +163,7 @@ def _local_port(setting: str, usual: int) -> int:
     host, _, port = (os.environ.get(PREFIX + setting) or f"{HOST}:{usual}").rpartition(":")
     if host not in (HOST, "localhost") or not (port.isdecimal() and 0 < int(port) < 2**16):
         raise TurnstreamError(
-            f"{PREFIX}{setting}: `up` runs this server itself; unset it, or choose a port as in {HOST}:{usual}"
+            f"{PREFIX}{setting}: `up` runs this server; unset it, or choose a port as in {HOST}:{usual}"
         )
     return int(port)
 

@@ -46,15 +46,19 @@ def run(kafka, tmp_path_factory):
     """Runs an agent, checks its turn against what the provider served, and returns its tools' names."""
     environment = {"TURNSTREAM_BROKERS": kafka.address, "TURNSTREAM_APP_ID": f"test-{uuid.uuid4().hex[:12]}"}
     app = Topics(environment | {"TURNSTREAM_PARTITIONS": "1"})
+    prices = tmp_path_factory.mktemp("prices") / "prices.toml"
+    prices.write_text('[assume_provider]\n"gpt-*" = "openai"\n')  # the spans name the stand-in's address
     with (
         StandIn(decide=lambda _: Reply(input_tokens=100, output_tokens=10, cached_tokens=40)) as provider,
-        Worker(tmp_path_factory.mktemp("worker"), environment, trace_quiet_seconds=2) as worker,
+        Worker(
+            tmp_path_factory.mktemp("worker"), environment, trace_quiet_seconds=2, prices_file=prices
+        ) as worker,
         Gateway(tmp_path_factory.mktemp("gateway"), environment, partitions=1, gateway_token="t0") as gateway,
     ):
         gateway.wait_ready()
         variables = {
-            "OTEL_EXPORTER_OTLP_ENDPOINT": gateway.url,
-            "OTEL_EXPORTER_OTLP_HEADERS": "Authorization=Bearer%20t0",
+            "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT": f"{gateway.url}/v1/traces",
+            "OTEL_EXPORTER_OTLP_TRACES_HEADERS": "Authorization=Bearer%20t0",
             "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
             "OTEL_EXPORTER_OTLP_TIMEOUT": "60000",
             "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",

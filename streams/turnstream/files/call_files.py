@@ -38,7 +38,9 @@ class _Entry:
 class CallFile:
     """Sorts records into calls, and gives their events in the order in which the calls began."""
 
-    def __init__(self, kind: type[CallReader], memory: Memory) -> None:
+    def __init__(self, kind: type[CallReader], memory: Memory, provider: str | None) -> None:
+        # A cost that a reply states counts only if its provider stated it.
+        self._given = {"provider": provider} if provider else {}
         self._memory = memory
         self._kind = kind
         self._open: deque[_Entry] = deque()
@@ -140,7 +142,7 @@ class CallFile:
             recorder.lose(None, "unreadable")
         else:
             self._time = _time_of(entry.reader.call().created) or self._time
-            recorder.begin(slot := Slot({}))
+            recorder.begin(slot := Slot(self._given))
             recorder.finish_reading(slot, entry.reader, self._time)
         recorder.problems.clear()  # the events show each of them to whoever accounts for the file
         for event in recorder.take_events():

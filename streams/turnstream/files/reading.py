@@ -83,13 +83,20 @@ def _read(
         return _traces(files, options, listener, advance)
     if format == "events":
         return chain.from_iterable(read_events(file, listener, options.to_send) for file in files)
-    return chain.from_iterable(_replies(format, file, file.lines(), listener, memory) for file in files)
+    return chain.from_iterable(
+        _replies(format, file, file.lines(), listener, memory, options.provider) for file in files
+    )
 
 
 def _replies(
-    format: str, file: InputFile, lines: Iterable[tuple[int, bytes]], listener: Listener, memory: Memory
+    format: str,
+    file: InputFile,
+    lines: Iterable[tuple[int, bytes]],
+    listener: Listener,
+    memory: Memory,
+    provider: str | None = None,
 ) -> Records:
-    for number, found in read_file(format, lines, memory):
+    for number, found in read_file(format, lines, memory, provider):
         if isinstance(found, Unreadable):
             listener.report((file.name, number), found.reason, found.detail)
         else:

@@ -15,21 +15,23 @@ from turnstream.recording.recorder import Recorder
 Found = Iterator[tuple[int, Event | Unreadable]]
 
 
-def read_file(format: str, lines: Iterable[tuple[int, bytes]], memory: Memory | None = None) -> Found:
+def read_file(
+    format: str, lines: Iterable[tuple[int, bytes]], memory: Memory | None = None, provider: str | None = None
+) -> Found:
     """One file's numbered lines as valid events and problems, each with its line, in bounded memory.
 
     Files that share a `memory` are told apart even if their first replies have the same id.
     """
     if format in CALL_READERS:
-        return _read_calls(format, documents(lines), {} if memory is None else memory)
+        return _read_calls(format, documents(lines), {} if memory is None else memory, provider)
     if format in AGENT_READERS:
         return _read_agent(format, documents(lines))
     raise TurnstreamError(EXPECTED_FORMAT)
 
 
-def _read_calls(format: str, records: Iterable[Document], memory: Memory) -> Found:
+def _read_calls(format: str, records: Iterable[Document], memory: Memory, provider: str | None) -> Found:
     kind, line = CALL_READERS[format], 0
-    file = CallFile(kind, memory)
+    file = CallFile(kind, memory, provider)
     for line, record in records:
         if isinstance(record, Unreadable) or not kind.accepts(record):
             yield line, record if isinstance(record, Unreadable) else Unreadable(mismatch(format, record))

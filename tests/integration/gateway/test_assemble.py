@@ -37,8 +37,10 @@ def test_a_running_worker_notices_the_first_trace_and_reports_it_once(environmen
     assert [json.loads(one)["tool"] for one in every_value(app, app.settings.tool_calls_topic)] == ["read"]
 
     gateway.export(*spans, span(5, 1, chat(7, 7)))
-    [reject] = app.wait("rejects", 1)
+    reject = app.wait("rejects", 1)[0]
     assert (reject["reason"], reject["event"]["observation"]["usage"]["input_tokens"]) == ("late", 7)
+    [revision] = app.wait("revisions", 1)
+    assert (revision["target"], [line["input_tokens"] for line in revision["lines"]]) == (summary["id"], [7])
     gateway.export(span(1, 0, chat(5, 5), trace=2))
     assert sorted(one["runtime_job_id"] for one in app.summaries(3)) == [trace_id(1), trace_id(2), "j"]
     wait_for(lambda: worker.metric("traces_total", result="reported") == 2, "the metrics")

@@ -15,6 +15,8 @@ from turnstream.traces.export import Export
 from turnstream.traces.turns import TraceReport
 
 _JSON_START = re.compile(rb'\s*[\[{][\s\[{]*("\w+"\s*:|[\]}]\s*$)')
+# Between exports that were written one after the other.
+_JOINT = re.compile(rb'(?<=\})\s*+(?=\{\s*+"(?:resourceSpans|batches)")')
 
 
 class SavedExports:
@@ -27,13 +29,21 @@ class SavedExports:
         """Reads a file of protobuf, JSON or JSON Lines. Yields its problems, each with its line."""
         rejected = self._export.rejected
         for line, read, document in _documents(file):
-            try:
-                read(document, self._export)
-            except Unreadable as problem:
-                yield line, problem
+            yield from ((line, problem) for problem in self._read(read, document))
             while rejected:
                 reason, spans = rejected.popitem()
                 yield line, Unreadable(f"{reason} (spans left out: {spans:,})")
+
+    def _read(self, read: Callable[[bytes, Export], None], document: bytes) -> Iterator[Unreadable]:
+        try:
+            read(document, self._export)
+        except Unreadable as problem:
+            parts = _JOINT.split(document) if read is otlp_json.read else []
+            if len(parts) < 2:
+                yield problem
+                return
+            for part in parts:
+                yield from self._read(read, part)
 
     def records(self, unfinished_after_millis: int | None = None) -> Iterator[Event | ToolCall]:
         """Leaves out a trace that has no root and a span that ended after this time: it is still going on."""

@@ -7,6 +7,7 @@ import json
 import msgspec
 import pytest
 
+from tests.support import otlp
 from tests.support.processes import run_cli
 from tests.unit.files.logs import Reading, Rollout, Transcript
 from tests.unit.providers.records import chat
@@ -133,3 +134,18 @@ def test_what_was_sent_is_remembered_for_each_destination_and_past_a_torn_write(
         memory["c"] = "3"
     with remembered("here", None) as memory, remembered("there", None) as other:
         assert (memory, other) == ({"a": "first", "c": "3"}, {})
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+def test_exports_with_nothing_between_them_are_read(tmp_path, indent):
+    exports = (otlp.export([otlp.span(1, 0, otlp.chat(100, 10), trace=trace)]) for trace in (1, 2))
+    (tmp_path / "traces.json").write_text("".join(json.dumps(one, indent=indent) for one in exports))
+    found = Reading("otlp", tmp_path)
+    assert (found.seen, found.problems) == ([(1, 100, 10)] * 2, [])
+
+
+def test_a_rollout_that_has_lost_its_first_line_is_not_passed_over(tmp_path):
+    log = Rollout().turn(2)
+    del log.lines[0]
+    (problem,) = Reading("codex", log.save(tmp_path / "r.jsonl").parent).problems
+    assert "session_meta" in problem[2]

@@ -144,12 +144,13 @@ def test_logfires_copy_of_the_replys_usage_gives_the_cache_and_what_sets_the_pri
 
 
 @pytest.mark.parametrize(
-    ("asked", "served", "tier"),
-    [("flex", None, "other"), ("flex", "default", "default"), ("auto", None, None)],
+    ("asked", "served", "context"),
+    [("priority", None, {"requested_tier": "priority"}), ("priority", "default", None), ("auto", None, None)],
 )
-def test_a_tier_that_was_only_asked_for_gets_no_standard_price(asked, served, tier):
+def test_a_tier_that_was_only_asked_for_gets_no_standard_price(asked, served, context):
     tiers = {"openai.request.service_tier": asked, "openai.response.service_tier": served}
-    assert observation_of(chat(1, 1) | tiers).service_tier == tier
+    call = observation_of(chat(1, 1) | tiers)
+    assert (call.service_tier, call.price_context) == (served, context)
 
 
 @pytest.mark.parametrize(("levels", "is_read"), [(MAX_NESTING, True), (MAX_NESTING + 1, False)])
@@ -191,7 +192,7 @@ def test_an_embedding_has_no_output_and_is_never_the_last_call():
         ("azure.ai.openai", None, "azure"),
         ("x_ai", None, "x-ai"),
         ("anthropic.messages", None, "anthropic"),
-        ("OpenAI", "proxy.internal", "openai"),
+        ("OpenAI", "proxy.internal", None),
         ("openai", "api.groq.com", "groq"),
         ("langchain", None, None),
         (None, None, None),

@@ -17,25 +17,28 @@ def command(
     """Run a local Kafka, Temporal and Redis with all of Turnstream on them, until Ctrl-C. Nothing is kept."""
     from turnstream.cli.local_run import ELSEWHERE, running
     from turnstream.cli.sending import send
-    from turnstream.demo import sample_weeks
+    from turnstream.demo.running_turns import keep_running
+    from turnstream.demo.sample import Sample
 
     os.environ.setdefault("TURNSTREAM_MODEL_EVENT_CONSUMER", "model-events-v1")  # the page shows single calls
     with (
         suppress(KeyboardInterrupt),
         running(ignored=(*ELSEWHERE, "TURNSTREAM_ARCHIVE_"), temporal_ui=True) as run,
-        ExitStack() as files,
+        ExitStack() as held,
     ):
-        if sample and run.settings.budgets_file is None:
-            (budgets := run.folder / "budgets.toml").write_text(sample_weeks.BUDGETS)
+        made_up = Sample(datetime.now(UTC)) if sample else None
+        if made_up and run.settings.budgets_file is None:
+            (budgets := run.folder / "budgets.toml").write_text(made_up.budgets)
             os.environ["TURNSTREAM_BUDGETS_FILE"] = str(budgets)
         run.start_servers()
-        if sample:
+        if made_up:
             complain("Sending sample turns...")
-            send(run.settings, sample_weeks.weeks_until(datetime.now(UTC)))
+            send(run.settings, made_up.records)
+            held.enter_context(keep_running(run.settings))
         run.wait_until_ready()
         run.announce()
         complain(f"Temporal: {run.stack.temporal.ui_url}")
-        logs = [files.enter_context(worker.log_path.open(errors="replace")) for worker in run.workers]
+        logs = [held.enter_context(worker.log_path.open(errors="replace")) for worker in run.workers]
         while True:
             stopped = [worker for worker in run.workers if not worker.is_running()]
             for log in logs:

@@ -130,7 +130,9 @@ class CodexLog(LogReader[_Line]):
         elif kind == "session_meta":
             self._take_session(payload, at)
         elif self._thread is None:
-            return
+            if payload.info and not self._recognised:
+                self._recognised = True
+                raise Unreadable("record: expected a session_meta line before the first counts")
         elif kind == "event_msg":
             self._take_event(payload, at)
         elif kind == "response_item":

@@ -138,13 +138,21 @@ def archived_input(archive):
 
 
 def test_the_archive_takes_the_history_along_to_another_cluster(tmp_path):
-    archive, totals = tmp_path / "archive", []
-    for name in ("old", "new"):
-        with Up(tmp_path / name, archive_url=archive) as up:
-            assert up.post(turn(name))
-            totals.append(200 * (len(totals) + 1))
-            wait_for(lambda: archived_input(archive) == totals[-1], "the archive", 180)
-            wait_for(lambda: (up.totals() or {}).get("input_tokens_at_least") == totals[-1], "the page")
+    archive = {"TURNSTREAM_ARCHIVE_URL": str(tmp_path / "archive")}
+    with Up(tmp_path / "old", archive_url=tmp_path / "archive") as old:
+        assert old.post(turn("old"))
+        wait_for(lambda: archived_input(tmp_path / "archive") == 200, "the archive", 180)
+    with Up(tmp_path / "new") as new:
+        assert new.post(turn("new"))
+        wait_for(lambda: new.run_beside("tail").stdout, "the summary")
+        there = archive | {
+            "TURNSTREAM_BROKERS": new.settings["brokers"],
+            "TURNSTREAM_DATA_DIR": str(tmp_path / "d"),
+        }
+        for command in re.findall(r"^ +turnstream (archive .*)", GUIDE, re.MULTILINE):
+            run_cli(there, *command.split())
+        report = run_cli(there, "report")
+        assert (report.returncode, json.loads(report.stdout)["input_tokens"]) == (0, 400), report.stderr
 
 
 def test_it_starts_once_on_a_folder_syncs_listens_where_it_should_and_stops_in_order(tmp_path):

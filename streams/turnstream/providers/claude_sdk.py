@@ -26,7 +26,12 @@ from turnstream.providers.failures import cause_of_error
 from turnstream.providers.fields import Fields, camel, fields, name
 
 # The Python SDK's messages are dataclasses with no `type`.
-_CLASSES = {"AssistantMessage": "assistant", "ResultMessage": "result", "SystemMessage": "system"}
+_CLASSES = {
+    "AssistantMessage": "assistant",
+    "ResultMessage": "result",
+    "SystemMessage": "system",
+    "UserMessage": "user",
+}
 
 
 @dataclass
@@ -36,6 +41,9 @@ class _Turn:
     # By model, without output, which a message has only as a placeholder.
     used: dict[str, Used] = field(default_factory=dict)
     main_input: int = 0
+    # A subagent's last reply may show only in its tool's result, which has no id. Its input tells it.
+    subagent_inputs: set[int] = field(default_factory=set)
+    returned_input: int = 0
     last_main: Observation | None = None
     cause: FailureCause | None = None
 
@@ -66,6 +74,8 @@ class ClaudeSdk(AgentReader):
         kind = record.get("type") or _CLASSES.get(type(message).__name__)
         if kind == "system" and record.get("subtype") == "api_retry":
             self._retried[name((fields(record.get("data")) or record).get("session_id"))] = None
+        elif kind == "user" and (usage := fields(record.get("tool_use_result")).get("usage")):
+            self._note_return(name(record.get("session_id")), fields(usage))
         if kind not in ("assistant", "result"):
             return
         session_id = name(record.get("session_id"))
@@ -80,6 +90,13 @@ class ClaudeSdk(AgentReader):
             self._lose_totals(session_id)
             provider = provider_of_message(turn.key.turn_id)
             yield from ((turn.key, bound) for bound in bounds(turn.key.turn_id, turn.used, {}, provider))
+
+    def _note_return(self, session_id: str | None, usage: Fields) -> None:
+        # The Python SDK's message names no session.
+        turn = self._open.get(session_id or next(reversed(self._open), ""))
+        tokens = Used.of(read_counts(Call(), usage).usage).input
+        if turn and tokens not in turn.subagent_inputs:
+            turn.returned_input += tokens
 
     def _lose_totals(self, session_id: str) -> None:
         """Its next totals may include a turn that is over."""
@@ -119,6 +136,8 @@ class ClaudeSdk(AgentReader):
         if is_main:
             turn.last_main = snapshot
             turn.main_input += used.input
+        elif len(turn.subagent_inputs) <= MAX_OBSERVATIONS:
+            turn.subagent_inputs.add(used.input)
         yield turn.key, snapshot
 
     def _result(self, session_id: str, result: Fields) -> Iterator[Report]:
@@ -156,7 +175,12 @@ class ClaudeSdk(AgentReader):
                 clues, result.get("api_error_status"), turn.cause or "other"
             )
         totals = totals_of(model_usage)
-        grown = share(totals, self._totals.get(session_id, {} if self._is_fresh else None), turn.used)
+        grown = share(
+            totals,
+            self._totals.get(session_id, {} if self._is_fresh else None),
+            turn.used,
+            turn.returned_input,
+        )
         if totals:
             self._totals[session_id] = totals
         else:
@@ -185,7 +209,11 @@ def _certain(grown: Totals | None, turn: _Turn, outcome: Outcome, was_retried: b
     certain = {}
     for model, used in (turn.used if grown is None else grown).items():
         seen = turn.used.get(model, NOTHING_USED)
-        if grown is None or not is_whole or seen.input not in (0, used.input):
+        if (
+            grown is None
+            or not is_whole
+            or seen.input not in (0, used.input, used.input - turn.returned_input)
+        ):
             # The result's own usage is that of the main conversation, which may have changed its model.
             is_all_main = model == main and (len(turn.used) == 1 or seen.input >= turn.main_input)
             used = used._replace(

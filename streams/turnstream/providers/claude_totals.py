@@ -74,16 +74,17 @@ def totals_of(model_usage: Fields) -> Totals:
     return totals
 
 
-def share(totals: Totals, before: Totals | None, seen: Totals) -> Totals | None:
+def share(totals: Totals, before: Totals | None, seen: Totals, other_input: int) -> Totals | None:
     """What the totals grew by in a turn whose messages used `seen`. None if that cannot be known.
 
     A resumed session starts with the totals of its earlier turns. Without `before`, a turn is known to be
-    the first if its messages explain every model that they name or that has used the cache.
+    the first if it explains every model that it names or that has used the cache. `other_input` is what
+    it is known to have used besides, of whichever model.
     """
     if before is None:
         busy = seen.keys() | {model for model, used in totals.items() if used.input > used.fresh_input}
-        explained = (totals.get(one, NOTHING_USED).input == seen.get(one, NOTHING_USED).input for one in busy)
-        return totals if seen and totals and all(explained) else None
+        rest = [totals.get(one, NOTHING_USED).input - seen.get(one, NOTHING_USED).input for one in busy]
+        return totals if seen and min(rest) >= 0 and sum(rest) == other_input else None
     grown = {}
     for model in before.keys() | totals.keys():
         if (more := growth(totals.get(model, NOTHING_USED), before.get(model, NOTHING_USED))) is None:

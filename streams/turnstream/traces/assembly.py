@@ -139,7 +139,9 @@ class _Assembly:
             return None  # nothing was reported, so later spans may start it again
         spans = list(map(unpack_span, chain.from_iterable(self._pages(key, trace))))
         earlier = trace.earlier
-        found = TraceReport(key.decode(), spans, earlier and earlier.reported, is_cut=trace.over_capacity)
+        found = TraceReport(
+            key.decode(), spans, earlier.reported if earlier else None, is_cut=trace.over_capacity
+        )
         self.result.records += found.records
         self.result.reported_traces += not earlier
         ids = earlier.span_ids if earlier else [span.id for span in spans if span.is_reportable]

@@ -105,7 +105,9 @@ def not_yet_counted(tree: Tree, calls: list[Span]) -> list[Span]:
     explained = tree.above(standing) | {call.id for call in standing}
     displaced = {id: span for id, span in counted.items() if id not in explained}
     overlaps, counts = _overlapping(displaced.values()), set(map(_in_and_out, displaced.values())) - {None}
-    is_below = tree.inherited(lambda _: False, lambda above, span: above or span.id in displaced)
+    is_below: Callable[[Span], bool] = tree.inherited(
+        lambda _: False, lambda above, span: above or span.id in displaced
+    )
     return [
         call
         for call in calls

@@ -236,3 +236,9 @@ def test_a_turn_without_a_result_has_what_its_messages_prove_and_the_next_does_n
         one for message in query("m2", totals(claude_x=(200, 1800, 100))) for _, one in reader.feed(message)
     ]
     assert bounds(reports[:-1]) == [("claude-x", 1000, 50)]
+
+
+def test_a_subagents_last_reply_may_show_only_in_its_tools_result():
+    returned = {"type": "user", "session_id": "se", "tool_use_result": {"usage": claude_usage(3, 5, 400, 0)}}
+    read = Read("claude-sdk", query("m1", totals(claude_x=(103, 1300, 55), small=(500, 0, 20)), returned))
+    assert bounds(read.observations) == [("claude-x", 1403, 55), ("small", 500, 20)]

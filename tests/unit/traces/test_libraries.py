@@ -3,7 +3,7 @@
 import json
 
 import anthropic
-import httpx
+import httpx2
 import pytest
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import TracerProvider
@@ -87,7 +87,7 @@ def test_the_real_anthropic_sdks_own_span():
     (provider := TracerProvider()).add_span_processor(SimpleSpanProcessor(spans := InMemorySpanExporter()))
     client = anthropic.Anthropic(
         api_key="none",
-        http_client=httpx.Client(transport=httpx.MockTransport(lambda _: httpx.Response(200, json=reply))),
+        http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=reply))),
         open_telemetry={"tracer_provider": provider},
     )
     with provider.get_tracer("app").start_as_current_span("answer", attributes=counted(1)):

@@ -33,8 +33,9 @@ _COUNTS = (
 )
 # Tools that newer versions run outside the model's response. The log does not show what they cost.
 _PAID_EXTENSIONS = ("web.", "image_gen.")
-# Its logs began to record the tier only months later.
+# For months after fast mode came, no log recorded the tier. Even now a thread may begin without it.
 _FAST_MODE_CAME = datetime(2026, 3, 1, tzinfo=UTC)
+_TIERS_WERE_RECORDED = datetime(2026, 7, 10, tzinfo=UTC)
 _HIDDEN_TIER = {"service_tier": "unknown"}
 # A fork writes its parent's history at once, with the original times or with that of the fork.
 _REPLAY_TIME = timedelta(seconds=1)
@@ -55,6 +56,7 @@ class _Tagged(Struct, gc=False):
 class _Payload(Struct, gc=False):
     type: Any = None
     id: Any = None
+    cli_version: Any = None
     forked_from_id: Any = None
     parent_thread_id: Any = None
     source: Any = None
@@ -174,6 +176,8 @@ class CodexLog(LogReader[_Line]):
             self._thread, self._parent = id, name(spawn.get("parent_thread_id") or meta.parent_thread_id)
             self._root = name(meta.forked_from_id) or self._parent or id
             self._log.opened_at, self._copies_history = at, bool(meta.forked_from_id)
+            # A log that names no version is judged by its date.
+            self._knows_tier = not meta.cli_version and at is not None and at >= _TIERS_WERE_RECORDED
             self._provider = meta.model_provider if meta.model_provider in PROVIDERS else None
         elif id != self._thread:
             self._root = id

@@ -95,7 +95,7 @@ def test_a_repeated_sigterm_does_not_cut_the_delivery_short(app, proxy):
 @chaos
 def test_sigterm_ends_the_process_even_if_the_lock_never_comes_free(app):
     code = """
-from turnstream.client.forks import LOCK
+from turnstream.client.lock import LOCK
 def hold():
     with LOCK:
         work()

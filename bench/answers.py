@@ -4,6 +4,8 @@ load: a new store and `read_summaries` each read the same topic to its end, in t
 views: `serve` starts on a store of --turns turns over 120 days, filled by the code that loads a topic. While
 --rate more summaries arrive each second, each view is fetched --runs times, for all time unless it says
 otherwise. Memory is the peak of the whole process.
+open: --open-turns running turns of --budget-values customers are each written five times, and all are near
+or over their budget. Then a few more are written, and each is timed until the store has it.
 """
 
 import threading
@@ -22,26 +24,34 @@ import pyarrow as pa
 import pyruhvro
 
 from bench import harness
-from tests.support.processes import TURNSTREAM, Worker
-from tests.support.summaries import summaries_of
+from tests.support.serve import Serve
+from tests.support.store import as_open
+from tests.support.summaries import priced_turn, summaries_of
+from tests.support.waiting import wait_for
 from turnstream import read_summaries
 from turnstream.demo import sample_weeks
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, framing, topics
 from turnstream.kafka.avro_tables import AvroTableReader, arrow_schema, table_of
 from turnstream.kafka.scanning import scan
-from turnstream.local import free_port
 from turnstream.model.times import to_millis
 from turnstream.model.tool_call import ToolCall
 from turnstream.reports.query import Query
 from turnstream.reports.sums import Sums
-from turnstream.store.database import SCHEMAS, Source, Store, place, placed
+from turnstream.store.contents import SCHEMAS, Coverage
+from turnstream.store.database import Store
 from turnstream.store.folder import StoreFolder
-from turnstream.store.follower import BATCH_RECORDS, Follower
+from turnstream.store.follower import Follower
+from turnstream.store.reading import BATCH_RECORDS
+from turnstream.store.tables import place, placed
 
 SCHEMA = SCHEMAS["summaries"]
 DAYS = 120
 UNUSED_PARTITION = 9999
+BUDGETS = "".join(
+    f'[[budget]]\nlabel = "customer"\nperiod = "{period}"\namount = {amount}\n'
+    for period, amount in (("month", 500), ("day", 50), ("session", 20), ("turn", 5))
+)
 
 
 class Turns:
@@ -55,6 +65,10 @@ class Turns:
         self._database.register("arrow", sample)
         self._database.execute("CREATE TABLE sample AS SELECT *, row_number() OVER () - 1 AS nth FROM arrow")
         self._size = len(sample)
+
+        def moved(time):
+            return f"epoch_ms(epoch_ms({time}) + epoch_ms(moment) - epoch_ms(ended_at))"
+
         self._sql = f"""
             SELECT * EXCLUDE (n, nth, round, job, moment) REPLACE (
                 job || '/turn-usage' AS id, job AS runtime_job_id, job AS turn_id,
@@ -62,7 +76,10 @@ class Turns:
                 md5(round || parent_job_id) AS parent_job_id,
                 MAP {{'customer': 'customer-' || hash(round, session_id) % {customers},
                       'feature': labels['feature']}} AS labels,
-                moment AS started_at, moment AS ended_at, moment AS closed_at)
+                {moved("started_at")} AS started_at, moment AS ended_at, moment AS closed_at,
+                list_transform(lines, lambda line: struct_update(
+                    line, period_start := time_bucket(INTERVAL 15 MINUTES, {moved("line.period_start")})
+                )) AS lines)
             FROM (
                 SELECT *, n // {self._size} AS round, md5(round || runtime_job_id) AS job,
                     epoch_ms({to_millis(now)} + least(n - {count}, 0) * {DAYS * 86_400_000} // {count})
@@ -79,9 +96,9 @@ class Turns:
 
 
 @contextmanager
-def sender(settings):
+def sender(settings, topic=None):
     """Gives a function that writes a table of summaries to the topic, as a worker would."""
-    topic = settings.turn_usage_topic
+    topic = topic or settings.turn_usage_topic
     header, producer = framing.publish(settings, {topic: SCHEMA})[topic], clients.producer(settings)
     written = pa.schema(pyruhvro.avro_to_arrow_schema(SCHEMA.text))
 
@@ -132,7 +149,7 @@ def measure_load(bench):
 
 def steps_apart(app):
     """The seconds of each step of loading, one after the other. The store overlaps them."""
-    seconds, source, parts = Counter(), Source(), []
+    seconds, source, parts = Counter(), Coverage(), []
 
     @contextmanager
     def step(name):
@@ -160,9 +177,9 @@ def steps_apart(app):
 
 def fill(folder, topic_id, turns, count):
     """Under a partition that the topic does not have, so that `serve` neither expires nor rereads them."""
-    source = Source(topic_id)
+    source = Coverage(topic_id)
     with closing(Store(folder)) as store, ThreadPoolExecutor(1) as writer:
-        writing = writer.submit(store.advance, "summaries", Source(), source)
+        writing = writer.submit(store.advance, "summaries", Coverage(), source)
         for first, end in batches(count):
             places = range(place(UNUSED_PARTITION, first), place(UNUSED_PARTITION, end))
             table = placed(turns.table(first, end), list(places))
@@ -187,26 +204,24 @@ def views(example):
         "a session": f"/sessions/{example['session_id']}",
         "sessions near their window": "/sessions",
         "budgets": "/budgets",
+        "turns of a model, by its share": "/turns?sort=cost&where=model:gpt-5",
+        "report by week and model, in a zone": "/usage?by=week,model&zone=Europe/Paris",
+        "changes": "/changes?since=30d",
+        "costs of a turn": "/turn-costs",
+        "the cache": "/cache",
+        "running turns": "/running",
     }
 
 
 def measure_views(bench):
-    options, report, port = bench.options, bench.report, free_port()
+    options, report = bench.options, bench.report
 
     def get(path):
-        with urlopen(f"http://127.0.0.1:{port}{path}", timeout=60) as response:
+        with urlopen(f"http://127.0.0.1:{serve.port}{path}", timeout=60) as response:
             return response.read()
 
     with bench.app() as app, closing(Turns(options.turns, options.customers)) as turns:
-        serve = Worker(
-            app.folder,
-            app.environment,
-            command=(*TURNSTREAM, "serve"),
-            web_port=port,
-            serve_port=port,
-            budgets_file=bench.folder / "budgets.toml",
-        )
-        (bench.folder / "budgets.toml").write_text(sample_weeks.BUDGETS)
+        serve = serving(bench, app, BUDGETS)
         folder = StoreFolder(replace(app.settings, data_dir=serve.data_dir)).store
         fill(folder, topics.require(app.admin, app.settings.turn_usage_topic).id, turns, options.turns)
         megabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e6
@@ -226,6 +241,57 @@ def measure_views(bench):
     slowest = max(report.median(name, "seconds") for name in views(example))
     report.target("the slowest view, seconds", slowest, "under", 1)
     report.target("serve's peak memory, MB", max(peak) / 1e6, "under", 1000)
+
+
+def measure_open(bench):
+    options, report = bench.options, bench.report
+    budgets = '[[budget]]\nlabel = "customer"\nperiod = "month"\namount = 1.1\n'
+    pattern = as_open(priced_turn("pattern", at=datetime.now(UTC)))
+
+    def running(numbers, customers):
+        turns = [
+            msgspec.structs.replace(
+                pattern, runtime_job_id=f"job-{n}", labels={"customer": f"c{n % customers}"}
+            )
+            for n in numbers
+        ]
+        return table_of(turns, SCHEMA)
+
+    with (
+        bench.app() as app,
+        sender(app.settings, app.settings.open_turns_topic) as send,
+        serving(bench, app, budgets) as serve,
+        peak_memory(serve) as peak,
+    ):
+        serve.wait_ready()
+        table = running(range(options.open_turns), options.budget_values)
+        for _ in range(5):
+            send(table)
+        sent_at = time.time()
+        wait_for(lambda: serve.metric("serve_complete_timestamp_seconds") > sent_at, "the open turns", 600)
+        expect(serve.json("/api/usage")["rows"][0]["open_turns"], options.open_turns)
+        for path in ("/budgets", "/running"):
+            began = time.perf_counter()
+            expect(serve.request(path)[0], 200)
+            report.add(f"{path} with open turns", {"seconds": time.perf_counter() - began})
+        for number in range(options.open_turns, options.open_turns + 3 * options.runs):
+            send(running([number], options.budget_values))
+            began, path = time.perf_counter(), f"/api/usage?where=job:job-{number}"
+            wait_for(lambda: serve.json(path)["rows"][0]["open_turns"], "the turn")  # noqa: B023
+            report.add("from the topic to the store", {"seconds": time.perf_counter() - began})
+    report.add("serve with open turns", {"peak MB": max(peak) / 1e6})
+    report.target(
+        "from the topic to the store, seconds",
+        report.median("from the topic to the store", "seconds"),
+        "under",
+        3,
+    )
+    report.target("serve's peak memory with open turns, MB", max(peak) / 1e6, "under", 1000)
+
+
+def serving(bench, app, budgets):
+    (bench.folder / "budgets.toml").write_text(budgets)
+    return Serve(app.folder, app.environment, budgets_file=bench.folder / "budgets.toml")
 
 
 @contextmanager
@@ -267,8 +333,11 @@ def measure(bench):
         measure_load(bench)
     if "views" in bench.options.only:
         measure_views(bench)
+    if "open" in bench.options.only:
+        measure_open(bench)
 
 
 if __name__ == "__main__":
     sizes = {"summaries": 1_000_000, "turns": 10_000_000, "customers": 10_000, "rate": 2000, "runs": 3}
-    harness.main(__doc__, measure, ("load", "views"), **sizes)
+    sizes |= {"open_turns": 200_000, "budget_values": 100_000}
+    harness.main(__doc__, measure, ("load", "views", "open"), **sizes)

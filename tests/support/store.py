@@ -11,7 +11,7 @@ from tests.support.summaries import summaries_of
 from turnstream.kafka.avro_tables import table_of
 from turnstream.model.figures import FIGURES, figures_of, why_unknown
 from turnstream.model.revision import Revision, late_call_id, repriced_id
-from turnstream.model.times import QUARTER_MILLIS, to_datetime, to_millis
+from turnstream.model.times import QUARTER_MILLIS, quarter_of, to_datetime, to_millis
 from turnstream.reports.query import Query
 from turnstream.reports.sums import Sums
 from turnstream.store.contents import SCHEMAS
@@ -101,22 +101,19 @@ def plain_sums(summaries, by=(), where=None, since=None, until=None, zone=UTC, r
         fits = all((keys.get(key) or "") in values for key, values in (where or {}).items())
         return tuple(map(keys.get, by)) if fits else None
 
-    groups, doubted = defaultdict(list), set()
-    quarters = {line.period_start for _, figures in turns for line in figures.lines}
+    groups, doubted, doubts = defaultdict(list), set(), {}
     for summary, figures in turns:
+        if not figures.is_complete:
+            late = (one.occurred_at or 0 for one in revisions_of[summary.runtime_job_id])
+            doubts[summary.id] = quarter_of(summary.started_at), quarter_of(max([summary.ended_at, *late]))
+    quarters = {line.period_start for _, figures in turns for line in figures.lines}.union(*doubts.values())
+    for summary, figures in turns:
+        start, end = doubts.get(summary.id, (1, 0))
         for line in figures.lines:
             groups[row_of(summary, line, line.period_start)].append((summary.id, figures, line))
-            if not figures.is_complete:
-                start = summary.started_at - summary.started_at % QUARTER_MILLIS
-                end = max(
-                    [
-                        summary.ended_at,
-                        *(one.occurred_at or 0 for one in revisions_of[summary.runtime_job_id]),
-                    ]
-                )
-                for quarter in range(start, end + 1, QUARTER_MILLIS):
-                    if quarter in quarters or not {"hour", "day", "week", "month"} & set(by):
-                        doubted.add(row_of(summary, line, quarter))
+            for quarter in range(start, end + 1, QUARTER_MILLIS):
+                if quarter in quarters or not {"hour", "day", "week", "month"} & set(by):
+                    doubted.add(row_of(summary, line, quarter))
     rows = (groups.keys() | doubted) - {None} if by else [()]
     ordered = sorted(rows, key=lambda keys: list(map(_rank, by, keys)))
     return [dict(zip(by, keys, strict=True)) | _row(groups[keys], keys in doubted) for keys in ordered]

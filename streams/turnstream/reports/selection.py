@@ -12,7 +12,8 @@ from turnstream.reports.clock import QUARTERS_A_DAY, Clock, quarter_at
 from turnstream.reports.periods import GRAINS, span
 from turnstream.reports.query import LABEL, Query
 from turnstream.store.database import Snapshot
-from turnstream.store.tables import label_column, step_back
+from turnstream.store.steps_back import step_back
+from turnstream.store.tables import label_column
 
 SHARE_KEYS = ("model", "provider")
 TURN = "turn"
@@ -108,9 +109,7 @@ class Selection:
         )"""
         if not self._grains:
             return doubting
-        # Only periods in which something happened: a wrong clock can make a turn decades long.
-        quarters = f"SELECT DISTINCT quarter FROM lines WHERE {self._during('latest', 'millis')}"
-        return f"{doubting} JOIN ({quarters}) ON quarter BETWEEN first_quarter AND last_quarter"
+        return f"{doubting} JOIN ({self._quarters()}) ON quarter BETWEEN first_quarter AND last_quarter"
 
     def is_whole(self, groups: dict[str, str]) -> str:
         """A condition on a row whose keys have these `groups`: the store has all that belongs in it."""
@@ -133,6 +132,15 @@ class Selection:
             if lost_at and any(start <= to_millis(lost_at) for start, _ in self._spans)
             else None
         )
+
+    def _quarters(self) -> str:
+        """Those in which something happened. A wrong clock can make a turn decades long, so not all."""
+        ends = "SELECT unnest([doubt_since, if(is_open, NULL, doubt_until)]) AS moment FROM lines"
+        return f"""
+            SELECT quarter FROM lines WHERE {self._during("latest", "millis")} GROUP BY quarter UNION
+            SELECT {quarter_at("moment")} FROM ({ends} WHERE doubt_since IS NOT NULL)
+            WHERE {self._during("moment", "moment")}
+        """
 
     def _during(self, first: str, last: str) -> str:
         """That `first` is not before one of the query's periods, and `last` is before its end."""
@@ -158,8 +166,7 @@ class Selection:
         if self._query.zone is UTC:
             return Clock(UTC)
         days = self.run(
-            f"SELECT DISTINCT quarter // {QUARTERS_A_DAY} FROM lines "
-            f"WHERE quarter IS NOT NULL AND {self._during('latest', 'millis')}"
+            f"SELECT DISTINCT quarter // {QUARTERS_A_DAY} FROM ({self._quarters()}) WHERE quarter IS NOT NULL"
         )
         # An hour that starts on one day may end on the next.
         return Clock(self._query.zone, {day + more for (day,) in days.fetchall() for more in (0, 1)})

@@ -20,6 +20,7 @@ from turnstream.kafka.avro_tables import arrow_schema
 from turnstream.model.times import LATEST
 from turnstream.store import flattening
 from turnstream.store.contents import SCHEMAS, Kind
+from turnstream.store.steps_back import with_steps_back
 
 # The first label names to be seen get a column each, which is several times faster to read than the map.
 LABEL_COLUMNS = 8
@@ -29,45 +30,23 @@ OFFSET_BITS = 48
 
 # Random ids are slow to compress and shrink little, and questions find them by their hashes.
 _UNCOMPRESSED = ("id", "runtime_job_id", "turn_id", "trace_id")
-_SHARED_BY = ((), ("model",), ("provider",), ("model", "provider"))
 _REVISED_AT_ONCE = 20_000
 
 
-def step_back(shared: Sequence[str], *, among_unknown: bool) -> str:
-    """The column that says how many milliseconds earlier the turn has a line with the same `shared`.
-
-    It is null for the first such line. With it, turns are counted without a count of distinct values.
-    """
-    return "_".join(["back", *shared, *["unknown"] * among_unknown])
-
-
-_STEPS_BACK = {
-    step_back(shared, among_unknown=among_unknown): ", ".join(
-        ["place", *shared, *["is_unknown"] * among_unknown]
-    )
-    for shared in _SHARED_BY
-    for among_unknown in (False, True)
-}
-_KEPT = """
-    hash(runtime_job_id) AS key,
-    CASE WHEN parent_job_id IS NOT NULL THEN hash(parent_job_id) END AS parent_key,
-    hash(session_id) AS session_key, line_count = 1 AS is_only,
-    * EXCLUDE (runtime_job_id, parent_job_id, service_tier, price_context, line_count)
+_LINES = """
+    SELECT hash(runtime_job_id) AS key,
+        CASE WHEN parent_job_id IS NOT NULL THEN hash(parent_job_id) END AS parent_key,
+        hash(session_id) AS session_key, line_count = 1 AS is_only,
+        * EXCLUDE (runtime_job_id, parent_job_id, service_tier, price_context, line_count)
+    FROM batch
 """
-_ONLY_LINES = f"SELECT {_KEPT}, {', '.join(f'NULL::BIGINT AS {name}' for name in _STEPS_BACK)} FROM batch"
-_BACK = "CASE WHEN lag(place) OVER {0} IS NOT NULL THEN coalesce(millis - lag(millis) OVER {0}, 0) END"
-# The position breaks ties, so that all the windows agree on which line comes first.
-_WINDOWS = [f"{name} AS (PARTITION BY {by} ORDER BY millis, position)" for name, by in _STEPS_BACK.items()]
-_SEVERAL_LINES = (
-    f"SELECT {_KEPT}, {', '.join(map(_BACK.format, _STEPS_BACK))} FROM batch WINDOW {', '.join(_WINDOWS)}"
-)
 _KEYED = "SELECT hash(runtime_job_id) AS key, * FROM batch"
 _KEYS = "SELECT hash(runtime_job_id) FROM batch"
 _STEPS = """
     SELECT place, hash(runtime_job_id) AS key, runtime_job_id, occurred_at, observation, transform
     FROM batch WHERE observation IS NOT NULL OR transform IS NOT NULL
 """
-DEFINITION = flattening.LINES + _ONLY_LINES + _SEVERAL_LINES + _KEYED + _STEPS
+DEFINITION = flattening.LINES + _LINES + _KEYED + _STEPS
 
 
 class Tables:
@@ -92,7 +71,7 @@ class Tables:
         self._run(revisions, f"CREATE TABLE stored.revisions AS {_KEYED}")
         self._run(feed, f"CREATE TABLE stored.steps AS {_STEPS}")
         for table in ("lines", "open_lines"):
-            self._run(self._flat(summaries), f"CREATE TABLE stored.{table} AS {_ONLY_LINES}")
+            self._run(with_steps_back(self._flat(summaries)), f"CREATE TABLE stored.{table} AS {_LINES}")
 
     def add_summaries(self, batch: pa.Table, *, keeps_repeats: bool = True) -> None:
         """The first summary of each id counts. A later one waits in `repeats` until the first has expired."""
@@ -178,13 +157,7 @@ class Tables:
         return _with_label_columns(lines, self._label_names)
 
     def _add_lines(self, table: str, lines: pa.Table) -> None:
-        is_only = pc.equal(lines["line_count"], 1)
-        for some, select in (
-            (lines.filter(is_only), _ONLY_LINES),
-            (lines.filter(pc.invert(is_only)), _SEVERAL_LINES),
-        ):
-            if some:
-                self._run(some, f"INSERT INTO stored.{table} {select}")
+        self._run(with_steps_back(lines), f"INSERT INTO stored.{table} {_LINES}")
 
     def _remove_open(self, keys: str) -> None:
         if self._cursor.execute(
@@ -234,7 +207,7 @@ def view_lines(
     """Makes `lines` a view of these summaries, in a database that stores nothing."""
     lines = flattening.flat_lines(cursor, summaries, revisions)
     cursor.register("batch", _with_label_columns(lines, label_names))
-    cursor.execute(f"CREATE OR REPLACE TEMP VIEW lines AS {_ONLY_LINES}")
+    cursor.execute(f"CREATE OR REPLACE TEMP VIEW lines AS {_LINES}")
 
 
 def place(partition: int, offset: int) -> int:

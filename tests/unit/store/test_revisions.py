@@ -59,3 +59,10 @@ def test_a_revision_stays_as_long_as_its_summary(store):
     assert store.sums()[0]["cost_nano_usd"] == 7
     store.add([], starts={0: 1})
     assert store.ask(lambda snapshot: snapshot.rows("FROM revisions")) == []
+
+
+def test_a_late_call_with_no_line_leaves_its_own_day_inexact(store):
+    store.add_turns(priced_turn("b", at=START + timedelta(days=1, hours=15)))
+    store.add(summaries := summaries_of(priced_turn("a")))
+    store.add([late_call(summaries[0], "x", at=START + timedelta(days=1, minutes=30))], "revisions")
+    assert [row["cost_nano_usd"] for row in store.sums("day")] == [None, None]

@@ -1,0 +1,89 @@
+"""`reconcile` and `reprice`, as at the end of a month."""
+
+import json
+import random
+import subprocess
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from tests.support.cluster import Topics
+from tests.support.processes import TURNSTREAM, run_cli
+from tests.support.summaries import priced_turn, publish, summaries_of
+from tests.support.waiting import wait_for
+from tests.unit.reconcile import reports
+from tests.unit.reconcile.test_comparing import DAYS, TOKENS, thousand_calls
+from turnstream.kafka import clients, offsets
+
+
+@pytest.fixture
+def app(environment, tmp_path):
+    (tmp_path / "prices.toml").touch()
+    own = {
+        "TURNSTREAM_DATA_DIR": str(tmp_path / "data"),
+        "TURNSTREAM_PRICES_FILE": str(tmp_path / "prices.toml"),
+    }
+    return environment | own
+
+
+def rows_of(run):
+    return [json.loads(line) for line in run.stdout.splitlines()]
+
+
+def total_cost(app):
+    return rows_of(run_cli(app, "report"))[0]["cost_nano_usd"]
+
+
+def test_a_price_difference_is_found_and_the_suggested_lines_mend_it(app, tmp_path):
+    ours = [event | {"labels": {"key": "ours"}} for day in DAYS for event in thousand_calls(day)]
+    summaries = summaries_of([*ours, *thousand_calls(DAYS[0], hour=15)])
+    again = replace(summaries[0], lines=summaries[0].lines * 2)  # a second summary of a turn counts nowhere
+    publish(Topics(app).settings, [*summaries, again])
+    files = reports.saved(tmp_path, TOKENS, reports.console_costs(dict.fromkeys(DAYS, "5.61")))
+    reconcile = "reconcile", *files, "--where", "label.key:ours"
+
+    run = run_cli(app, *reconcile)
+    assert (run.returncode, [row["verdict"] for row in rows_of(run)]) == (1, ["price_differs"] * 2)
+    assert "percent = 10\n" in run.stderr
+    (tmp_path / "prices.toml").write_text(run.stderr[run.stderr.index("[[adjust]]") :])
+
+    dry = run_cli(app, "reprice")
+    (change,) = rows_of(dry)
+    assert (change["turns"], change["new_cost_at_least_nano_usd"]) == (3, 3 * 5_610_000_000)
+    assert "3 of 3 turns would change" in dry.stderr
+    assert "2 of 2 turns changed" in run_cli(app, "reprice", "--where", "label.key:ours", "--apply").stderr
+    assert "1 of 3 turns would change" in run_cli(app, "reprice").stderr
+
+    run = run_cli(app, *reconcile)
+    assert (run.returncode, [row["verdict"] for row in rows_of(run)]) == (0, ["agrees"] * 2)
+
+
+@pytest.mark.chaos
+@pytest.mark.timeout(600)
+def test_repricing_counts_once_across_kills_and_two_runs_at_once(app, tmp_path):
+    settings, chance, turns = Topics(app).settings, random.Random(1), 150_000
+    (one,) = summaries_of(priced_turn("j"))
+    publish(settings, [replace(one, id=f"{n}/turn-usage", runtime_job_id=str(n)) for n in range(turns)])
+    admin = clients.admin(settings)
+
+    def written():
+        return sum(offsets.ends(admin, settings.revisions_topic, range(settings.partitions)).values())
+
+    def start():
+        return subprocess.Popen([*TURNSTREAM, "reprice", "--apply"], env=app, stdout=subprocess.DEVNULL)
+
+    for percent in (10, 30):
+        (tmp_path / "prices.toml").write_text(f"discount_percent.anthropic = {percent}")
+        at_start = written()
+        for _ in range(3):
+            before, run = written(), start()
+            wait_for(lambda before=before: written() > before, "a revision")
+            time.sleep(chance.random() / 10)
+            run.kill()
+            run.wait()
+        assert written() - at_start < turns, "the kills came too late to prove anything"
+        assert [run.wait() for run in (start(), start())] == [0, 0]
+        assert total_cost(app) == turns * (100 - percent) * 10**7
+        assert f"0 of {turns:,} turns changed" in run_cli(app, "reprice", "--apply").stderr
+    assert total_cost(app | {"TURNSTREAM_DATA_DIR": str(tmp_path / "rebuilt")}) == turns * 70 * 10**7

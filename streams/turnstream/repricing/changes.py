@@ -1,16 +1,15 @@
 """What today's prices change in a turn's lines, and the sum of those changes by model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from msgspec import Struct
 
-from turnstream.model.figures import current_lines, why_unknown
+from turnstream.model.figures import current_lines
 from turnstream.model.lines import COST, Line
 from turnstream.model.revision import Revision, repriced_id
 from turnstream.pricing.prices import Prices
-from turnstream.reports.query import Query
-from turnstream.repricing.line_filter import line_filter
 
 _MOST_MODELS = 10_000
 
@@ -21,16 +20,9 @@ class Turn(Struct, gc=False):
     id: str
     runtime_job_id: str
     lines: list[Line[int]]
-    lines_are_complete: bool = True
-    unknown_reason: str | None = None
-    # Only filters look at these.
-    labels: dict[str, str] = {}
-    session_id: str | None = None
-    parent_job_id: str | None = None
-    status: str | None = None
-    ended_at: int | None = None
-    closed_at: int | None = None
-    unknown: str | None = None
+    revisions: Sequence[Revision[int]] = ()
+    selected: Collection[int] | None = None
+    """The places, among its lines and then those of its late calls, of the lines to price. None is all."""
 
 
 class ModelChange(Struct, eq=False):
@@ -49,36 +41,30 @@ class ModelChange(Struct, eq=False):
 
 
 class Repricer:
-    def __init__(self, prices: Prices, query: Query, force: bool, now: int) -> None:
+    def __init__(self, prices: Prices, force: bool) -> None:
         self.turns = self.changed_turns = self.unrepriceable_turns = 0
-        self._prices, self._force, self._now = prices, force, now
-        self._fits = line_filter(query) if query.where or query.since or query.until else None
+        self._prices, self._force = prices, force
         self._by_model: dict[tuple[str | None, str | None], ModelChange] = {}
 
     @property
     def by_model(self) -> list[ModelChange]:
         return sorted(self._by_model.values(), key=lambda one: (one.provider or "", one.model or ""))
 
-    def revise(self, turn: Turn, revisions: Sequence[Revision[int]] = ()) -> Iterator[Revision[int]]:
-        """`revisions` are all that the turn has so far."""
+    def revise(self, turn: Turn) -> Iterator[Revision[int]]:
         by_target = {turn.id: turn.lines}
         numbers: dict[str, int] = {}
-        if revisions and turn.lines:
+        if turn.revisions:
             summary: Any = turn
-            by_target = current_lines(summary, revisions)
-            for one in revisions:
+            by_target = current_lines(summary, turn.revisions)
+            for one in turn.revisions:
                 numbers[one.target] = max(one.number, numbers.get(one.target, 0))
-        fits = self._fits
-        if fits:
-            turn.unknown = _why_unknown(turn, by_target)
-        is_selected = is_stuck = False
+        is_stuck, places = False, count()
         models: list[ModelChange] = []
         for target, old_lines in by_target.items():
             lines = old_lines
             for place, old in enumerate(old_lines):
-                if fits and not fits(turn, old):
+                if turn.selected is not None and next(places) not in turn.selected:
                     continue
-                is_selected = True
                 if old.kind != "calls":
                     is_stuck |= old.kind != "empty"
                 elif (new := self._prices.priced_again(old)) != old and self._note(old, new, models):
@@ -92,12 +78,12 @@ class Repricer:
                     runtime_job_id=turn.runtime_job_id,
                     target=target,
                     number=number,
-                    revised_at=self._now,
+                    revised_at=self._prices.today,
                     lines=lines,
                     old_lines=old_lines,
                     price_table=self._prices.name,
                 )
-        self.turns += is_selected
+        self.turns += 1
         self.changed_turns += bool(models)
         self.unrepriceable_turns += is_stuck
 
@@ -122,9 +108,3 @@ class Repricer:
         change.old_unknown_lines += was_unknown
         change.new_unknown_lines += is_unknown
         return True
-
-
-def _why_unknown(turn: Turn, by_target: dict[str, list[Line[int]]]) -> str | None:
-    if turn.lines_are_complete and len(by_target) == 1:
-        return why_unknown(by_target[turn.id])
-    return "late_call" if turn.lines_are_complete else turn.unknown_reason or "capacity"

@@ -2,13 +2,12 @@
 
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
 import msgspec
 import pyarrow as pa
-from confluent_kafka import Message
 
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
@@ -19,25 +18,25 @@ from turnstream.kafka.schemas import packaged
 from turnstream.model.revision import Revision
 from turnstream.model.summary import Summary
 from turnstream.model.summary_lines import with_lines
+from turnstream.reports.matching import Matcher
+from turnstream.reports.query import Query
 from turnstream.repricing.changes import Turn
 from turnstream.settings import Settings
 
 T = TypeVar("T")
 
-_ALWAYS_READ = ("id", "runtime_job_id", "lines")
+_TURN_FIELDS = ("id", "runtime_job_id", "lines")
 _REVISION_FIELDS = ("id", "kind", "runtime_job_id", "target", "number", "lines")
-_pack = msgspec.msgpack.Encoder().encode
-_unpack_revision = msgspec.msgpack.Decoder(Revision[int]).decode
 
 
 class History:
-    def __init__(self, settings: Settings, *, for_filters: bool) -> None:
+    def __init__(self, settings: Settings, query: Query) -> None:
         self.unreadable = 0
         """Records of the two topics that were passed over."""
         self._settings = settings
         self._summaries = AvroTableReader(settings, packaged("TurnUsage"))
         self._revisions = AvroTableReader(settings, packaged("Revision"))
-        self._fields = Turn.__struct_fields__[:-1] if for_filters else _ALWAYS_READ
+        self._matcher = Matcher(query) if query.where or query.since or query.until else None
 
     def size(self) -> int:
         """About how many records there are to read."""
@@ -49,68 +48,70 @@ class History:
                 size -= sum(offsets.starts(admin, topic, partitions).values())
         return size
 
-    def batches(
-        self, advance: Callable[[int], None]
-    ) -> Iterator[tuple[list[Turn], Mapping[str, list[Revision[int]]]]]:
-        """Turns, and their revisions by job id. Of two summaries with one id, only the first counts."""
+    def batches(self, advance: Callable[[int], None]) -> Iterator[list[Turn]]:
+        """Those that the query selects. Of two summaries of one turn, only the first counts."""
         try:
             # With no name, SQLite spills to a file that is gone as soon as this process is.
             with closing(sqlite3.connect("", isolation_level=None)) as index:
                 index.executescript(
                     """PRAGMA journal_mode = OFF; PRAGMA cache_size = -65536;
-                    CREATE TABLE revisions (job TEXT, packed BLOB);
+                    CREATE TABLE revisions (job TEXT, record BLOB);
                     CREATE TABLE seen (job TEXT PRIMARY KEY) WITHOUT ROWID; BEGIN"""
                 )
                 for records in scan(self._settings, self._settings.revisions_topic):
-                    table = self._table(self._revisions, records).select(_REVISION_FIELDS)
-                    rows = [(one.runtime_job_id, _pack(one)) for one in structs(_in_millis(table))]
-                    index.executemany("INSERT INTO revisions VALUES (?, ?)", rows)
+                    rows = [(record.key(), record.value()) for record in records]
+                    index.executemany("INSERT INTO revisions VALUES (CAST(? AS TEXT), ?)", rows)
                     advance(len(records))
                 index.execute("CREATE INDEX by_job ON revisions (job)")
                 for records in scan(self._settings, self._settings.turn_usage_topic):
-                    yield _joined(index, self._turns(records))
+                    summaries = self._table(self._summaries, [record.value() for record in records])
+                    if len(summaries):
+                        summaries, revisions = _first_with_revisions(index, summaries)
+                        yield self._turns(
+                            summaries, self._table(self._revisions, revisions) if revisions else None
+                        )
                     advance(len(records))
         except sqlite3.OperationalError as error:
             raise TurnstreamError(
                 f"cannot use a temporary file ({error}); check TMPDIR and its space"
             ) from None
 
-    def _turns(self, records: Sequence[Message]) -> list[Turn]:
-        table = self._table(self._summaries, records)
-        turns = _rows(table.select(self._fields), Turn)
-        if older := [place for place, turn in enumerate(turns) if not turn.lines]:
-            for place, summary in zip(older, _rows(table.take(older), Summary[int]), strict=True):
-                summary = with_lines(summary)
-                turns[place].lines, turns[place].lines_are_complete = (
-                    summary.lines,
-                    summary.lines_are_complete,
-                )
+    def _turns(self, summaries: pa.Table, revisions: pa.Table | None) -> list[Turn]:
+        selected: dict[int, set[int]] = defaultdict(set)
+        if self._matcher and len(summaries):
+            for row, place in self._matcher.fitting_lines(summaries, revisions):
+                selected[row].add(place)
+            summaries = summaries.take(pa.array(selected, pa.int64()))
+        turns = _rows(summaries.select(_TURN_FIELDS), Turn)
+        for turn, places in zip(turns, selected.values(), strict=False):
+            turn.selected = places
+        if older := [row for row, turn in enumerate(turns) if not turn.lines]:
+            for row, summary in zip(older, _rows(summaries.take(older), Summary[int]), strict=True):
+                turns[row].lines = with_lines(summary).lines
+        if revisions and turns:
+            by_job = defaultdict(list)
+            for revision in _rows(revisions.select(_REVISION_FIELDS), Revision[int]):
+                by_job[revision.runtime_job_id].append(revision)
+            for turn in turns:
+                turn.revisions = by_job.get(turn.runtime_job_id, ())
         return turns
 
-    def _table(self, reader: AvroTableReader, records: Sequence[Message]) -> pa.Table:
-        decoded = reader.read([record.value() for record in records])
+    def _table(self, reader: AvroTableReader, values: Sequence[bytes | None]) -> pa.Table:
+        decoded = reader.read(values)
         self.unreadable += len(decoded.unreadable)
         return decoded.table
 
 
-def _joined(
-    index: sqlite3.Connection, turns: list[Turn]
-) -> tuple[list[Turn], dict[str, list[Revision[int]]]]:
-    """A statement takes all of a batch's ids at once: at most 2,000, far below SQLite's limit."""
-    by_job = {turn.runtime_job_id: turn for turn in reversed(turns)}
-    revisions = defaultdict(list)
-    if not by_job:
-        return [], {}
-    marks = ", ".join(["(?)"] * len(by_job))
-    new = [
-        job for (job,) in index.execute(f"INSERT OR IGNORE INTO seen VALUES {marks} RETURNING job", [*by_job])
-    ]
-    found = index.execute(
-        f"SELECT job, packed FROM revisions WHERE job IN (VALUES {marks}) ORDER BY rowid", [*by_job]
-    )
-    for job, packed in found:
-        revisions[job].append(_unpack_revision(packed))
-    return [by_job[job] for job in new], revisions
+def _first_with_revisions(index: sqlite3.Connection, summaries: pa.Table) -> tuple[pa.Table, list[bytes]]:
+    """The summaries of turns that were not seen before, and those turns' revisions."""
+    jobs = summaries["runtime_job_id"].to_pylist()
+    marks = ", ".join(["(?)"] * len(jobs))  # a batch has at most 2,000, far below SQLite's limit
+    new = index.execute(f"INSERT OR IGNORE INTO seen VALUES {marks} RETURNING job", jobs).fetchall()
+    if len(new) < len(jobs):
+        first_rows = {job: row for row, job in reversed(list(enumerate(jobs)))}
+        summaries = summaries.take(pa.array([first_rows[job] for (job,) in new], pa.int64()))
+    found = index.execute(f"SELECT record FROM revisions WHERE job IN (VALUES {marks}) ORDER BY rowid", jobs)
+    return summaries, [record for (record,) in found]
 
 
 def _rows(table: pa.Table, kind: type[T]) -> list[T]:

@@ -19,10 +19,7 @@ def reprice(
     settings: Settings, history: History, repricer: Repricer, advance: Callable[[int], None], *, apply: bool
 ) -> None:
     """Blocks, and raises `TurnstreamError`. What changed is then in `repricer`."""
-    batches = (
-        [one for turn in turns for one in repricer.revise(turn, revisions.get(turn.runtime_job_id, ()))]
-        for turns, revisions in history.batches(advance)
-    )
+    batches = ([one for turn in turns for one in repricer.revise(turn)] for turns in history.batches(advance))
     if apply:
         bulk.write_all(settings, _records(settings, batches))
     else:

@@ -4,14 +4,17 @@ import json
 import random
 import subprocess
 import time
+from datetime import UTC, datetime
 
 import pytest
 from msgspec.structs import replace
 
 from tests.support.cluster import Topics
+from tests.support.events import outcome, priced
 from tests.support.processes import TURNSTREAM, run_cli
 from tests.support.summaries import priced_turn, publish, summaries_of
 from tests.support.waiting import wait_for
+from tests.unit.accounting.harness import IDLE, Books
 from tests.unit.reconcile import reports
 from tests.unit.reconcile.test_comparing import DAYS, TOKENS, thousand_calls
 from turnstream.kafka import clients, offsets
@@ -57,6 +60,25 @@ def test_a_price_difference_is_found_and_the_suggested_lines_mend_it(app, tmp_pa
 
     run = run_cli(app, *reconcile)
     assert (run.returncode, [row["verdict"] for row in rows_of(run)]) == (0, ["agrees"] * 2)
+
+
+def test_a_period_selects_lines_and_late_calls_and_older_turns_are_counted(app, tmp_path):
+    first, second, late = (
+        priced("j", id, uncounted=id == "3") | {"occurred_at": f"2026-12-0{id}T10:00:00Z"} for id in "123"
+    )
+    books = Books()
+    books.now = 1_797_000_000_000
+    books.take(first, second, outcome("j", 2)).wait(IDLE).take(late)
+    older = replace(summaries_of(priced_turn("old", at=datetime(2026, 12, 5, tzinfo=UTC)))[0], lines=[])
+    settings = Topics(app).settings
+    publish(settings, [older, *books.typed])
+    publish(settings, books.revisions, settings.revisions_topic)
+    (tmp_path / "prices.toml").write_text("discount_percent.anthropic = 50")
+
+    run = run_cli(app, "reprice", "--since", "2026-12-02", "--apply")
+    assert "1 of 2 turns changed" in run.stderr and "wholly or in part: 1." in run.stderr
+    costs = [row["cost_at_least_nano_usd"] for row in rows_of(run_cli(app, "report", "--by", "day"))]
+    assert costs == [450_000, 225_000, 225_000, 10**9]
 
 
 @pytest.mark.chaos

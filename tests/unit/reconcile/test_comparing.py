@@ -12,7 +12,6 @@ from turnstream.model.times import to_datetime
 from turnstream.reconcile.comparing import compare
 from turnstream.reconcile.theirs import read_days
 from turnstream.reports import reporting
-from turnstream.reports.query import Query
 
 TOKENS = reports.console_tokens(calls=1000)
 LISTED = dict.fromkeys(DAYS, "5.10")
@@ -34,10 +33,13 @@ def thousand_calls(day, calls=20, **more):
 
 
 def compared(paths, events, prices=LIST_PRICES):
-    summaries = Books(prices=prices).take(*events).wait(IDLE).typed
+    books = Books(prices=prices)
+    books.now = reports.seconds(DAYS[-1], 1) * 1000
+    summaries = books.take(*events).wait(IDLE).typed
 
     def our_rows(since, until):
-        query = Query(("day", "provider", "model"), {}, to_datetime(since), to_datetime(until))
+        period = {"since": to_datetime(since).isoformat(), "until": to_datetime(until).isoformat()}
+        query = {"by": ["day", "provider", "model"], **period}
         return [row for batch in reporting.of_summaries([summaries], query).batches for row in batch]
 
     return compare(read_days(paths), our_rows, prices, Fraction(1, 100))

@@ -10,7 +10,6 @@ from tests.unit.accounting.harness import IDLE, LIST_PRICES, Books
 from tests.unit.pricing.calls import counts, prices_from
 from turnstream.model.figures import figures_of
 from turnstream.model.summary_lines import with_lines
-from turnstream.reports.query import Query
 from turnstream.repricing.changes import Repricer, Turn
 
 START = datetime(2026, 8, 22, 23, tzinfo=UTC)
@@ -64,10 +63,10 @@ def closed(events, prices=LIST_PRICES):
     return summary
 
 
-def revised(summary, prices, revisions=(), force=False, **question):
-    repricer = Repricer(prices, Query.parse(**question), force, 0)
-    turn = msgspec.convert(with_lines(summary), Turn, from_attributes=True)
-    return [*revisions, *repricer.revise(turn, revisions)], repricer
+def revised(summary, prices, revisions=(), force=False, selected=None):
+    repricer = Repricer(prices, force)
+    turn = Turn(summary.id, summary.runtime_job_id, with_lines(summary).lines, revisions, selected)
+    return [*revisions, *repricer.revise(turn)], repricer
 
 
 def cost(summary, revisions):
@@ -113,12 +112,12 @@ def test_an_own_price_and_an_exact_cost_give_way_only_to_force(tmp_path):
     assert revised(summary, LIST_PRICES)[0] == []
 
 
-def test_a_late_call_is_a_target_of_its_own_and_a_period_selects_lines(tmp_path):
+def test_a_late_call_is_a_target_of_its_own_and_only_selected_lines_change(tmp_path):
     first, second = (priced("j", id) | {"occurred_at": f"2026-12-0{id}T10:00:00Z"} for id in "12")
     late = priced("j", "3", uncounted=True) | {"occurred_at": "2026-12-03T10:00:00Z"}
     books = Books().take(first, second, outcome("j", 2)).wait(IDLE).take(late)
     (summary,), own = books.typed, prices_from(tmp_path, OWN)
-    revisions, repricer = revised(summary, own, books.revisions, since="2026-12-02")
+    revisions, repricer = revised(summary, own, books.revisions, selected={1, 2})
     assert [one.id for one in revisions[1:]] == ["j/turn-usage/repriced/1", "j/late/3/repriced/1"]
     assert figures_of(summary, revisions).at_least["cost"] == 450_000 + 2 * 110_000
     assert [(one.turns, one.calls, one.new_cost_at_least_nano_usd) for one in repricer.by_model] == [

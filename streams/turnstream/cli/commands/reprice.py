@@ -51,8 +51,7 @@ def command(
     log_format.configure("error")
     settings = Settings.load()
     prices = load_prices(settings.prices_file)
-    repricer = Repricer(prices, query, force, prices.today)
-    history = History(settings, for_filters=bool(query.where or query.since or query.until))
+    repricer, history = Repricer(prices, force), History(settings, query)
     with output.progress("records read", total=history.size()) as advance:
         reprice(settings, history, repricer, advance, apply=apply)
     if changes := repricer.by_model:

@@ -1,7 +1,7 @@
 """`turnstream reprice` over closed turns whose every line changes: from launch to exit, start-up included.
 
-The turns have one or two lines, of three models. `dry` only shows the changes, `apply` writes them, and `again`
-finds a revision for every turn and nothing left to change. `filtered` is a dry run with a period.
+The turns have one or two lines, of three models. `dry` only shows the changes, `apply` writes them, and
+`again` finds a revision for every turn and nothing left to change. `filtered` is a dry run with a period.
 Memory is compared with that of a run over a fifth of the turns. The number of revisions is checked.
 """
 

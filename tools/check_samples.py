@@ -137,7 +137,9 @@ def check(folder):
     )
     reported = msgspec.structs.astuple(outcome.reported_usage)
     yield compare("claude, reported", reported, (True, 73407, 619, 65110, 8288, None))
-    last = snapshots[-1]
+    all_input = sum(one.usage_at_least.input_tokens for one in snapshots if one.usage_at_least)
+    yield compare("claude, all models", all_input, 84146)
+    last = [one for one in snapshots if one.scope == "provider_snapshot"][-1]
     yield compare("claude, last call", (last.usage.input_tokens, last.context_limit_tokens), (25236, 200000))
     yield from check_turns(folder)
 

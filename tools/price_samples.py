@@ -16,6 +16,7 @@ from pathlib import Path
 from check_samples import EXTRACTED, read
 from genai_prices import Usage, calc_price
 
+from turnstream.accounting.calls import line_of_call
 from turnstream.model.times import to_millis
 from turnstream.pricing.loading import load_prices
 from turnstream.pricing.offers import context_of
@@ -45,41 +46,40 @@ def served_by(row, model):
     return next((provider for starts, provider in BY_NAME.items() if model.startswith(starts)), None)
 
 
-def why_null(call, tariff, reason):
-    if not call.model:
-        return "the recording has no model"
-    if not tariff.provider:
-        return "its provider cannot be told"
-    if tariff.priced_as is None:
-        return f"{tariff.provider} has no price for the model"
-    if reason == "no_price":
-        extras = [
-            *map("=".join, context_of(call.service_tier, call.price_context)),
-            *(call.billed_units or ()),
-        ]
-        return f"no price for {', '.join(extras) or 'its tokens'}"
-    missing = [field for field in list(EXTRACTED)[:4] if getattr(call.usage, field, None) is None]
-    return f"it lacks {', '.join(missing) or 'a finer count'}"
+def lines_of(prices, row):
+    body, format = [json.dumps(row["body"]).encode()], row["api"].replace("_", "-")
+    provider = served_by(row, read(format, body)[0][0].model or "")
+    calls, _ = read(format, body, provider)
+    return calls, [line_of_call(call, to_millis(NOW), prices) for call in calls]
 
 
 def judge(prices, row):
-    calls, _ = read(row["api"].replace("_", "-"), [json.dumps(row["body"]).encode()])
-    cost = 0
-    for call in calls:
-        call.provider = served_by(row, call.model or "")
-        tariff = prices.tariff(call)
-        at_least, reason = tariff.charge(call, to_millis(NOW))
-        if reason:
-            return f"null ({reason}): {why_null(call, tariff, reason)}"
-        cost += at_least
+    calls, lines = lines_of(prices, row)
+    if not calls[0].model:
+        return "null: the recording has no model"
+    for line in lines:
+        if line.cost_unknown_reason:
+            return f"null ({line.cost_unknown_reason}) at {line.provider}: {', '.join(line.cost_missing)}"
+    if lines[0].cost_source == "stated":
+        return "priced, as the reply states"
+    cost = sum(line.cost_at_least_nano_usd for line in lines)
     own, theirs = calls[0], row["extracted"]
     context = dict(context_of(own.service_tier, own.price_context))
     try:
-        reference = calc_price(Usage(**theirs), own.model, provider_id=own.provider, price_context=context)
+        reference = calc_price(
+            Usage(**theirs),
+            own.model,
+            provider_id=own.provider,
+            price_context=context,
+            genai_request_timestamp=NOW,
+        )
     except (LookupError, ValueError):
         return "priced, where calc_price refuses the name or its own reading"
     if cost == round(reference.total_price * 10**9):
         return "priced, as by calc_price"
+    sources, place = prices.sources(own.provider, own.model, own.service_tier, own.price_context)
+    if sources.listing.is_corrected or sources.resolve(place, to_millis(NOW)).adjustments:
+        return "priced, by our corrections"
     ours = {name: getattr(own.usage, field) or 0 for field, name in EXTRACTED.items()} | (
         own.billed_units or {}
     )

@@ -92,7 +92,7 @@ def _descendants(snapshot: Snapshot, key: int) -> tuple[list[int], list[Row], bo
     while parents and len(generations) < _MAX_DEPTH and len(seen) <= _MAX_DESCENDANTS:
         found = snapshot.cursor.execute(
             "SELECT key FROM lines WHERE parent_key IN (SELECT unnest(?::UBIGINT[])) "
-            f"GROUP BY key ORDER BY max(ended), key LIMIT {_MAX_DESCENDANTS + 1}",
+            f"GROUP BY key ORDER BY max(ended), min(row) LIMIT {_MAX_DESCENDANTS + 1}",
             [parents],
         )
         generations.append(parents := [one for (one,) in found.fetchall() if one not in seen])

@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from datetime import datetime
+from datetime import UTC, datetime
 from urllib.parse import quote
 
 import pytest
@@ -12,7 +12,18 @@ from tests.support.processes import run_cli
 from tests.support.serve import Serve
 from tests.support.summaries import priced_turn, publish, summaries_of
 
-VIEWS = ["/", "/usage", "/turns", "/turns/a", "/sessions", "/sessions/s", "/budgets"]
+VIEWS = [
+    "/",
+    "/usage",
+    "/changes",
+    "/turn-costs",
+    "/cache",
+    "/turns",
+    "/turns/a",
+    "/sessions",
+    "/sessions/s",
+    "/budgets",
+]
 API = [f"/api{view}" for view in ("/overview", *VIEWS[1:])]
 FORM = {"Content_Type": "application/x-www-form-urlencoded"}
 
@@ -99,9 +110,8 @@ def test_it_refuses_to_start_beyond_loopback_without_a_token_or_on_a_folder_in_u
 @pytest.mark.parametrize(
     "path, said",
     [
-        ("/usage?by=colour", "by: expected"),
-        ("/usage?by=model;DROP%20TABLE%20turns", "by: expected"),
-        ("/usage?wher=model:m", "expected only these parameters"),
+        ("/usage?by=label.", "by: expected"),
+        ("/changes?by=day", "give its period with since and until"),
         ("/usage?since=1d&since=2d", "since: expected it once"),
         ("/usage?by=day&zone=posixrules%ff", "zone: expected"),
         ("/usage?" + "&".join(["where=model:m"] * 200), "at most 32"),
@@ -117,6 +127,14 @@ def test_a_bad_question_gets_a_400_that_names_the_cause(unlocked, path, said):
     assert status == 400 and said in json.loads(body)["error"]
     status, _, body = unlocked.request(path)
     assert status == 400 and said in body.decode().lower()
+
+
+def test_the_api_refuses_a_misspelt_parameter_and_the_page_names_it(unlocked):
+    status, _, body = unlocked.request("/api/usage?wher=model:m")
+    assert status == 400 and "expected only these parameters" in json.loads(body)["error"]
+    assert b"no use for wher" in unlocked.request("/usage?wher=model:m")[2]
+    assert unlocked.json("/api/usage?utm_source=mail")["rows"][0]["turns"] == 1
+    assert "Did you mean label.customer:acme?" in unlocked.json("/api/usage?where=customer:Acme")["hints"][0]
 
 
 def test_a_huge_url_gets_a_400_and_what_is_not_there_a_404(unlocked):
@@ -146,9 +164,28 @@ def test_the_oddest_ids_and_times_that_a_summary_can_hold_break_no_view(environm
     publish(Topics(environment).settings, summaries_of(events))
     with Serve(tmp_path, environment) as serve:
         days = [row["day"] for row in serve.wait_ready(120).json("/api/usage?by=day")["rows"]]
-        assert days == ["0001-01-01", "1969-12-31", "9999-12-31"]
+        assert days == [
+            "0001-01-01",
+            "1969-12-31",
+            f"{datetime.now(UTC):%Y-%m-%d}",
+        ]  # no call is made in 9999
         for zone in ("UTC", "Asia/Tokyo", "America/Lima"):
             for id in (quote(id, safe="") for id in odd):
-                views = f"/?by=label.{id}&", "/usage?by=hour&", "/turns?", "/sessions?"
+                views = (
+                    f"/?by=label.{id}&",
+                    "/usage?by=hour&",
+                    "/turns?",
+                    "/sessions?",
+                    "/changes?",
+                    "/cache?",
+                )
                 for view in (*views, f"/turns/{id}?", f"/sessions/{id}?"):
                     assert serve.request(f"{view}zone={zone}")[0] == 200, (view, serve.log())
+            for period in (
+                "since=0001-01-01",
+                "until=0001-01-01T00:01Z",
+                "until=9999-12-31T23:59Z",
+                "since=9999-12-31",
+            ):
+                for view in ("/", "/changes", "/turns", "/api/usage"):
+                    assert serve.request(f"{view}?{period}&zone={zone}")[0] in (200, 400), serve.log()

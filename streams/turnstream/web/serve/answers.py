@@ -41,7 +41,8 @@ class Answers:
         self.settings = settings
         self.store = store
         self.has_archive = settings.archive_url is not None and not store.is_final
-        self.threads = QuestionThreads(QUERIES_AT_ONCE)
+        self._threads = QuestionThreads(QUERIES_AT_ONCE)
+        self.archive_thread = QuestionThreads(1)  # each question there takes a DuckDB of its own
         self._temporal: Any = None
 
     async def ask(self, viewer: Viewer, question: Callable[[Snapshot], T]) -> T:
@@ -58,7 +59,7 @@ class Answers:
             with suppress(IndexError, duckdb.Error):  # it has not begun, or has just ended
                 begun[0].cursor.interrupt()
 
-        return await self.threads.run(answer, stop)
+        return await self._threads.run(answer, stop)
 
     def freshness(self, viewer: Viewer) -> Freshness:
         """A customer learns how old the data is, but nothing of the cluster or of others' records."""

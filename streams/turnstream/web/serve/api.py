@@ -8,13 +8,11 @@ from aiohttp import web
 
 from turnstream.errors import BadQuery
 from turnstream.reports import exports, sessions, turns
-from turnstream.reports.cache_savings import cache_savings
-from turnstream.reports.comparison import comparison
 from turnstream.reports.hints import hints, values_of
 from turnstream.reports.overview import overview
 from turnstream.reports.query import LABEL, Query
+from turnstream.reports.reporting import ANSWERS as ABOUT_COSTS
 from turnstream.reports.sums import FIELDS, MAX_ROWS, Row, Sums
-from turnstream.reports.turn_costs import turn_costs
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS, check_sees_costs
@@ -31,11 +29,6 @@ MEDIA_TYPES = {
     "json": "application/json",
     "csv": "text/csv; charset=utf-8",
     "parquet": "application/vnd.apache.parquet",
-}
-ABOUT_COSTS: dict[str, Callable[[Snapshot, Query], Any]] = {
-    "changes": comparison,
-    "turn-costs": turn_costs,
-    "cache": cache_savings,
 }
 ANY_ABOUT_COSTS = f"{{question:{'|'.join(ABOUT_COSTS)}}}"
 

@@ -10,11 +10,12 @@ from turnstream.reports.budgets import BudgetStatus
 from turnstream.reports.hints import hints
 from turnstream.reports.overview import main_key, overview
 from turnstream.reports.query import GRAINS, LABEL, Query
+from turnstream.reports.reporting import ANSWERS as ABOUT_COSTS
 from turnstream.reports.sums import Row, Sums
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS, check_sees_costs
-from turnstream.web.serve.api import ABOUT_COSTS, ANY_ABOUT_COSTS, ANY_ID, ask, order_of_turns
+from turnstream.web.serve.api import ANY_ABOUT_COSTS, ANY_ID, ask, order_of_turns
 from turnstream.web.serve.parameters import PAGE_ROWS
 from turnstream.web.serve.rendering import render
 from turnstream.web.serve.sign_in import VIEWER

@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 
 from turnstream.errors import BadQuery, TurnstreamError
 from turnstream.http_server import probes
-from turnstream.web.serve import api, forms, pages
+from turnstream.web.serve import api, forms, pages, statements
 from turnstream.web.serve.answers import ANSWERS, Answers, Forbidden, NotFound
 from turnstream.web.serve.gauges import GAUGES, Gauges
 from turnstream.web.serve.overload import SENDER, Busy, Sender
@@ -16,6 +16,8 @@ from turnstream.web.serve.parameters import is_api
 from turnstream.web.serve.rendering import render
 from turnstream.web.serve.sign_in import SIGN_IN, VIEWER, SignIn
 from turnstream.web.serve.view import FILTERED_VIEWS
+
+ROUTES = [*api.routes, *pages.routes, *forms.routes, *statements.routes]
 
 _STATIC = {f"/static/{file.name}": file for file in Path(__file__).with_name("static").iterdir()} | {
     "/static/plotly.min.js": Path(str(files("plotly") / "package_data" / "plotly.min.js"))
@@ -41,9 +43,7 @@ def site(answers: Answers, sign_in: SignIn) -> web.Application:
     application = web.Application(middlewares=[_guarded, _with_errors], client_max_size=16 << 10)
     application[ANSWERS], application[SIGN_IN] = answers, sign_in
     application[GAUGES], application[SENDER] = Gauges(answers), Sender()
-    application.add_routes(
-        [*api.routes, *pages.routes, *forms.routes, *(web.get(path, _static) for path in _STATIC)]
-    )
+    application.add_routes([*ROUTES, *(web.get(path, _static) for path in _STATIC)])
     # Old data is still an answer, so only a store that has never been complete is not ready.
     application.add_routes(
         probes(lambda: None, lambda: None if answers.store.freshness().complete_at else "reading the topic")

@@ -22,7 +22,7 @@ def test_a_runaway_turn_is_told_of_and_stopped_and_others_run_on(environment, wo
     budgets.write_text(BUDGETS.format(1))
     with ExitStack() as running:
         receiver = running.enter_context(Receiver())
-        provider = running.enter_context(StandIn(lambda _: Reply(input_tokens=100_000, output_tokens=0)))
+        provider = running.enter_context(StandIn(lambda _: Reply(input_tokens=100_000, output_tokens=10)))
         told = {"budgets_file": budgets, "webhook_url": receiver.url, "webhook_secret": SECRET}
         serve, gateway = (
             Serve(tmp_path / "serve", environment, **told),
@@ -67,7 +67,7 @@ def test_a_runaway_turn_is_told_of_and_stopped_and_others_run_on(environment, wo
             lambda: [one for one in topics.summaries() if one["session_id"] == "runaway"], "it"
         )
         assert (summary["status"], summary["terminal_code"]) == ("failed", "limit_exceeded")
-        assert summary["cost_nano_usd"] == served * 200_000_000
+        assert summary["cost_nano_usd"] == served * 200_080_000
 
         budgets.write_text(BUDGETS.format(100_000))
         wait_for(lambda: not is_over("acme"), "the alert to be withdrawn")

@@ -1,11 +1,11 @@
 """A figure counts only if the run's summaries are the workload's."""
 
 import pyarrow.compute as pc
-import pyruhvro
 
 from bench.loads import COUNTS
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import schemas
+from turnstream.kafka.avro_tables import AvroTableReader
 from turnstream.kafka.scanning import scan
 
 
@@ -40,16 +40,11 @@ def flaws_of(summaries, expected, committed=None):
 
 
 def _read_totals(settings):
-    schema = schemas.packaged("TurnUsage")
-    start, size = (b"\0", 5) if settings.schema_registry_url else (b"\xc3\x01" + schema.fingerprint, 10)
-    summaries = []
+    reader, summaries = AvroTableReader(settings, schemas.packaged("TurnUsage")), []
     for records in scan(settings, settings.turn_usage_topic):
-        values = [record.value() for record in records]
-        if not all(value.startswith(start) for value in values):
-            raise TurnstreamError(
-                f"{settings.turn_usage_topic} holds a record that is not framed as a TurnUsage"
-            )
-        table = pyruhvro.deserialize_array([value[size:] for value in values], schema.text)
+        table, unreadable = reader.read([record.value() for record in records])
+        if unreadable:
+            raise TurnstreamError(f"{settings.turn_usage_topic} holds a record that is no TurnUsage")
         columns = [table["call_count"], *(pc.struct_field(table["usage"], name) for name in COUNTS)]
         columns.append(table["cost_nano_usd"])
         totals = zip(*(column.to_pylist() for column in columns), strict=True)

@@ -66,7 +66,9 @@ def _parser(method, cases, sizes):
     parser = argparse.ArgumentParser(description=method, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--only", nargs="+", choices=cases, default=list(cases))
     for name, default in sizes.items():
-        parser.add_argument(f"--{name.replace('_', '-')}", type=int, default=default, help=f"{default:,}")
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", type=type(default), default=default, help=str(default)
+        )
     parser.add_argument("--brokers", help="use this broker, such as that of `python -m bench.broker`")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures here")
     parser.add_argument(

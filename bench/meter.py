@@ -25,7 +25,7 @@ class Sample(NamedTuple):
 
 
 class Meter:
-    """The CPU time of a process and any others, and their peak resident memory while the block runs."""
+    """The CPU time of some processes and their children, and their peak RSS while the block runs."""
 
     def __init__(self, process, *others):
         self.process = process
@@ -41,12 +41,19 @@ class Meter:
         self._closed.set()
 
     def sample(self, done=0):
-        return Sample(time.monotonic(), sum(sum(one.cpu_times()[:2]) for one in self._watched), done)
+        return Sample(time.monotonic(), sum(self._of_each(lambda one: sum(one.cpu_times()[:4]))), done)
 
     def _watch(self):
-        with suppress(psutil.NoSuchProcess):
-            while not self._closed.wait(_LOOK_SECONDS):
-                self.peak_mb = max(self.peak_mb, sum(one.memory_info().rss for one in self._watched) / 1e6)
+        while not self._closed.wait(_LOOK_SECONDS):
+            self.peak_mb = max(self.peak_mb, sum(self._of_each(lambda one: one.memory_info().rss)) / 1e6)
+
+    def _of_each(self, read):
+        """A child that has ended is left out: its CPU time is then among its parent's."""
+        for parent in self._watched:
+            with suppress(psutil.NoSuchProcess):
+                for one in (parent, *parent.children()):
+                    with suppress(psutil.NoSuchProcess):
+                        yield read(one)
 
 
 def follow(app, meter, time_box=None):

@@ -124,7 +124,8 @@ public class KafkaStreamsPeer {
       var summary = record(schema, 1, event.runtime_job_id + "/turn-usage", event.runtime_job_id, event.session_id,
           event.turn_id, event.generation, null, null, Map.of(), perCallSum, null, calls, usage, calls, byModel,
           turn.model, turn.finishReason, turn.limit, 100.0 * turn.tokens / turn.limit, null, null, status, null, 0L,
-          turn.startedAt, endedAt, context().currentSystemTimeMs(), turn.cost, turn.cost, null, "bench");
+          turn.startedAt, endedAt, context().currentSystemTimeMs(), turn.cost, turn.cost, null, "bench",
+          List.of(), false);
       var out = new ByteArrayOutputStream(384);
       writer.encode(summary, out);
       return out.toByteArray();

@@ -52,7 +52,7 @@ def _add_to_its_line(
     key = _judge(call, sums, at, tariff, prices)
     if (alike := turn.lines.get(key)) is not None:
         alike.add(sums)
-    elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key):
+    elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key, sums):
         alike = turn.lines[key] = sums
     else:
         _add_to_overflow(turn, key, sums)
@@ -137,9 +137,9 @@ def _comparisons(sums: Sums, includes_cache: bool | None) -> tuple[bool, ...]:
     return tuple(answers)
 
 
-def _take_room(turn: OpenTurn, key: LineKey) -> bool:
+def _take_room(turn: OpenTurn, key: LineKey, sums: Sums) -> bool:
     """This bounds the stored turn. The summary's lines are measured again, once they have their prices."""
-    size = len(_pack(key)) + _SUMS_BYTES
+    size = len(_pack((key, sums.billed_units))) + _SUMS_BYTES
     if turn.lines_bytes + size > MAX_LINES_BYTES:
         return False
     turn.lines_bytes += size

@@ -11,10 +11,12 @@ from datetime import datetime
 
 import msgspec
 from confluent_kafka import murmur2
+from msgspec.structs import replace
 
 from tests.faults.accounting.traffic import RATES
 from turnstream import accounting
 from turnstream.accounting import state
+from turnstream.accounting.summary import summarize
 from turnstream.kafka import schemas
 from turnstream.kafka.forwarding import forwarded_from
 from turnstream.kafka.framing import AvroReader
@@ -22,6 +24,8 @@ from turnstream.kafka.scanning import scan
 from turnstream.model import times
 from turnstream.model.decoding import Unreadable, decode_event
 from turnstream.model.events import ObservationEvent
+from turnstream.model.figures import figures_of
+from turnstream.model.revision import Revision
 from turnstream.model.summary import JobEvent, Summary
 from turnstream.runtime.codec import RESERVED
 from turnstream.runtime.store import Store, StoreError
@@ -80,6 +84,8 @@ class Output:
     """What the workers left in Kafka and on their disks. `stores` lists each partition's current ones."""
 
     summaries: dict
+    revisions: dict
+    open_turns: dict
     feed: dict
     rejects: list
     table: dict
@@ -111,6 +117,8 @@ class Output:
                 damaged.add(partition)
         return cls(
             values_by_key(settings, settings.turn_usage_topic),
+            values_by_key(settings, settings.revisions_topic),
+            values_by_key(settings, settings.open_turns_topic),
             values_by_key(settings, settings.job_events_topic),
             [msgspec.json.decode(record.value()) for record in records(settings, settings.rejects_topic)],
             table,
@@ -129,6 +137,7 @@ class Checker:
         self._early_deadlines = early_deadlines
         self._markers_expire = markers_expire
         self._summary_reader = AvroReader(settings, schemas.packaged("TurnUsage"))
+        self._revision_reader = AvroReader(settings, schemas.packaged("Revision"))
         self._feed_reader = AvroReader(settings, schemas.packaged("JobEvent"))
         self._rules = accounting.Rules(1, 1, round(settings.closed_retention_seconds * 1000), "whole")
         self._unexplained = {key: one for values in output.table.values() for key, one in values.items()}
@@ -140,7 +149,8 @@ class Checker:
 
         for key, arrivals in source.arrivals.items():
             self._check_turn(key, arrivals)
-        strangers = {*output.summaries, *output.feed, *self._rejects} - {*source.arrivals, None}
+        written = {*output.summaries, *output.revisions, *output.open_turns, *output.feed, *self._rejects}
+        strangers = written - {*source.arrivals, None}
         self._expect(not strangers, f"output: no input for {sorted(strangers)[:5]}")
         self._expect(
             sorted(self._rejects[None]) == sorted(source.unreadable), "rejects: not one per unreadable record"
@@ -168,8 +178,17 @@ class Checker:
             return
         summary = _as_accounted(self._summary_reader.read(written[0]), Summary[int])
         feed = [_as_accounted(self._feed_reader.read(one), JobEvent) for one in self._output.feed[key]]
-        seen = {"summary": [summary], "feed": feed, "rejects": sorted(self._rejects[key])}
         now = summary.closed_at
+        revisions = [
+            replace(_as_accounted(self._revision_reader.read(one), Revision[int]), revised_at=now)
+            for one in self._output.revisions[key]
+        ]
+        seen = {
+            "summary": [summary],
+            "revisions": revisions,
+            "feed": feed,
+            "rejects": sorted(self._rejects[key]),
+        }
         expected, table = self._replay(arrivals, len(arrivals), now)
         if seen != expected and self._early_deadlines and summary.accounting == "unknown":
             replays = (self._replay(arrivals, cut, now) for cut in range(1, len(arrivals)))
@@ -186,15 +205,52 @@ class Checker:
                 state.decode(stored) == value if stored else self._markers_expire, f"table: {name} differs"
             )
         if summary.accounting != "unknown":
-            calls = _accepted_calls(arrivals, seen["rejects"])
+            timed_calls = _accepted_calls(arrivals, seen["rejects"])
+            calls = [call for call, _ in timed_calls]
             self._expect(_is_plain_sum(summary, calls), f"summary: {key} is not the sum")
             if all((call.provider, call.model) in RATES for call in calls):
                 self._expect(
                     summary.cost_nano_usd == sum(map(_plain_cost, calls)), f"cost: {key} is not the sum"
                 )
                 self.counts["priced"] += 1
+            self._expect(
+                _by_quarter(summary.lines) == _plain_lines(timed_calls), f"lines: {key} are not the sums"
+            )
+            self._check_late_calls(key, arrivals, summary, revisions)
+        self._check_open_turn(key, arrivals)
         self.counts["turns"] += 1
         self.counts[summary.unknown_reason or "known"] += 1
+
+    def _check_late_calls(self, key, arrivals, summary, revisions):
+        """The turn was complete, so only a marked call adds to it: once, however often it came."""
+        calls = [event.observation for _, event, _, _ in arrivals if isinstance(event, ObservationEvent)]
+        marked = {call.id: call for call in calls if call.uncounted}.values()
+        added = figures_of(summary, revisions).at_least["cost"] - figures_of(summary).at_least["cost"]
+        self._expect(added == sum(map(_plain_cost, marked)), f"late calls: {key} gained {added}")
+        self.counts["late calls"] += len(marked)
+
+    def _check_open_turn(self, key, arrivals):
+        """It was shown as it stood after more and more of its events, and then deleted once."""
+        if not (written := self._output.open_turns[key]):
+            return
+        *shown, last = written
+        if last is not None or not shown or None in shown:
+            self.flaws.append(
+                f"open turns: {key} is not shown and then deleted, but {list(map(bool, written))}"
+            )
+            return
+        stages = self._stages(key, arrivals)
+        for value in shown:  # `in` uses the stages up, so each must come after the one before
+            so_far = _as_accounted(self._summary_reader.read(value), Summary[int])
+            self._expect(so_far in stages, f"open turns: {key} never stood at {so_far}")
+        self.counts["shown"] += len(shown)
+
+    def _stages(self, key, arrivals):
+        turns = accounting.MemoryTurns()
+        for arrival in arrivals:
+            if accounting.apply(turns, [arrival], self._rules, 0).summaries:
+                return
+            yield summarize(key.decode(), turns.load(key), None, self._rules.prices)
 
     def _replay(self, arrivals, cut, now):
         turns = accounting.MemoryTurns()
@@ -203,6 +259,7 @@ class Checker:
             results.append(accounting.apply(turns, arrivals[cut:], self._rules, now))
         return {
             "summary": [summary for result in results for summary in result.summaries],
+            "revisions": [revision for result in results for revision in result.revisions],
             "feed": [record for result in results for record in result.feed],
             "rejects": sorted((*one.origin, one.reason) for result in results for one in result.refusals),
         }, turns.changes
@@ -214,18 +271,37 @@ def _as_accounted(record, kind):
     def convert(value):
         if isinstance(value, dict):
             return {name: convert(field) for name, field in value.items()}
+        if isinstance(value, list):
+            return list(map(convert, value))
         return times.to_millis(value) if isinstance(value, datetime) else value
 
     return msgspec.convert(convert(record), kind)
 
 
 def _accepted_calls(arrivals, rejects):
-    refused = {(partition, offset) for partition, offset, _ in rejects}
-    return {
-        event.observation.id: event.observation
-        for _, event, _, place in arrivals
-        if isinstance(event, ObservationEvent) and place not in refused
-    }.values()
+    """Each with the time at which it first came."""
+    refused, calls = {(partition, offset) for partition, offset, _ in rejects}, {}
+    for _, event, timestamp, place in arrivals:
+        if isinstance(event, ObservationEvent) and place not in refused:
+            calls.setdefault(event.observation.id, (event.observation, timestamp))
+    return list(calls.values())
+
+
+def _by_quarter(lines):
+    sums = Counter()
+    for line in lines:
+        sums[line.period_start, line.model, "calls"] += line.call_count
+        sums[line.period_start, line.model, "input"] += line.input_tokens
+    return sums
+
+
+def _plain_lines(timed_calls):
+    sums = Counter()
+    for call, at in timed_calls:
+        quarter = None if at is None or at > times.LATEST else at - at % 900_000
+        sums[quarter, call.model, "calls"] += 1
+        sums[quarter, call.model, "input"] += call.usage.input_tokens
+    return sums
 
 
 def _is_plain_sum(summary, calls):

@@ -11,7 +11,7 @@ import psutil
 from confluent_kafka import KafkaException, TopicPartition, murmur2
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
-from tests.faults.accounting.checker import Checker, Input, Output, records
+from tests.faults.accounting.checker import Checker, Input, Output, records, values_by_key
 from tests.faults.accounting.traffic import Traffic
 from tests.support.cluster import Topics
 from tests.support.waiting import wait_for
@@ -31,7 +31,12 @@ _SHORT_PERIODS = {
 
 class Scene:
     def __init__(self, environment, start_worker, folder, **settings):
-        settings = {"grace_seconds": 1, "model_event_consumer": "model-events-v1", **settings}
+        settings = {
+            "grace_seconds": 1,
+            "live_seconds": 0.2,
+            "model_event_consumer": "model-events-v1",
+            **settings,
+        }
         self.environment = environment | {f"TURNSTREAM_{n.upper()}": str(v) for n, v in settings.items()}
         self.topics = Topics(self.environment)
         self.settings, self.admin = self.topics.settings, self.topics.admin
@@ -137,6 +142,18 @@ class Scene:
             assert worker.wait(PATIENCE) == -signal.SIGKILL
         else:
             self.until(lambda: psutil.Process(worker.pid).status() == psutil.STATUS_STOPPED, "the freeze")
+
+    def shown(self):
+        return any(
+            offsets.ends(self.admin, topic := self.settings.open_turns_topic, self.partitions(topic)).values()
+        )
+
+    def open_and_closed(self):
+        """The turns that readers see as open, and those with a summary. No worker may be running."""
+        self.until(lambda: not self.open_transactions(), "the last transaction to end")
+        shown = values_by_key(self.settings, self.settings.open_turns_topic)
+        closed = values_by_key(self.settings, self.settings.turn_usage_topic)
+        return {key for key, values in shown.items() if values[-1]}, set(closed)
 
     def evidence(self):
         """Ends the input, lets the workers finish, stops them, and reads all that they did."""

@@ -22,10 +22,14 @@ def test_it_fails_an_at_least_once_worker(scene):
 
 def test_it_passes_a_calm_run_and_notices_each_kind_of_tampering(scene):
     scene.flow(route=lambda rng, job: {"key": job if job != "job-1-1" else "elsewhere"}).burst(1000)
-    scene.worker(grace_seconds=2)
+    worker = scene.worker(grace_seconds=2)
+    scene.until(lambda: worker.is_ready() and scene.shown(), "an open turn to be shown")
     source, output = scene.evidence()
     assert kinds_of_flaw(scene, source, output) == set()
     job, other = b"job-1-2", b"job-1-3"
+
+    late = next(key for key, values in output.revisions.items() if values)
+    shown = next(key for key, values in output.open_turns.items() if values)
 
     def rejects(output, reason):
         return [reject for reject in output.rejects if reject["reason"] == reason]
@@ -34,6 +38,11 @@ def test_it_passes_a_calm_run_and_notices_each_kind_of_tampering(scene):
         ("summaries", lambda _, output: output.summaries.pop(job)),
         ("summary", lambda _, output: output.summaries.update({job: output.summaries[other]})),
         ("output", lambda source, _: source.arrivals.pop(job)),
+        ("revisions", lambda _, output: output.revisions[late].pop()),
+        ("revisions", lambda _, output: output.revisions[late].append(output.revisions[late][0])),
+        ("open turns", lambda _, output: output.open_turns[shown].pop()),
+        ("open turns", lambda _, output: output.open_turns[shown].append(output.open_turns[shown][0])),
+        ("open turns", lambda _, output: output.open_turns[shown].insert(0, output.summaries[shown][0])),
         ("feed", lambda _, output: output.feed[job].reverse()),
         ("feed", lambda _, output: output.feed[job].append(output.feed[job][0])),
         ("rejects", lambda _, output: output.rejects.append(rejects(output, "late")[0])),

@@ -27,6 +27,22 @@ def test_a_kill_in_the_commit(scene, steps):
     assert all(counts[name] for name in ("known", "conflict", "missing_observations", "rejects"))
 
 
+@pytest.mark.chaos
+def test_no_kill_leaves_a_turn_both_open_and_closed_or_a_late_call_counted_twice(scene):
+    scene.flow()
+    worker, ever_open = scene.worker(), set()
+    for step in STEPS:
+        commits = scene.until(lambda: [worker.metric("commit_seconds_count")], "the worker to be up")[0]
+        scene.until(lambda at=commits: worker.metric("commit_seconds_count") > at + 20, "some work")
+        scene.spring(worker, step, SIGKILL)
+        still_open, closed = scene.open_and_closed()
+        assert not still_open & closed
+        ever_open |= still_open
+        worker.start()
+    counts = scene.check(early_deadlines=True)
+    assert ever_open and counts["shown"] and counts["late calls"]
+
+
 def test_a_kill_mid_stream_with_and_without_the_data_folder(scene):
     traffic = scene.flow()
     worker = scene.worker()
@@ -93,7 +109,7 @@ def test_a_freeze_past_the_session_timeout(scene, steps, wake_early):
     "steps", [pytest.param(STEPS[:1], id="main-step"), pytest.param(STEPS[1:], id="other-steps", marks=chaos)]
 )
 def test_a_freeze_in_a_transaction_that_only_fires_deadlines(scene, steps):
-    sleeper, survivor = scene.worker(), scene.worker()
+    sleeper, survivor = scene.worker(live_seconds=0), scene.worker(live_seconds=0)
     for done, step in enumerate(steps, 1):
         scene.share_out(sleeper, survivor)
         arm(sleeper, step, SIGSTOP, "deadline-only")

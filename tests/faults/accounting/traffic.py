@@ -19,12 +19,13 @@ _TICK_SECONDS = 0.05
 RATES = {("anthropic", "claude-sonnet-4-5"): (3000, 300, 15_000), ("openai", "gpt-4o"): (2500, 1250, 10_000)}
 
 
-def priced_call(rng, job, number):
+def priced_call(rng, job, number, **fields):
     provider, model = rng.choice(list(RATES))
     tokens_in = rng.randrange(100_000)
     cache = {"cache_read_input_tokens": rng.randint(0, tokens_in), "cache_write_input_tokens": 0}
     counts = usage(tokens_in, rng.randrange(4000), **cache)
-    return observation(job, f"call-{number}", usage=counts, sequence=number, provider=provider, model=model)
+    fields |= {"usage": counts, "sequence": number, "provider": provider, "model": model}
+    return observation(job, f"call-{number}", **fields)
 
 
 def one_turn(rng, job):
@@ -46,6 +47,8 @@ def one_turn(rng, job):
             events.append(observation(job, "broken", -1))
         case 6:
             events.insert(0, transform(job, "trim"))
+        case 7:
+            ending += [priced_call(rng, job, calls, uncounted=True)] * rng.randint(1, 2)
     return deque(events + ending)
 
 

@@ -60,9 +60,9 @@ TURNS = {
 }
 
 
-def read(format, lines):
+def read(format, lines, provider=None):
     """The observations and the outcome, once they are known to be valid and free of content."""
-    events = [event for _, event in read_file(format, enumerate(lines, 1))]
+    events = [event for _, event in read_file(format, enumerate(lines, 1), None, provider)]
     for event in events:
         if isinstance(event, Unreadable):
             raise SystemExit(f"FAILED: a {format} sample is unreadable: {event.detail}")

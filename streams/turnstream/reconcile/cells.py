@@ -35,7 +35,12 @@ class Row:
 
     def text(self, name: str) -> str | None:
         value = self.values.get(name)
-        return None if value in _EMPTY else str(value)
+        return None if value in _EMPTY else " ".join(str(value).split())
+
+    @property
+    def is_idle(self) -> bool:
+        """It has only the times of a period in which nothing was used."""
+        return all(name.startswith(("start", "end")) or self.text(name) is None for name in self.values)
 
     def count(self, *names: str) -> int:
         """The sum of these columns. One that is empty or missing is 0."""
@@ -64,9 +69,10 @@ class Row:
     def time(self, name: str) -> int:
         """In milliseconds. Without a zone, it is UTC."""
         text = self.text(name) or ""
-        with suppress(ValueError, OverflowError):
+        with suppress(ValueError):
             if local := _LOCAL_DATE.fullmatch(text):
                 return self._local_date(name, local)
+        with suppress(ValueError, OverflowError, TurnstreamError):
             if not re.match(r"\d{4}[-/]", text):
                 if (seconds := self.count(name)) in _UNIX_SECONDS:
                     return seconds * 1000

@@ -33,7 +33,7 @@ class Format:
     name: str
     provider: str
     marks: tuple[str, ...]
-    """The fields that it is known by."""
+    """The fields that it is known by. The second is its main figure, which no row may lack."""
     kinds: tuple[Kind, ...]
     read: Callable[[Row], Entry]
     period: Callable[[Row], tuple[int, int]]
@@ -162,7 +162,7 @@ FORMATS = (
     Format(
         "OpenAI's usage",
         "openai",
-        ("start_time", "num_model_requests", "input_tokens", "output_tokens"),
+        ("start_time", "input_tokens", "output_tokens", "num_model_requests"),
         ("tokens",),
         _openai_usage,
         _OPENAI,
@@ -171,7 +171,7 @@ FORMATS = (
     Format(
         "OpenAI's usage of embeddings",
         "openai",
-        ("start_time", "num_model_requests", "input_tokens"),
+        ("start_time", "input_tokens", "num_model_requests"),
         ("embeddings",),
         _openai_usage,
         _OPENAI,

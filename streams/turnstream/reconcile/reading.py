@@ -49,13 +49,13 @@ def _of_json(path: Path, text: str) -> tuple[Format, Iterator[Row]]:
             results += _results(page)
     except (ValueError, RecursionError) as error:
         raise TurnstreamError(f"{path}: expected JSON: {error}") from None
-    formats = {format_with(one) for one in results if not one.get("idle")}
-    if len(formats) != 1 or (format := formats.pop()) is None:
-        is_idle = all(one.get("idle") for one in results)
-        raise TurnstreamError(
-            f"{path}: " + ("it has no result" if is_idle else f"{_EXPECTED}, and only one of them")
-        )
-    return format, (Row(one, f"{path}, result {number}") for number, one in enumerate(results, 1))
+    rows = [Row(one, f"{path}, result {number}") for number, one in enumerate(results, 1)]
+    formats = {format_with(row.values) for row in rows if not (row.values and row.is_idle)}
+    if not formats:
+        raise TurnstreamError(f"{path}: it has no result")
+    if len(formats) > 1 or (format := formats.pop()) is None:
+        raise TurnstreamError(f"{path}: {_EXPECTED}, and only one of them")
+    return format, iter(rows)
 
 
 def _results(value: object) -> Iterator[dict[str, Any]]:
@@ -69,7 +69,7 @@ def _results(value: object) -> Iterator[dict[str, Any]]:
         yield from _results(value["data"])
     elif isinstance(value.get("results"), list):
         times = {name: one for name, one in value.items() if name.startswith(("start", "end"))}
-        for result in value["results"] or [{"idle": True}]:
+        for result in value["results"] or [{}]:
             yield _flat(result) | times if isinstance(result, dict) else {}
     else:
         yield _flat(value)
@@ -108,7 +108,7 @@ def _csv_rows(
             header = _names(next(reader))
             for cells in reader:
                 place = f"{path}, line {skipped + reader.line_num}"
-                if not "".join(cells).strip() or _names(cells) == header:
+                if not "".join(cells).strip() or _names(cells) == header or _names(cells)[0] == "total":
                     continue
                 if "".join(cells[len(header) :]).strip():
                     raise TurnstreamError(f"{place}: it has more cells than the header")

@@ -9,7 +9,7 @@ from pathlib import Path
 from turnstream.errors import TurnstreamError
 from turnstream.pricing.offers import DAY
 from turnstream.reconcile.cells import DateOrder, Row
-from turnstream.reconcile.formats import Entry, Format, Kind, identity
+from turnstream.reconcile.formats import Format, Kind, identity
 from turnstream.reconcile.reading import read_report
 
 Span = tuple[int, int]
@@ -103,7 +103,11 @@ def _summed(
                 f"{row.place}: expected a period within one day in UTC; export by day or by hour"
             )
         spans.add((start, end))
-        entry: Entry = format.read(row)
+        if row.is_idle:
+            continue
+        if row.text(format.marks[1]) is None:
+            raise row.error(format.marks[1], "a number")
+        entry = format.read(row)
         if entry.usd or entry.model or any(entry.figures.values()):
             about = row.text("generation_id") or identity(row)
             amounts = Amounts(Counter(entry.figures), entry.usd or Decimal(0), format.rounding_usd)

@@ -58,7 +58,7 @@ def test_each_format_gives_its_totals_and_a_second_copy_adds_nothing(text, expec
     "text",
     [
         "\ufeff" + COSTS.replace("\n", "\r\n"),
-        "Costs in November\n\n" + COSTS + ",,,\n",
+        "Costs in November\n\n" + COSTS + ",,,\nTotal,,2469,\n",
         COSTS.replace("1234.5", '"$1,234.50"'),
         re.sub(r"2026-11-(\d\d)", r"\1.11.2026", COSTS.replace(",", ";").replace("1234.5", "1.234,5")),
         COSTS.replace("1234.5", "1.2345E+03").replace(",", "\t"),
@@ -84,6 +84,8 @@ def test_a_date_that_could_be_two_days_needs_the_order(tmp_path):
         ([reports.openai_page()], "it has no result"),
         ([COSTS.partition("\n")[0]], "it has no row"),
         ([COSTS.replace("1234.5", "much")], "line 2: cost_usd is 'much'; expected a number"),
+        ([COSTS.replace("1234.5", "")], "line 2: cost_usd is ''; expected a number"),
+        ([COSTS.replace("2026-11-02", "2 Nov")], "line 2: usage_date_utc is '2 Nov'; expected a date"),
         ([COSTS.replace("1234.5", "1234,5")], "line 2: it has more cells"),
         ([COSTS[:-10]], "line 3: the file ends in the middle"),
         ([reports.console_tokens().replace("20000", "2E+04")], "which a spreadsheet has dropped"),

@@ -3,10 +3,10 @@
 A name that the table lacks, such as `unread_units`, leaves the cost unknown.
 """
 
+import re
 from collections.abc import Mapping
 from decimal import Decimal
 
-from turnstream.model.limits import MAX_COUNT
 from turnstream.model.money import NANO_PER_USD
 from turnstream.providers.calls import Call
 from turnstream.providers.fields import Fields, count, fields, name
@@ -17,6 +17,7 @@ STANDARD = (None, "standard", "not_available", "global", "default")
 UNKNOWN = "unknown"
 """In a `price_context`: it may change the price, and nothing shows it."""
 _TICKS_PER_USD = 10**10
+_AMOUNT = re.compile(r"\d{1,12}(\.\d{1,40})?([eE][-+]?\d{1,2})?", re.ASCII)
 
 
 def add_units(call: Call, unit: str, stated: object) -> None:
@@ -77,6 +78,8 @@ def read_stated_cost(call: Call, usage: Fields) -> None:
 
 
 def _nano_usd(dollars: list[object]) -> int | None:
-    if not all(type(one) in (int, float, Decimal) and 0 <= one <= MAX_COUNT for one in dollars):  # type: ignore[operator]
+    """A file's reader gives a number with a fraction as text."""
+    texts = [str(one) for one in dollars if isinstance(one, int | float | Decimal | str)]
+    if len(texts) < len(dollars) or not all(map(_AMOUNT.fullmatch, texts)):
         return None
-    return count(round(sum(Decimal(str(one)) for one in dollars) * NANO_PER_USD))
+    return count(round(sum(map(Decimal, texts)) * NANO_PER_USD))

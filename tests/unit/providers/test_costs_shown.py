@@ -31,6 +31,7 @@ def call_of(format, *records):
         ("openai-chat", chat_stream(**ROUTED), None, 41_200),
         ("openai-responses", [response(**ROUTED)], "openrouter", 41_200),
         ("anthropic", message_stream(**ROUTED), "openrouter", 41_200),
+        ("openai-chat", [chat(cost="4e-05")], "openrouter", 40_000),
         ("openai-chat", [chat(cost=0)], "openrouter", 0),
         ("openai-chat", [chat(cost=0.5)], None, None),  # a gateway's estimate
         ("openai-chat", [chat(cost=0.5)], "openai", None),
@@ -46,7 +47,7 @@ def call_of(format, *records):
         ("openai-chat", [chat(cost={"request_cost": 0.005, "total_cost": 0.00511})], "perplexity", 5_110_000),
         *(
             ("openai-chat", [chat(cost=bad)], "openrouter", None)
-            for bad in (-1, "1", True, 1e300, float("nan"))
+            for bad in (-1, "much", True, 1e300, float("nan"))
         ),
     ],
 )

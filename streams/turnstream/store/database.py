@@ -288,7 +288,7 @@ def _with_label_names(known: list[str], batch: pa.Table) -> list[str]:
 
 
 def _is_disk_full(error: duckdb.Error | None) -> bool:
-    return "No space left" in str(error)
+    return any(words in str(error) for words in ("No space left", "quota exceeded", "File too large"))
 
 
 def _is_damage(error: duckdb.Error | None) -> bool:

@@ -1,15 +1,18 @@
 """SIGKILLs in the middle of reading, and an outage, lose and double nothing."""
 
 import random
+import resource
 import time
+from datetime import UTC, datetime
 
+import psutil
 import pytest
 from msgspec.structs import replace
 
 from tests.support.cluster import Topics
 from tests.support.serve import Serve
 from tests.support.store import as_bounds, plain_sums
-from tests.support.summaries import publish, summaries_of, varied_events
+from tests.support.summaries import priced_turn, publish, summaries_of, varied_events
 from tests.support.waiting import wait_for
 from turnstream.local import Kafka
 
@@ -74,3 +77,25 @@ def test_it_answers_through_an_outage_and_then_catches_up(tmp_path):
             publish(settings, copies(1, 2))
             serve.wait_for_rows(PATH, times(2))
             wait_for(lambda: not serve.json(PATH)["freshness"]["is_old"], "fresh data")
+
+
+def test_on_a_full_disk_nothing_is_exact_or_ok_until_there_is_room_again(environment, tmp_path):
+    settings, today = Topics(environment).settings, datetime.now(UTC)
+    (tmp_path / "budgets.toml").write_text('[[budget]]\nlabel = "team"\nperiod = "month"\namount = 2')
+    publish(settings, summaries_of(priced_turn("a", at=today, labels={"team": "x"})))
+
+    def shown():
+        budgets = serve.json("/api/budgets").get("rows", [])
+        sums = serve.json("/api/usage?where=team:x").get("rows", [])
+        return [row["state"] for row in budgets] + [row["cost_nano_usd"] for row in sums]
+
+    with Serve(tmp_path, environment, budgets_file=tmp_path / "budgets.toml") as serve:
+        wait_for(lambda: shown() == ["ok", 10**9], "the first turn")
+        psutil.Process(serve.pid).rlimit(resource.RLIMIT_FSIZE, (200_000, resource.RLIM_INFINITY))
+        publish(settings, copies(0, 5))
+        wait_for(lambda: shown() == ["unknown", None], "the store to be stale")
+        assert "its disk is full" in serve.log()
+        psutil.Process(serve.pid).rlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        wait_for(
+            lambda: shown() == ["ok", 10**9] and turns_of(serve) == 5 * len(PATTERN) + 1, "it to catch up"
+        )

@@ -3,7 +3,10 @@
 import csv
 import io
 import json
+import re
+import shlex
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
@@ -14,10 +17,11 @@ from tests.support.store import as_bounds, plain_sums
 from tests.support.summaries import START, priced_turn, summaries_of, varied_events
 from turnstream.errors import BadQuery
 from turnstream.reports import exports, words
+from turnstream.reports.budgets import read_budgets
 from turnstream.reports.exports import write_csv
 from turnstream.reports.periods import parse_time
 from turnstream.reports.query import Query
-from turnstream.reports.sums import added
+from turnstream.reports.sums import FIELDS, added
 
 EVENTS = list(varied_events(40))
 KEYS = ("label.odd", "model")
@@ -178,3 +182,13 @@ def test_it_says_what_the_cache_saved_and_cost():
         == "Total 50.0% $0.90 $0.25 $0.65 $1.35"
     )
     assert json.loads(report("--show", "cache", events=events).stdout)["total"]["net_nano_usd"] == 650_000_000
+
+
+def test_the_documented_commands_and_budgets_work_and_every_field_is_explained(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[3] / "docs/answers.md").read_text()
+    assert set(FIELDS) <= set(re.findall(r"`(\w+)`", page))
+    (tmp_path / "budgets.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    assert len(read_budgets(tmp_path / "budgets.toml")) == 3
+    monkeypatch.chdir(tmp_path)
+    commands = re.findall(r"^turnstream report (.*)", page, re.MULTILINE)
+    assert [report(*shlex.split(words)).returncode for words in commands] == [0] * 4

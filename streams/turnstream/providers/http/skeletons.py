@@ -206,3 +206,5 @@ REQUEST: dict[str, Rule] = {
     "messages": {FIRST_ITEM: "", "role": FILLED},
     "performanceConfig": {"latency": WORD},
 }
+MODEL_MEMBERS = ("model", "assistant_id", "tool_outputs", "prompt")
+"""Off a provider's host, a request is passed on only if its path or one of these names a model."""

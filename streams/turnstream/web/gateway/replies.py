@@ -10,7 +10,7 @@ from turnstream.model.events import Envelope, Event, FailureCause, ObservationEv
 from turnstream.model.limits import Count, Id, Name
 from turnstream.providers.calls import Call
 from turnstream.providers.failures import cause_of_error
-from turnstream.providers.http.endpoints import endpoint_at
+from turnstream.providers.http.endpoints import Endpoint, endpoint_at
 from turnstream.providers.http.refusals import is_refusal
 from turnstream.providers.http.replies import Reply
 from turnstream.providers.http.requests import ModelRequest, read_request
@@ -18,6 +18,8 @@ from turnstream.recording.recorder import Recorder
 from turnstream.recording.slots import Request, Slot
 
 _NO_USAGE = "a reply has no usage, so its turn has no total; a chat stream needs stream_options.include_usage"
+
+_OF_THE_TURN = [key for key in Envelope.__struct_fields__ if key != "occurred_at"]
 
 _encode = msgspec.json.Encoder().encode
 
@@ -65,11 +67,16 @@ def read_posted(posted: PostedReply) -> tuple[list[Event], Receipt]:
     request = endpoint and read_request(endpoint, {}, bytes(posted.request))
     if not (endpoint and request):
         return [], Receipt(0, 0)
-    call, is_reply, warning = _call_of(posted, request, endpoint.provider is not None)
-    recorder = Recorder(
-        {key: getattr(posted, key) for key in Envelope.__struct_fields__ if key != "occurred_at"},
-        posted.context_windows,
-    )
+    is_read = request.format and posted.status and posted.status < 300
+    return record(posted, endpoint, request, _replayed(posted, request) if is_read else None)
+
+
+def record(
+    posted: PostedReply, endpoint: Endpoint, request: ModelRequest, reply: Reply | None
+) -> tuple[list[Event], Receipt]:
+    """`reply` has been read, if it is a successful one of a known format."""
+    call, is_reply, warning = _call_of(posted, request, reply, endpoint.provider is not None)
+    recorder = Recorder({key: getattr(posted, key) for key in _OF_THE_TURN}, posted.context_windows)
     facts = Request(
         host=endpoint.host,
         model=request.model,
@@ -89,12 +96,15 @@ def read_posted(posted: PostedReply) -> tuple[list[Event], Receipt]:
     for number, event in enumerate(observed):
         event.observation.id = f"{posted.id}.{number}" if number else posted.id
         event.observation.sequence = posted.sequence
+        event.observation.uncounted = posted.is_late or None
     tokens = sum(map(_tokens_of, (call, *call.passes)))
     fails_turn = outcome.status == "failed" and not call.refused
     return [*observed], Receipt(outcome.observation_count, tokens, call.failure_cause, fails_turn, warning)
 
 
-def _call_of(posted: PostedReply, request: ModelRequest, is_own_host: bool) -> tuple[Call, bool, str | None]:
+def _call_of(
+    posted: PostedReply, request: ModelRequest, reply: Reply | None, is_own_host: bool
+) -> tuple[Call, bool, str | None]:
     """The call, whether the provider ended it, and what to warn of."""
     if (status := posted.status) is None:
         return Call(failure_cause=posted.cut_by), False, None
@@ -103,10 +113,8 @@ def _call_of(posted: PostedReply, request: ModelRequest, is_own_host: bool) -> t
         return Call(failure_cause=cause, refused=is_refusal(status, is_own_host)), False, None
     if status >= 300:
         return Call(refused=True), False, None
-    if request.format is None:
+    if reply is None:
         return Call(), False, "a paid endpoint's usage cannot be read, so its turn has no total"
-    reply = Reply(request, request.format, posted.headers)
-    _replay(reply, posted)
     if not (reply.is_recognised or posted.cut_by or (request.is_certain and reply.may_lack_counts)):
         if request.is_certain:
             return Call(), False, f"a reply is not in the {request.format} format, so its turn has no total"
@@ -122,8 +130,9 @@ def _call_of(posted: PostedReply, request: ModelRequest, is_own_host: bool) -> t
     return call, reader.finished, _NO_USAGE if lacks_usage else None
 
 
-def _replay(reply: Reply, posted: PostedReply) -> None:
+def _replayed(posted: PostedReply, request: ModelRequest) -> Reply:
     """Puts the records back into bytes, which is how capture gets them."""
+    reply = Reply(request, request.format or "", posted.headers)
     if posted.framing == "events":
         reply.feed(b":\n\n")
         any(reply.feed(b"data: %s\n\n" % _encode(record)) for record in posted.records)
@@ -132,6 +141,7 @@ def _replay(reply: Reply, posted: PostedReply) -> None:
     elif posted.framing == "object":
         reply.feed(_encode(posted.records[0]) if posted.records else b"{")
     reply.end()
+    return reply
 
 
 def _tokens_of(call: Call) -> int:

@@ -1,0 +1,157 @@
+/**
+ * The diagnostics channels of the HTTP client under `fetch`. They show each request and its reply on the
+ * wire, also for a client that keeps a `fetch` of its own, and they cannot change what the program gets.
+ */
+
+import { subscribe } from "node:diagnostics_channel";
+import { Exchange } from "../exchange.js";
+import { type Endpoint, endpointAt } from "../reading/requests.js";
+import { doubt, guarded, scope } from "../scope.js";
+import { type Tally, unclosed } from "../tally.js";
+import { beginCall, doubtUnknownPath } from "./calls.js";
+import { awaited } from "./fetch.js";
+
+interface WireRequest {
+  method: string;
+  origin: string | URL;
+  path: string;
+  contentLength: number | null;
+  body: unknown;
+  onData?: unknown;
+}
+
+interface Message {
+  request: WireRequest;
+  chunk: Uint8Array;
+  error: unknown;
+  response: { statusCode: number; headers: Buffer[] | Record<string, unknown> };
+}
+
+const MOST_BODY_BYTES = 64 << 20;
+const taps = new WeakMap<WireRequest, Tap>();
+// Those that were given hooks of their own.
+const patched = new WeakSet<WireRequest>();
+
+/** Follows one request. Unless our `fetch` has counted it, it is counted once its body has been seen. */
+class Tap {
+  exchange: Exchange | undefined;
+  #begin: ((body: string, canStop: boolean) => ReturnType<typeof beginCall>) | undefined;
+  #sent: Uint8Array[] = [];
+  #sentBytes = 0;
+
+  constructor(
+    readonly turns: readonly Tally[],
+    url: string,
+    endpoint: Endpoint,
+    exchange: Exchange | undefined,
+  ) {
+    this.exchange = exchange;
+    if (!exchange) this.#begin = (body, canStop) => beginCall(turns, url, endpoint, body, canStop);
+  }
+
+  sending(chunk: Uint8Array | string): void {
+    if (!this.#begin || this.#sentBytes > MOST_BODY_BYTES) return;
+    this.#sent.push(Buffer.from(chunk));
+    this.#sentBytes += chunk.length;
+  }
+
+  /** Gives the error that must stop the request, if there is one. */
+  sent(canStop = false): Error | undefined {
+    const begin = this.#begin;
+    this.#begin = undefined;
+    const begun = begin?.(Buffer.concat(this.#sent.splice(0)).toString(), canStop);
+    if (!(begun instanceof Exchange)) return begun;
+    this.exchange = begun;
+    return undefined;
+  }
+
+  /** Holds a body back until it has been checked against the turn's limits. */
+  async *checked(body: AsyncIterable<Uint8Array>): AsyncIterable<Uint8Array> {
+    const chunks = [];
+    for await (const chunk of body) chunks.push(chunk);
+    for (const chunk of chunks) this.sending(chunk);
+    const refusal = guarded(this.turns, () => this.sent(true));
+    if (refusal) throw refusal;
+    yield* chunks;
+  }
+}
+
+export function hookUndici(): void {
+  subscribe("undici:request:create", (message) => {
+    guarded(scope.getStore()?.turns ?? [], () => created((message as Message).request));
+  });
+  on("bodyChunkSent", (tap, { request, chunk }) => patched.has(request) || tap.sending(chunk));
+  on("bodySent", (tap) => tap.sent());
+  on("headers", (tap, { response }) => {
+    if (response.statusCode < 200) return;
+    // A refusal may come before the whole request has been sent.
+    if (response.statusCode < 400) tap.sent();
+    tap.exchange?.answered(response.statusCode, pairsOf(response.headers), false);
+  });
+  on("bodyChunkReceived", (tap, { request, chunk }) => patched.has(request) || tap.exchange?.feed(chunk));
+  on("trailers", (tap) => tap.exchange?.end());
+  on("error", (tap, { error }) => tap.exchange?.fail(error));
+}
+
+function on(event: string, handle: (tap: Tap, message: Message) => unknown): void {
+  subscribe(`undici:request:${event}`, (message) => {
+    const tap = taps.get((message as Message).request);
+    if (tap) guarded(tap.turns, () => handle(tap, message as Message));
+  });
+}
+
+function created(request: WireRequest): void {
+  if (request.method !== "POST" || !(unclosed.size || scope.getStore())) return;
+  const url = String(request.origin).replace(/\/$/, "") + request.path;
+  const endpoint = endpointAt(url);
+  const { turns, fetching } = scope.getStore() ?? {};
+  if (!endpoint) return void (turns && doubtUnknownPath(turns, url));
+  const isFirstAttempt = fetching?.isOver === false && !fetching.attempts;
+  if (!isFirstAttempt && hasWaitedInPool()) {
+    // The context is that of whoever opened the connection. If our `fetch` has it, that reads the reply.
+    if ([...awaited].some((one) => !one.attempts && one.endpoint.url === endpoint.url)) return;
+    return void doubt(unclosed, "a request waited in a pool of connections; import turnstream-client first");
+  }
+  if (!turns || fetching?.isOver) return;
+  if (fetching) fetching.attempts++;
+  const counted = isFirstAttempt ? fetching.exchange : undefined;
+  const tap = new Tap(turns, url, endpoint, counted);
+  taps.set(request, tap);
+  const body = request.body as AsyncIterable<Uint8Array> | null;
+  if (
+    !counted &&
+    request.contentLength &&
+    body?.[Symbol.asyncIterator] &&
+    turns.some((one) => one.hasLimits)
+  ) {
+    request.body = tap.checked(body);
+  }
+  if (request.onData) patchForChunks(request, tap);
+}
+
+function hasWaitedInPool(): boolean {
+  return /onDrain/i.test(new Error().stack ?? "");
+}
+
+/** Before Node 24 the channels carry no bodies. */
+function patchForChunks(request: WireRequest, tap: Tap): void {
+  patched.add(request);
+  const look = (method: string, see: (chunk: Uint8Array) => void) => {
+    const original = Reflect.get(request, method);
+    Reflect.set(request, method, (chunk: Uint8Array) => {
+      see(chunk);
+      return original.call(request, chunk);
+    });
+  };
+  look("onBodySent", (chunk) => guarded(tap.turns, () => tap.sending(chunk)));
+  look("onData", (chunk) => tap.exchange?.feed(chunk));
+}
+
+function pairsOf(headers: Message["response"]["headers"]): [string, string][] {
+  if (!Array.isArray(headers)) return Object.entries(headers).map(([name, value]) => [name, String(value)]);
+  const pairs: [string, string][] = [];
+  for (let index = 0; index < headers.length; index += 2) {
+    pairs.push([String(headers[index]).toLowerCase(), String(headers[index + 1])]);
+  }
+  return pairs;
+}

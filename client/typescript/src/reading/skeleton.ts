@@ -1,0 +1,113 @@
+/** Reduces JSON to its skeleton, by the rules in `tables.ts`. It knows no provider's format. */
+
+import { ERROR_PHRASES, ERROR_WORDS, IN_COUNTS, MAX_NAME_BYTES } from "../tables.js";
+
+export type Rule = string | { readonly [member: string]: Rule };
+type Members = Record<string, unknown>;
+
+const WORD = /^[\w.:+-]{0,64}$/;
+const NUMBER = /^(\d[\d.eE+-]{0,40})?$/;
+const COUNTS_KEY = /^[a-z]\w{0,63}$/;
+const DEEPEST_COUNTS = 6;
+const UNREAD = "?";
+
+export function isObject(value: unknown): value is Members {
+  return typeof value === "object" && value !== null && !Array.isArray(value);
+}
+
+export function isName(text: string): boolean {
+  const fits = text.length * 3 <= MAX_NAME_BYTES || Buffer.byteLength(text) <= MAX_NAME_BYTES;
+  return fits && text.isWellFormed();
+}
+
+export class Walker {
+  /** Some value that it has reduced was a model's output. */
+  sawOutput = false;
+
+  reduce(value: unknown, rule: Rule): unknown {
+    if (typeof rule === "string") return this.#leaf(value, rule);
+    if (Array.isArray(value)) {
+      const items = "$first" in rule ? value.slice(0, 1) : value;
+      return items.map((item) => (Array.isArray(item) ? filled(item) : this.reduce(item, rule)));
+    }
+    if (!isObject(value)) return this.#leaf(value, (rule.$otherwise as string | undefined) ?? "filled");
+    const further = typeof value.type === "string" ? own(rule.$if_type, value.type) : undefined;
+    let kept: Members | undefined;
+    for (const key in value) {
+      const below = key[0] === "$" ? undefined : (own(further, key) ?? own(rule, key));
+      if (below === undefined) continue;
+      kept ??= {};
+      kept[key] = this.reduce(value[key], below);
+    }
+    return kept ?? filled(value);
+  }
+
+  #leaf(value: unknown, leaf: string): unknown {
+    if (value === null) return null;
+    if (leaf === "counts") return this.#counts(value, 0);
+    if (leaf === "distinct" && Array.isArray(value)) {
+      return [...new Set(value)].map((one, index) => (one && typeof one === "string" ? `${index}` : null));
+    }
+    if (leaf === "written") this.sawOutput ||= !isEmpty(value);
+    if (typeof value === "number" && (leaf === "word" || leaf === "error_word")) return exact(value);
+    if (typeof value !== "string" || !value) return filled(value);
+    switch (leaf) {
+      case "name":
+        return isName(value) ? value : true;
+      case "word":
+        return WORD.test(value) ? value : UNREAD;
+      case "error_word":
+        return WORD.test(value) && (/^\d{3}$/.test(value) || isErrorWord(value)) ? value : UNREAD;
+      case "error_phrase":
+        return ERROR_PHRASES.flatMap((one) => one.exec(value.slice(0, 500))?.[0] ?? []).join("; ") || UNREAD;
+      default:
+        return filled(value);
+    }
+  }
+
+  #counts(value: unknown, depth: number): unknown {
+    if (typeof value === "number") return exact(value);
+    if (typeof value === "string") return NUMBER.test(value) ? value : UNREAD;
+    if (depth === DEEPEST_COUNTS) return filled(value);
+    if (Array.isArray(value)) return value.map((item) => this.#counts(item, depth + 1));
+    if (!isObject(value)) return value;
+    const kept: Members = {};
+    let renamed = 0;
+    for (const key in value) {
+      const rule = own(IN_COUNTS, key);
+      kept[COUNTS_KEY.test(key) ? key : `_${renamed++}`] = rule
+        ? this.reduce(value[key], rule)
+        : this.#counts(value[key], depth + 1);
+    }
+    return kept;
+  }
+}
+
+function own(rule: Rule | undefined, key: string): Rule | undefined {
+  return typeof rule === "object" && Object.hasOwn(rule, key) ? rule[key] : undefined;
+}
+
+function isEmpty(value: unknown): boolean {
+  if (Array.isArray(value)) return value.length === 0;
+  if (!isObject(value)) return !value;
+  for (const _ in value) return false;
+  return true;
+}
+
+/** A value of the same type, which is empty if this one is. */
+function filled(value: unknown): unknown {
+  if (isEmpty(value) || value === true) return value;
+  if (typeof value === "string") return "x";
+  if (typeof value === "number") return 1;
+  return Array.isArray(value) ? [1] : { _: 1 };
+}
+
+/** Parsing has rounded a larger number. */
+function exact(value: number): number | string {
+  return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : UNREAD;
+}
+
+function isErrorWord(text: string): boolean {
+  const letters = text.toLowerCase().replace(/[^a-z]/g, "");
+  return ERROR_WORDS.has(letters.replace(/exception$/, "").replace(/error$/, ""));
+}

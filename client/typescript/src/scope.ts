@@ -1,0 +1,35 @@
+/** Which turns the running code belongs to. */
+
+import { AsyncLocalStorage } from "node:async_hooks";
+import type { Fetching } from "./hooks/fetch.js";
+import type { Tally } from "./tally.js";
+
+export interface Scope {
+  /** The innermost turn of each Emitter. */
+  readonly turns: readonly Tally[];
+  /** Set within our `fetch`, so that the hook nearer the wire knows the request again. */
+  readonly fetching?: Fetching;
+}
+
+export const scope = new AsyncLocalStorage<Scope>();
+
+export function runIn<T>(turn: Tally, work: () => T): T {
+  const others = scope.getStore()?.turns.filter((one) => one.shared !== turn.shared) ?? [];
+  return scope.run({ turns: [...others, turn] }, work);
+}
+
+/** For what may be a model call that cannot be read. These turns get no total. */
+export function doubt(turns: Iterable<Tally>, why: string): void {
+  for (const turn of turns) turn.doubt(why);
+}
+
+/** Runs a hook's own work, whose fault must not reach the program. */
+export function guarded<T>(turns: readonly Tally[], work: () => T): T | undefined {
+  try {
+    return work();
+  } catch (fault) {
+    // Only the fault's name: its message could quote the request.
+    doubt(turns, `a request could not be followed (${(fault as Error | null)?.name})`);
+    return undefined;
+  }
+}

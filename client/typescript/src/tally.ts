@@ -1,0 +1,214 @@
+/** One turn's count of its calls, from the first request to the outcome. */
+
+import type { BudgetWatch } from "./delivery/budgets.js";
+import type { Queue, Receipt } from "./delivery/queue.js";
+import type { Exchange } from "./exchange.js";
+import { LimitExceeded } from "./limits.js";
+import type { Envelope } from "./options.js";
+import type { ModelRequest } from "./reading/requests.js";
+import type { Turn } from "./turn.js";
+
+/** What an Emitter's turns have in common. */
+export interface Shared {
+  readonly queue: Queue;
+  readonly warn: (message: string) => void;
+  readonly providers: ReadonlyMap<string, string>;
+  /** A member of each reply's JSON, or nothing. */
+  readonly contextWindows: string;
+  readonly budgets: BudgetWatch | undefined;
+  readonly enforcesBudgets: boolean;
+}
+
+export interface Limits {
+  readonly maxCalls: number | undefined;
+  readonly maxTokens: number | undefined;
+}
+
+/** A request's place in its turn. */
+export interface Slot {
+  readonly turn: Tally;
+  readonly exchange: Exchange;
+  readonly sequence: number;
+  /** The outcome had been queued when it began. */
+  readonly isLate: boolean;
+  /** If not, its usage is left out. */
+  readonly isOwn: boolean;
+  isCounted: boolean;
+}
+
+export type Ending = "returned" | "threw" | "cancelled";
+
+const OUTLIVED =
+  "a model request began after its turn's function had returned; " +
+  "await it, return the Response that streams it, or pass its promise to turn.waitUntil";
+
+const QUEUED = "its call may have run in another turn; wrap work for a shared queue in turn.bind";
+
+/** The turns that have not queued their outcome. */
+export const unclosed = new Set<Tally>();
+
+export class Tally {
+  readonly shared: Shared;
+  readonly envelope: Envelope;
+  handle?: Turn;
+  ending?: Ending;
+  exceeded?: LimitExceeded;
+  /** Why, if no call is seen, that does not show that it made none. */
+  doubtIfEmpty?: string;
+  /** Itself, and then its ancestors in this process. */
+  readonly #lineage: readonly Tally[];
+  readonly #limits: Limits;
+  readonly #members: string;
+  readonly #underWay = new Set<Slot>();
+  #endedAt = "";
+  #sequence = 0;
+  #unanswered = 0;
+  // Null once a call may be missing.
+  #observations: number | null = 0;
+  #last?: { sequence: number; receipt: Receipt };
+  // These two include its children's.
+  #calls = 0;
+  #tokens = 0;
+  #subjects?: string[];
+
+  constructor(shared: Shared, envelope: Envelope, parent: Tally | undefined, limits: Limits) {
+    this.shared = shared;
+    this.envelope = envelope;
+    this.#lineage = parent ? [this, ...parent.#lineage] : [this];
+    this.#limits = limits;
+    this.#members = JSON.stringify(envelope).slice(1, -1);
+    unclosed.add(this);
+  }
+
+  get hasLimits(): boolean {
+    const isSet = (one: Tally) => (one.#limits.maxCalls ?? one.#limits.maxTokens) !== undefined;
+    return this.shared.enforcesBudgets || this.#lineage.some(isSet);
+  }
+
+  get isOverBudget(): boolean {
+    const { budgets } = this.shared;
+    if (!budgets?.isAnyoneOver) return false;
+    const jobs = this.#lineage.flatMap(({ envelope }) => [envelope.runtime_job_id, envelope.parent_job_id]);
+    this.#subjects ??= budgets.subjectsOf(this.envelope, jobs);
+    return budgets.isOver(this.#subjects);
+  }
+
+  /** Why a further request must not be sent, if so. That fails the turn, and those whose limit it is. */
+  refusal(): LimitExceeded | undefined {
+    if (this.shared.enforcesBudgets && this.isOverBudget) {
+      this.exceeded ??= new LimitExceeded("budget");
+      return this.exceeded;
+    }
+    for (const [depth, turn] of this.#lineage.entries()) {
+      const { maxCalls = Infinity, maxTokens = Infinity } = turn.#limits;
+      if (turn.#calls < maxCalls && turn.#tokens < maxTokens) continue;
+      const error =
+        turn.#calls < maxCalls
+          ? new LimitExceeded("maxTokens", maxTokens)
+          : new LimitExceeded("maxCalls", maxCalls);
+      for (const stopped of this.#lineage.slice(0, depth + 1)) stopped.exceeded ??= error;
+      return error;
+    }
+    return undefined;
+  }
+
+  begin(exchange: Exchange): Slot {
+    const isLate = !unclosed.has(this);
+    const isOwn = !this.ending || this.#claimsAfterEnd();
+    const slot = { turn: this, exchange, sequence: ++this.#sequence, isLate, isOwn, isCounted: true };
+    this.#underWay.add(slot);
+    for (const turn of this.#lineage) turn.#calls++;
+    return slot;
+  }
+
+  /** A queue may run another turn's task in this one's context, so a late request is not surely its own. */
+  #claimsAfterEnd(): boolean {
+    this.doubt(OUTLIVED);
+    const isWaiting = (turn: Tally) => turn.shared === this.shared && !turn.ending && !turn.#underWay.size;
+    const others = [...unclosed].filter((turn) => isWaiting(turn) && !this.#lineage.includes(turn));
+    for (const turn of others) turn.doubtIfEmpty = QUEUED;
+    return !others.length;
+  }
+
+  /** A request that was refused does not count towards `maxCalls`. */
+  uncount(slot: Slot): void {
+    if (slot.isCounted) for (const turn of this.#lineage) turn.#calls--;
+    slot.isCounted = false;
+  }
+
+  withdraw(slot: Slot): void {
+    this.uncount(slot);
+    this.#underWay.delete(slot);
+    this.#closeIfAnswered();
+  }
+
+  /** `reply` has the members of the JSON that tell of the reply. */
+  post(slot: Slot, request: ModelRequest, reply: string): void {
+    const { host } = request.endpoint;
+    const members = request.members + (slot.isOwn ? reply : "");
+    const { queue, providers, contextWindows } = this.shared;
+    const provider = providers.get(host) ?? providers.get(host.replace(/:\d+$/, ""));
+    const json =
+      `{${this.#members},"occurred_at":"${now()}","id":"request#${slot.sequence}",` +
+      `"sequence":${slot.sequence},${members}${contextWindows}` +
+      `${provider ? `,"provider":${JSON.stringify(provider)}` : ""}${slot.isLate ? ',"is_late":true' : ""}}`;
+    this.#underWay.delete(slot);
+    this.#unanswered++;
+    const isUrgent = this.#lineage.some((turn) => turn.#limits.maxTokens !== undefined);
+    queue.addReply(json, (receipt) => this.#answered(slot, receipt), isUrgent);
+  }
+
+  doubt(why: string): void {
+    this.#observations = null;
+    this.shared.warn(`gives a turn no total, because ${why}`);
+  }
+
+  /** The first ending counts. Requests that are under way are taken as they stand. */
+  end(ending: Ending): void {
+    if (this.ending) return;
+    this.cutRequests();
+    this.ending = ending;
+    this.#endedAt = now();
+    // Until the next send, work that the function left running can still keep the turn from being exact.
+    this.shared.queue.beforeNextSend(() => this.#closeIfAnswered());
+  }
+
+  cutRequests(): void {
+    for (const slot of this.#underWay) slot.exchange.end("incomplete");
+  }
+
+  #answered(slot: Slot, receipt: Receipt | undefined): void {
+    this.#unanswered--;
+    const observations = receipt?.observations ?? null;
+    if (observations === null) this.#observations = null;
+    else if (this.#observations !== null) this.#observations += observations;
+    if (observations === 0) this.uncount(slot);
+    for (const turn of this.#lineage) turn.#tokens += receipt?.tokens ?? 0;
+    if (receipt?.warning) this.shared.warn(`saw that ${receipt.warning}`);
+    if (receipt && slot.sequence > (this.#last?.sequence ?? 0))
+      this.#last = { sequence: slot.sequence, receipt };
+    this.#closeIfAnswered();
+  }
+
+  #closeIfAnswered(): void {
+    if (!this.ending || this.#unanswered || this.#underWay.size || !unclosed.delete(this)) return;
+    if (this.doubtIfEmpty && this.#observations === 0) this.doubt(this.doubtIfEmpty);
+    const outcome = JSON.stringify({ ...this.#outcome(), observation_count: this.#observations });
+    const json = `{"kind":"turn_outcome",${this.#members},"occurred_at":"${this.#endedAt}","outcome":${outcome}}`;
+    this.shared.queue.addEvent(json, "outcome");
+  }
+
+  #outcome(): object {
+    if (this.exceeded) return { status: "failed", fault_code: "limit_exceeded" };
+    if (this.ending === "cancelled") return { status: "cancelled" };
+    const { failure_cause, fails_turn } = this.#last?.receipt ?? {};
+    if (this.ending === "returned" && !fails_turn) return { status: "completed" };
+    return failure_cause
+      ? { status: "failed", failure_cause }
+      : { status: "failed", fault_code: "agent_error" };
+  }
+}
+
+function now(): string {
+  return new Date().toISOString();
+}

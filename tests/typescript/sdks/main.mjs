@@ -1,0 +1,3 @@
+import run from "./scenarios.cjs";
+
+await run((name) => import(name));

@@ -44,7 +44,7 @@ async function openai(load) {
 async function anthropic(load) {
   const client = new (await load("@anthropic-ai/sdk")).Anthropic({ baseURL: url, apiKey });
   const request = (content) => ({ model: CLAUDE, max_tokens: 99, messages: [{ role: "user", content }] });
-  const run = async ({ query }) => (await client.messages.create(request(query))).id;
+  const run = async ({ query }) => (await client.messages.create(request(query))) && query;
   return async (prompt, { stream, tools, signal, onText }) => {
     if (tools) {
       const look = { name: "look", input_schema: SCHEMA, run, parse: (input) => input };

@@ -30,6 +30,7 @@ export class Walker {
       const items = "$first" in rule ? value.slice(0, 1) : value;
       return items.map((item) => (Array.isArray(item) ? filled(item) : this.reduce(item, rule)));
     }
+    if (typeof rule.$one_of === "string" && rule.$one_of.split(" ").includes(value as string)) return value;
     if (!isObject(value)) return this.#leaf(value, (rule.$otherwise as string | undefined) ?? "filled");
     const further = typeof value.type === "string" ? own(rule.$if_type, value.type) : undefined;
     let kept: Members | undefined;
@@ -51,9 +52,10 @@ export class Walker {
     if (leaf === "written") this.sawOutput ||= !isEmpty(value);
     if (typeof value === "number" && (leaf === "word" || leaf === "error_word")) return exact(value);
     if (typeof value !== "string" || !value) return filled(value);
+    if (leaf !== "error_phrase" && leaf !== "filled" && leaf !== "written" && !isName(value)) return true;
     switch (leaf) {
       case "name":
-        return isName(value) ? value : true;
+        return value;
       case "word":
         return WORD.test(value) ? value : UNREAD;
       case "error_word":
@@ -102,9 +104,9 @@ function filled(value: unknown): unknown {
   return Array.isArray(value) ? [1] : { _: 1 };
 }
 
-/** Parsing has rounded a larger number. */
-function exact(value: number): number | string {
-  return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : UNREAD;
+/** Parsing has rounded a larger number, so it becomes one that is no count. */
+function exact(value: number): number {
+  return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : -1;
 }
 
 function isErrorWord(text: string): boolean {

@@ -7,6 +7,7 @@ has no rule is left out. The readers must make the same of a skeleton as of the 
 
 from typing import TypeAlias
 
+from turnstream.providers.anthropic_usage import _BILLED_REFUSALS
 from turnstream.providers.fields import snake_case
 from turnstream.providers.http.bedrock import METRICS
 
@@ -34,6 +35,8 @@ OTHERWISE = "$otherwise"
 """The leaf for a value that is no object."""
 FIRST_ITEM = "$first"
 """Of a list, only the first item is kept."""
+ONE_OF = "$one_of"
+"""The only texts that are kept, with spaces between them."""
 IF_TYPE = "$if_type"
 """Further members for an object of some `type`."""
 
@@ -106,14 +109,15 @@ _RESPONSES: Rule = {
     IF_TYPE: {"error": {"code": ERROR_WORD, "message": ERROR_PHRASE}},
 }
 
-_STOP: dict[str, Rule] = {"stop_reason": WORD, "stop_details": {"category": WORD}}
+_REFUSAL: Rule = {"category": {ONE_OF: " ".join(_BILLED_REFUSALS)}}
+_STOP: dict[str, Rule] = {"stop_reason": WORD, "stop_details": _REFUSAL}
 _BLOCK: Rule = {
     **_all(FILLED, "text thinking"),
     "type": WORD,
     "caller": _TYPED,
     IF_TYPE: {
         "server_tool_use": {"name": WORD},
-        "fallback": {"trigger": {"category": WORD}, "from": {"model": NAME}},
+        "fallback": {"trigger": _REFUSAL, "from": {"model": NAME}},
     },
 }
 _MESSAGE = {**_ANY_REPLY, **_STOP, **_all(NAME, "id model"), "type": WORD, "content": _BLOCK}

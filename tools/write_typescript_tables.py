@@ -5,8 +5,8 @@ import re
 from pathlib import Path
 
 from turnstream.model import limits
-from turnstream.providers import failures, hosts
-from turnstream.providers.http import endpoints, skeletons
+from turnstream.providers import failures, hosts, programs
+from turnstream.providers.http import endpoints, skeletons, unread
 from turnstream.providers.http.refusals import is_refusal
 
 TARGET = Path(__file__).parent.parent / "client/typescript/src/tables.ts"
@@ -49,10 +49,15 @@ def tables():
         ),
         "AZURE_DEPLOYMENT": regex(endpoints._AZURE_DEPLOYMENT),
         "PROVIDER_URLS": regex(re.sub(r"\(\?P<\w+>", "(?:", f"^(?:{'|'.join(urls)})")),
-        "FREE_PATHS": regex("count_tokens"),
-        "SOCKET_PATHS": regex("/v1/(realtime|responses)"),
-        "AGENT_PROGRAMS": set_of(["claude"]),
-        "HARMLESS_PROGRAMS": set_of(["git"]),
+        "SHARED_HOSTS": regex(f"^(?:{unread.SHARED_HOSTS})"),
+        "OTHER_MODEL_HOSTS": regex(f"^(?:{unread.OTHER_MODEL_HOSTS})"),
+        "FREE_PATHS": regex(unread.FREE_PATHS),
+        "SOCKET_PATHS": regex(unread.SOCKET_PATHS),
+        "SOCKET_MESSAGE": regex(f"{unread.SOCKET_REQUEST}|{unread.SOCKET_STREAM}"),
+        "AGENT_PROGRAMS": set_of(programs.AGENTS),
+        "HARMLESS_PROGRAMS": set_of(programs.HARMLESS),
+        "SHELLS": set_of(programs._SHELLS),
+        "LAUNCHERS": set_of(programs._LAUNCHERS),
         "REFUSED": set_of(status for status in range(600) if is_refusal(status, False)),
         "REFUSED_BY_PROVIDER": set_of(status for status in range(600) if is_refusal(status, True)),
         "ERROR_WORDS": set_of({*failures._CAUSES, *map(_as_word, failures._REFUSED_CODES)}),

@@ -77,7 +77,11 @@ export class Exchange {
       if ((this.status ?? 0) < 400) return void this.#giveUp(fault);
     }
     if (body?.framing) members += `,"framing":"${body.framing}","records":[${body.records.join()}]`;
-    for (const slot of this.#settle()) slot.turn.post(slot, this.#request, members);
+    const id = cutBy || (this.status ?? 0) >= 400 ? undefined : body?.id;
+    for (const slot of this.#settle()) {
+      if (id && slot.turn.isReplay(id, members)) slot.turn.withdraw(slot);
+      else slot.turn.post(slot, this.#request, members);
+    }
   }
 
   fail(error: unknown): void {

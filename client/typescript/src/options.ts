@@ -1,6 +1,7 @@
 /** A turn's options, as the envelope of its events. What is wrong with them is warned of and left out. */
 
 import { randomUUID } from "node:crypto";
+import { currentTraceId } from "./hooks/opentelemetry.js";
 import { isName, isObject } from "./reading/skeleton.js";
 import { MAX_LABELS, MAX_NAME_BYTES } from "./tables.js";
 
@@ -89,7 +90,8 @@ export function carrierOf({ runtime_job_id, session_id, trace_id, labels }: Enve
 /** Undefined if it names no turn, as when the caller was in none. */
 export function parentIn(given: TurnOptions["parent"], complain: Complain): Partial<Envelope> | undefined {
   if (!given) return undefined;
-  const get = (key: string) => (typeof given.get === "function" ? given.get(key) : Reflect.get(given, key));
+  const get = (key: string) =>
+    typeof given.get === "function" ? given.get(key) : Reflect.get(Object(given), key);
   const job = text("parent", get(JOB), complain);
   if (!job) return undefined;
   let labels: unknown;
@@ -124,20 +126,4 @@ function labelsOf(own: unknown, inherited: Envelope["labels"], complain: Complai
 
 function madeUpId(): string {
   return randomUUID().replaceAll("-", "");
-}
-
-interface Span {
-  spanContext(): { traceId: string };
-  setAttribute?(key: string, value: string): void;
-}
-
-/** OpenTelemetry's API keeps its state in a global, so that its own copies agree. It need not be imported. */
-export function currentSpan(): Span | undefined {
-  const context = Reflect.get(globalThis, Symbol.for("opentelemetry.js.api.1"))?.context?.active?.();
-  return context?.getValue?.(Symbol.for("OpenTelemetry Context Key SPAN"));
-}
-
-export function currentTraceId(): string | undefined {
-  const id = currentSpan()?.spanContext().traceId;
-  return id && /[^0]/.test(id) ? id : undefined;
 }

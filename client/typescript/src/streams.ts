@@ -14,8 +14,10 @@ export interface Watcher<T> {
   failed(error: unknown): void;
 }
 
+// What `Response.json` sets, and what a body that is given as text does.
+const WHOLE_TYPES = /^application\/json\b|^text\/plain;charset=UTF-8$/;
 // A stream that nobody begins to read must not keep its turn open for ever.
-const UNREAD_MILLIS = 60_000;
+const UNREAD_MILLIS = 10_000;
 
 export function endingOf(error: unknown): Ending {
   const names = [(error as Error | null)?.name, (error as Error | null)?.constructor?.name];
@@ -69,7 +71,7 @@ export function followed<T>(result: T, turn: Tally, hold: Hold): T {
   if (result instanceof Response) {
     // Any other has all of its body already, and a copy would lose its length.
     const type = result.headers.get("content-type") ?? "";
-    const mayStream = !(result.headers.has("content-length") || /^application\/json\b/.test(type));
+    const mayStream = !(result.headers.has("content-length") || WHOLE_TYPES.test(type));
     if (!(mayStream && result.body) || result.body.locked || result.bodyUsed) return result;
     return withBody(result, watchedStream(result.body, holding(turn, hold))) as T;
   }

@@ -20,18 +20,27 @@ export const ENDPOINTS: Path[] = [
   { format: "bedrock-invoke", inputs: [], pattern: new RegExp("(?:/model/(?<model>.+)/invoke(-with-response-stream)?)/?$") },
   { format: null, inputs: ["instances"], pattern: new RegExp("(?:/(v1beta|publishers/[^/]+)/models/(?<model>[^/:]+):predict(LongRunning)?)/?$") },
   { format: null, inputs: [], pattern: new RegExp("(?:/images/(generations|edits|variations)|/audio/(speech|transcriptions|translations))/?$") },
-  { format: null, inputs: ["prompt"], pattern: new RegExp("(?:/videos(/edits|/extensions)?|/api/(generate|embeddings)|/v1/complete)/?$") },
+  { format: null, inputs: ["prompt"], pattern: new RegExp("(?:/videos(/edits|/extensions)?|/api/(generate|embeddings)|/v1/(complete|generate))/?$") },
   { format: null, inputs: ["messages", "message"], pattern: new RegExp("(?:/(api|v1|v2)/chat)/?$") },
   { format: null, inputs: ["input", "texts", "images", "contents"], pattern: new RegExp("(?:/(interactions|decisions|embed|cachedContents))/?$") },
-  { format: null, inputs: ["documents", "document"], pattern: new RegExp("(?:/(rerank|ocr))/?$") },
+  { format: null, inputs: ["inputs"], pattern: new RegExp("(?:/v1/conversations(/[^/]+(/restart)?)?)/?$") },
+  { format: null, inputs: [], pattern: new RegExp("(?:/retrieveAndGenerate(Stream)?|/agents/[^/]+/agentAliases/[^/]+/sessions/[^/]+/text)/?$") },
+  { format: null, inputs: [], pattern: new RegExp("(?:/serving-endpoints/(?<model>[^/:]+)/invocations)/?$") },
+  { format: null, inputs: [], pattern: new RegExp("(?:/ai/run/(?<model>.+))/?$") },
+  { format: null, inputs: ["documents", "document", "sources"], pattern: new RegExp("(?:/(rerank|ocr))/?$") },
   { format: null, inputs: ["assistant_id", "tool_outputs"], pattern: new RegExp("(?:/threads/([^/]+/)?runs(/[^/]+/submit_tool_outputs)?)/?$") },
 ];
 export const AZURE_DEPLOYMENT = new RegExp("/openai/deployments/(?<model>[^/]+)/");
 export const PROVIDER_URLS = new RegExp("^(?:https://(api\\.anthropic\\.com|claude\\.googleapis\\.com)(?:[:/?#]|$)|https://api\\.arcee\\.ai(?:/|$)|https://api\\.avian\\.io|https://bedrock-runtime\\.[a-z0-9-]+\\.amazonaws\\.com(/|$)|(https?://)?([^.]*\\.)?(?:openai\\.azure\\.com|azure-api\\.net|cognitiveservices\\.azure\\.com|services\\.ai\\.azure\\.com)|https://inference\\.baseten\\.co(?:/|$)|https://api\\.cerebras\\.ai|https://api\\.cloudflare\\.com/client/v4/accounts/[^/]+/ai(?:/|$)|https://api\\.cohere\\.(?:ai|com)|https://api\\.cursor\\.com|https://[^/]+\\.(?:cloud\\.databricks\\.com|azuredatabricks\\.net|gcp\\.databricks\\.com)/(?:serving-endpoints|ai-gateway)(?:/|$)|https://api\\.deepseek\\.com|https://api\\.doubleword\\.ai|https://api\\.(?:(?:us|eu\\.residency|in\\.residency|sg\\.residency)\\.)?elevenlabs\\.io(?:/|$)|https://api\\.fireworks\\.ai|https://api\\.githubcopilot\\.com|https://(?!claude\\.googleapis\\.com(?:[:/?#]|$))([^/?#]*\\.)?googleapis\\.com(?:[:/?#]|$)|https://api\\.groq\\.com|https://router\\.huggingface\\.co/cerebras|https://router\\.huggingface\\.co/fireworks-ai|https://router\\.huggingface\\.co/groq|https://router\\.huggingface\\.co/hyperbolic|https://router\\.huggingface\\.co/nebius|https://router\\.huggingface\\.co/novita|https://router\\.huggingface\\.co/nscale|https://router\\.huggingface\\.co/ovhcloud|https://router\\.huggingface\\.co/publicai|https://router\\.huggingface\\.co/sambanova|https://router\\.huggingface\\.co/together|https://api\\.meta\\.ai(?:/|$)|https://api\\.minimax(i)?\\.(?:com|io)|https://api\\.mistral\\.ai|https://[^/]+\\.modal\\.(?:run|direct)(?:/|$)|https://api\\.moonshot\\.|https://api\\.novita\\.ai|https://api\\.openai\\.com|https://(api\\.)?openrouter\\.ai|https://oai\\.endpoints\\.kepler\\.ai\\.cloud\\.ovh\\.net|https://api\\.perplexity\\.ai|https://api\\.quicksilverpro\\.io|https://api\\.together\\.xyz|https://api\\.typesafe\\.ai|https://api\\.voyageai\\.com|https://api\\.x\\.ai|https://api\\.z\\.ai|https://open\\.bigmodel\\.cn|https://(?:[a-z]+)\\.api\\.openai\\.com(?:[:/]|$)|https://api\\.(?:[a-z]+)\\.mistral\\.ai(?:[:/]|$)|https://(?:[a-z0-9-]+\\.)?bedrock-(?:runtime|mantle)(?:-fips)?\\.(?:[a-z0-9-]+)\\.(?:(?:vpce\\.)?amazonaws\\.com|api\\.aws)(?:[:/]|$)|https://[^/]*aiplatform\\.[^/]*googleapis\\.com(?::\\d+)?/.*/locations/(?:[a-z0-9-]+)/|https://(?:[a-z0-9-]+)-aiplatform\\.googleapis\\.com(?:[:/]|$)|https://aiplatform\\.(?:(?:[a-z]+)\\.rep\\.)?googleapis\\.com(?:[:/]|$))");
-export const FREE_PATHS = new RegExp("count_tokens");
-export const SOCKET_PATHS = new RegExp("/v1/(realtime|responses)");
-export const AGENT_PROGRAMS = new Set(["claude"]);
-export const HARMLESS_PROGRAMS = new Set(["git"]);
+export const SHARED_HOSTS = new RegExp("^(?:https://(?![^/]*(aiplatform|generativelanguage|claude)\\.)[^/]*googleapis\\.com|https?://[^/]*\\.(azure-api\\.net|cognitiveservices\\.azure\\.com)(?!(:\\d+)?/(openai|anthropic|models)/)|https://[^/]*\\.modal\\.(run|direct))");
+export const OTHER_MODEL_HOSTS = new RegExp("^(?:https://bedrock-agent-runtime(-fips)?\\.[a-z0-9-]+\\.amazonaws\\.com|https://bedrock-agentcore\\.[a-z0-9-]+\\.amazonaws\\.com/runtimes/|https://router\\.huggingface\\.co/)");
+export const FREE_PATHS = new RegExp("(count[-_]?[tT]okens|computeTokens|input_tokens|/(de)?tokenize[^/]*|/moderations|[/:]cancel|/retrieve)/?$|/(files|uploads?|batch(es)?|batchPredictionJobs|vector_stores|fileSearchStores|fine[-_]tuning|tuningJobs|organizations?|oauth|token|traces|event_logging|skills|containers|client_secrets|auth_tokens)(/|$)|:(batchGenerateContent|asyncBatchEmbedContent)$|/(assistants|threads)(/[^/]+)?(/messages(/[^/]+)?)?$|^https://([^/]*openai|[^/]*\\.azure)\\.com/.*conversations(/[^/]+)?(/items)?$");
+export const SOCKET_PATHS = new RegExp("/(responses|realtime)/?$|BidiGenerateContent");
+export const SOCKET_MESSAGE = new RegExp("\"type\": ?\"response\\.create\"|\"(clientContent|client_content|toolResponse|tool_response)\": ?\\{|\"type\": ?\"input_audio_buffer\\.|\"(realtimeInput|realtime_input)\": ?\\{");
+export const AGENT_PROGRAMS = new Set(["aichat", "aider", "amp", "claude", "claude-code", "cline", "codex", "copilot", "crush", "cursor-agent", "droid", "gemini", "gemini-cli", "goose", "kiro-cli", "llm", "ollama", "opencode", "openhands", "qwen", "sgpt"]);
+export const HARMLESS_PROGRAMS = new Set(["ag", "awk", "cat", "cd", "chmod", "cmp", "convert", "cp", "cut", "date", "df", "diff", "dot", "du", "echo", "false", "ffmpeg", "ffprobe", "file", "gcc", "git", "grep", "gunzip", "gzip", "head", "hg", "hostname", "id", "jq", "ld", "ldconfig", "ln", "ls", "lsb_release", "magick", "mkdir", "mv", "objdump", "pandoc", "patch", "pdfinfo", "pdftotext", "printf", "ps", "pwd", "rg", "rm", "rmdir", "sed", "sleep", "sort", "stat", "svn", "sw_vers", "sysctl", "tail", "tar", "tee", "test", "touch", "tr", "tree", "true", "uname", "uniq", "unzip", "wc", "which", "whoami", "yq", "zip", "zstd"]);
+export const SHELLS = new Set(["bash", "cmd", "dash", "ksh", "powershell", "pwsh", "sh", "zsh"]);
+export const LAUNCHERS = new Set(["bun", "bunx", "deno", "env", "exec", "nice", "node", "nohup", "npm", "npx", "pipx", "pnpm", "python", "python3", "sudo", "time", "timeout", "uv", "uvx", "xargs", "yarn"]);
 export const REFUSED = new Set([401, 403, 404, 413, 429, 529]);
 export const REFUSED_BY_PROVIDER = new Set([401, 403, 404, 413, 429, 503, 529]);
 export const ERROR_WORDS = new Set(["accessdenied", "apiconnection", "apiresponsevalidation", "apitimeout", "authentication", "authenticationfailed", "badrequest", "billing", "billinghardlimitreached", "chunkedencoding", "clientconnection", "clientpayload", "connection", "connectionclosed", "connecttimeout", "contentfilter", "contentfilterfinishreason", "contentpolicyviolation", "contextlengthexceeded", "contextwindowexceeded", "credentials", "deadlineexceeded", "decoding", "expiredtoken", "failedprecondition", "httpconnectionfailed", "incompleteread", "insufficientquota", "internal", "internalserver", "invalidapikey", "invalidargument", "invalidprompt", "invalidrequest", "lengthfinishreason", "maxoutputtokens", "model", "modelcontextwindowexceeded", "modelnotfound", "modelnotready", "modelstream", "modeltimeout", "nocredentials", "notfound", "overloaded", "paymentrequired", "permission", "permissiondenied", "protocol", "ratelimit", "ratelimitexceeded", "readtimeout", "requesttoolarge", "resourceexhausted", "resourcenotfound", "responsestreamconnectionfailed", "responsestreamdisconnected", "responsestreaming", "responsetoomanyfailedattempts", "server", "serverisoverloaded", "serveroverloaded", "servicequotaexceeded", "serviceunavailable", "throttling", "timeout", "toomanyrequests", "transport", "unauthenticated", "unauthorized", "unavailable", "unknownapiresponse", "unrecognizedclient", "usagelimitexceeded", "validation"]);
@@ -39,7 +48,7 @@ export const ERROR_PHRASES = [
   new RegExp("(prompt|input) is too long|maximum context length|exceeds? (the )?context (window|limit)|exceeds the maximum number of tokens", "i"),
   new RegExp("credit balance is too low", "i"),
 ];
-export const MODEL_MEMBERS = ["model", "assistant_id", "tool_outputs", "prompt"];
+export const MODEL_MEMBERS = ["model", "assistant_id", "tool_outputs", "prompt", "agent", "agent_id", "agent_reference", "preset", "inputText", "rerankingConfiguration", "retrieveAndGenerateConfiguration"];
 export const CONVERSATION = ["messages", "input", "contents", "system", "instructions", "systemInstruction"];
 export const REQUEST: Rule = {
   "messages": {"$first": "", "role": "filled"},
@@ -48,7 +57,19 @@ export const REQUEST: Rule = {
   "system": "filled",
   "instructions": "filled",
   "systemInstruction": "filled",
+  "model": "name",
+  "assistant_id": "filled",
+  "tool_outputs": "filled",
   "prompt": "filled",
+  "agent": "filled",
+  "agent_id": "filled",
+  "agent_reference": "filled",
+  "preset": "filled",
+  "inputText": "filled",
+  "rerankingConfiguration": "filled",
+  "retrieveAndGenerateConfiguration": "filled",
+  "inputs": "filled",
+  "sources": "filled",
   "message": "filled",
   "content": "filled",
   "requests": "filled",
@@ -59,8 +80,6 @@ export const REQUEST: Rule = {
   "documents": "filled",
   "previous_response_id": "filled",
   "conversation": "filled",
-  "assistant_id": "filled",
-  "tool_outputs": "filled",
   "max_tokens": "filled",
   "anthropic_version": "filled",
   "guardrailConfig": "filled",
@@ -70,7 +89,6 @@ export const REQUEST: Rule = {
   "completion_window": "word",
   "service_tier": {"type": "word", "$otherwise": "word"},
   "serviceTier": {"type": "word", "$otherwise": "word"},
-  "model": "name",
   "performanceConfig": {"latency": "word"},
 };
 export const HEADERS = new RegExp("^x-amzn-(requestid|bedrock-([a-z-]+-token-count|service-tier|performanceconfig-latency))$");
@@ -103,7 +121,7 @@ export const REPLIES: Record<string, Rule> = {
     "providerMetadata": "filled",
     "object": "word",
     "usage": "counts",
-    "id": "name",
+    "id": "id",
     "model": "name",
     "service_tier": "word",
     "created": "word",
@@ -122,7 +140,7 @@ export const REPLIES: Record<string, Rule> = {
     "providerMetadata": "filled",
     "object": "word",
     "usage": "counts",
-    "id": "name",
+    "id": "id",
     "model": "name",
     "status": "word",
     "service_tier": "word",
@@ -138,7 +156,7 @@ export const REPLIES: Record<string, Rule> = {
     "response_id": "name",
     "item_id": "name",
     "type": "word",
-    "response": {"error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}, "parts": "filled", "kind": "filled", "response_metadata": "filled", "cached": "filled", "finishReason": "filled", "totalUsage": "filled", "providerMetadata": "filled", "object": "word", "usage": "counts", "id": "name", "model": "name", "status": "word", "service_tier": "word", "created_at": "word", "incomplete_details": {"reason": "word", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}}, "status_details": {"reason": "word", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}}, "output_text": "filled", "data": "filled", "stop_reason": "filled", "output": {"type": "word", "action": {"type": "word"}, "environment": {"type": "word"}, "caller": {"type": "word"}, "content": {"text": "filled", "transcript": "filled", "refusal": "filled"}, "summary": {"text": "filled", "transcript": "filled", "refusal": "filled"}}, "tool_usage": "counts", "tools": {"type": "word", "$if_type": {"image_generation": {"model": "name"}}}},
+    "response": {"error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}, "parts": "filled", "kind": "filled", "response_metadata": "filled", "cached": "filled", "finishReason": "filled", "totalUsage": "filled", "providerMetadata": "filled", "object": "word", "usage": "counts", "id": "id", "model": "name", "status": "word", "service_tier": "word", "created_at": "word", "incomplete_details": {"reason": "word", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}}, "status_details": {"reason": "word", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}}, "output_text": "filled", "data": "filled", "stop_reason": "filled", "output": {"type": "word", "action": {"type": "word"}, "environment": {"type": "word"}, "caller": {"type": "word"}, "content": {"text": "filled", "transcript": "filled", "refusal": "filled"}, "summary": {"text": "filled", "transcript": "filled", "refusal": "filled"}}, "tool_usage": "counts", "tools": {"type": "word", "$if_type": {"image_generation": {"model": "name"}}}},
     "item": {"type": "word", "action": {"type": "word"}, "environment": {"type": "word"}, "caller": {"type": "word"}, "content": {"text": "filled", "transcript": "filled", "refusal": "filled"}, "summary": {"text": "filled", "transcript": "filled", "refusal": "filled"}},
     "delta": "written",
     "$if_type": {"error": {"code": "error_word", "message": "error_phrase"}},
@@ -156,18 +174,18 @@ export const REPLIES: Record<string, Rule> = {
     "usage": "counts",
     "stop_reason": "word",
     "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}},
-    "id": "name",
+    "id": "id",
     "model": "name",
     "type": "word",
     "content": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}},
-    "message": {"error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}, "parts": "filled", "kind": "filled", "response_metadata": "filled", "cached": "filled", "finishReason": "filled", "totalUsage": "filled", "providerMetadata": "filled", "object": "word", "usage": "counts", "stop_reason": "word", "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "id": "name", "model": "name", "type": "word", "content": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}}},
+    "message": {"error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}, "parts": "filled", "kind": "filled", "response_metadata": "filled", "cached": "filled", "finishReason": "filled", "totalUsage": "filled", "providerMetadata": "filled", "object": "word", "usage": "counts", "stop_reason": "word", "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "id": "id", "model": "name", "type": "word", "content": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}}},
     "content_block": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}},
     "delta": {"stop_reason": "word", "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "text": "written", "thinking": "written", "partial_json": "written"},
     "amazon-bedrock-invocationMetrics": "counts",
   },
   "gemini": {
-    "responseId": "name",
-    "response_id": "name",
+    "responseId": "id",
+    "response_id": "id",
     "modelVersion": "name",
     "model_version": "name",
     "error": {"code": "error_word", "Code": "error_word", "_code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "_message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "_code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "_message": "error_phrase"}, "$otherwise": "error_word"},
@@ -180,8 +198,8 @@ export const REPLIES: Record<string, Rule> = {
     "candidates": {"index": "word", "finishReason": "word", "finish_reason": "word", "continuationToken": "filled", "continuation_token": "filled", "content": {"parts": {"text": "filled", "thought": "filled", "functionCall": "filled", "function_call": "filled", "inlineData": "filled", "inline_data": "filled", "executableCode": "filled", "executable_code": "filled"}}, "groundingMetadata": {"webSearchQueries": "distinct", "web_search_queries": "distinct", "imageSearchQueries": "distinct", "image_search_queries": "distinct", "retrievalQueries": "distinct", "retrieval_queries": "distinct", "groundingChunks": {"maps": "filled"}, "grounding_chunks": {"maps": "filled"}}, "grounding_metadata": {"webSearchQueries": "distinct", "web_search_queries": "distinct", "imageSearchQueries": "distinct", "image_search_queries": "distinct", "retrievalQueries": "distinct", "retrieval_queries": "distinct", "groundingChunks": {"maps": "filled"}, "grounding_chunks": {"maps": "filled"}}},
   },
   "gemini-embeddings": {
-    "responseId": "name",
-    "response_id": "name",
+    "responseId": "id",
+    "response_id": "id",
     "modelVersion": "name",
     "model_version": "name",
     "error": {"code": "error_word", "Code": "error_word", "_code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "_message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "_code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "_message": "error_phrase"}, "$otherwise": "error_word"},
@@ -236,11 +254,11 @@ export const REPLIES: Record<string, Rule> = {
     "usage": "counts",
     "stop_reason": "word",
     "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}},
-    "id": "name",
+    "id": "id",
     "model": "name",
     "type": "word",
     "content": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}},
-    "message": {"error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}, "parts": "filled", "kind": "filled", "response_metadata": "filled", "cached": "filled", "finishReason": "filled", "totalUsage": "filled", "providerMetadata": "filled", "object": "word", "usage": "counts", "stop_reason": "word", "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "id": "name", "model": "name", "type": "word", "content": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}}},
+    "message": {"error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase", "error": {"code": "error_word", "Code": "error_word", "type": "error_word", "status": "error_word", "message": "error_phrase", "Message": "error_phrase"}, "$otherwise": "error_word"}, "parts": "filled", "kind": "filled", "response_metadata": "filled", "cached": "filled", "finishReason": "filled", "totalUsage": "filled", "providerMetadata": "filled", "object": "word", "usage": "counts", "stop_reason": "word", "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "id": "id", "model": "name", "type": "word", "content": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}}},
     "content_block": {"text": "filled", "thinking": "filled", "type": "word", "caller": {"type": "word"}, "$if_type": {"server_tool_use": {"name": "word"}, "fallback": {"trigger": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "from": {"model": "name"}}}},
     "delta": {"stop_reason": "word", "stop_details": {"category": {"$one_of": "bio frontier_llm reasoning_extraction"}}, "text": "written", "thinking": "written", "partial_json": "written"},
     "amazon-bedrock-invocationMetrics": "counts",

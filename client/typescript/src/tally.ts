@@ -38,6 +38,9 @@ export interface Slot {
 
 export type Ending = "returned" | "threw" | "cancelled";
 
+// Some servers give every reply the same short id.
+const UNIQUE_ID_LENGTH = 16;
+const COMPARED_CHARACTERS = 4000;
 const OUTLIVED =
   "a model request began after its turn's function had returned; " +
   "await it, return the Response that streams it, or pass its promise to turn.waitUntil";
@@ -60,6 +63,8 @@ export class Tally {
   readonly #limits: Limits;
   readonly #members: string;
   readonly #underWay = new Set<Slot>();
+  // The replies that had an id, by that and by their skeleton's end, where the counts are.
+  readonly #seen = new Set<string>();
   #endedAt = "";
   #sequence = 0;
   #unanswered = 0;
@@ -142,12 +147,25 @@ export class Tally {
     this.#closeIfAnswered();
   }
 
+  /** The one that the Emitter's options name for this host. */
+  providerAt(host: string): string | undefined {
+    const { providers } = this.shared;
+    return providers.size ? (providers.get(host) ?? providers.get(host.replace(/:\d+$/, ""))) : undefined;
+  }
+
+  /** Whether the turn has had this very reply before, as from a cache. */
+  isReplay(id: string, reply: string): boolean {
+    const before = this.#seen.size;
+    if (this.#seen.add(`${id} ${reply.slice(-COMPARED_CHARACTERS)}`).size > before) return false;
+    if (id.length < UNIQUE_ID_LENGTH) this.doubt("two replies have the same short id and the same counts");
+    return true;
+  }
+
   /** `reply` has the members of the JSON that tell of the reply. */
   post(slot: Slot, request: ModelRequest, reply: string): void {
-    const { host } = request.endpoint;
     const members = request.members + (slot.isOwn ? reply : "");
-    const { queue, providers, contextWindows } = this.shared;
-    const provider = providers.get(host) ?? providers.get(host.replace(/:\d+$/, ""));
+    const { queue, contextWindows } = this.shared;
+    const provider = this.providerAt(request.endpoint.host);
     const json =
       `{${this.#members},"occurred_at":"${now()}","id":"request#${slot.sequence}",` +
       `"sequence":${slot.sequence},${members}${contextWindows}` +

@@ -1,6 +1,7 @@
 /** One turn of an agent, as its code sees it. */
 
-import { type Carrier, carrierOf, currentTraceId, text } from "./options.js";
+import { currentTraceId } from "./hooks/opentelemetry.js";
+import { type Carrier, carrierOf, text } from "./options.js";
 import { runIn } from "./scope.js";
 import { endingOf, followed } from "./streams.js";
 import type { Ending, Tally } from "./tally.js";

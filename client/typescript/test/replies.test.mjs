@@ -190,7 +190,7 @@ for (const [cause, work] of Object.entries(UNREAD)) {
     `no total, and a warning: ${cause}`,
     onNode,
     scene(async (it) => {
-      await it.turn(() => work(it));
+      await it.turn(async () => void (await work(it)));
       assert.deepEqual(await it.counts(), [null]);
       assert.match(it.warnings.join(), new RegExp(cause));
     }),

@@ -13,7 +13,7 @@ globalThis.fetch = (...args) => (standIn.fetch ?? earlyFetch)(...args);
 export const { Emitter, LimitExceeded } = await import("../dist/index.mjs");
 
 export const ASKED = { method: "POST", body: '{"model":"m","messages":[{"role":"user","content":"hi"}]}' };
-export const REPLY = '{"id":"a","choices":[],"usage":{"prompt_tokens":90,"completion_tokens":10}}';
+export const REPLY = '{"choices":[],"usage":{"prompt_tokens":90,"completion_tokens":10}}';
 export const EVENT = `data: {"choices":[{"delta":{"content":"é${"word ".repeat(200)}"}}]}\n\n`;
 
 export async function until(condition) {

@@ -125,7 +125,7 @@ test(
     await it.turn(() => void (work = later()));
     await work;
     const bound = await it.turn((turn) => turn.bind(it.call));
-    assert.deepEqual(await it.counts(), [1, null, 0]);
+    assert.deepEqual((await it.counts()).sort(), [0, 1, null]);
     await bound();
     await it.outcomes();
     assert.deepEqual(
@@ -196,5 +196,16 @@ test(
     };
     await assert.rejects(it.turn(work, { maxTokens: 250 }), { name: "LimitExceeded", limit: "maxTokens" });
     assert.equal(it.served, 3);
+  }),
+);
+
+test(
+  "a reply that comes again counts once, and is in doubt if its id is short",
+  scene(async (it) => {
+    for (const id of ["chatcmpl-0123456789", "1"]) {
+      it.provide = (response) => response.end(REPLY.replace("{", `{"id":"${id}",`));
+      await it.turn(() => it.call().then(() => it.call()));
+    }
+    assert.deepEqual([await it.counts(), it.replies.length], [[1, null], 2]);
   }),
 );

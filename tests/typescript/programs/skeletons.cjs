@@ -13,6 +13,7 @@ const posted = JSON.parse(readFileSync(0)).map(({ url, request, status, headers,
     begin: () => ({ turn }),
     uncount() {},
     doubt() {},
+    isReplay: () => false,
     post(_, { members }, reply) {
       json = `{${members}${reply}}`;
     },

@@ -2,8 +2,9 @@
 
 import { Exchange } from "../exchange.js";
 import type { LimitExceeded } from "../limits.js";
-import { type Endpoint, isDoubtful, readRequest } from "../reading/requests.js";
+import { type Endpoint, isModelHost, readRequest, withoutQuery } from "../reading/requests.js";
 import { doubt } from "../scope.js";
+import { FREE_PATHS } from "../tables.js";
 import type { Tally } from "../tally.js";
 
 /** Counts a POST that is about to be sent, unless it is no model's or a limit forbids it. */
@@ -23,8 +24,15 @@ export function beginCall(
   return undefined;
 }
 
-export function doubtUnknownPath(turns: readonly Tally[], url: string): void {
-  if (isDoubtful(url)) doubt(turns, `a request to ${new URL(url).host} is of a kind that cannot be read`);
+/** For a POST that is not read. On a model's host, only a path that is known to be free is no call. */
+export function doubtUnknownPath(turns: readonly Tally[], given: string): void {
+  const url = withoutQuery(given);
+  for (const turn of turns) {
+    const host = /\/\/(?:[^/]*@)?([^/]*)/.exec(url)?.[1]?.toLowerCase() ?? "";
+    if ((isModelHost(url) || turn.providerAt(host)) && !FREE_PATHS.test(url)) {
+      turn.doubt(`a request to ${host} is of a kind that cannot be read`);
+    }
+  }
 }
 
 export function textOf(body: unknown): string | undefined {

@@ -2,12 +2,12 @@
 
 import childProcess from "node:child_process";
 import { syncBuiltinESMExports } from "node:module";
+import { endpointAt } from "../reading/requests.js";
 import { doubt, scope } from "../scope.js";
-import { AGENT_PROGRAMS, HARMLESS_PROGRAMS } from "../tables.js";
+import { AGENT_PROGRAMS, HARMLESS_PROGRAMS, LAUNCHERS, SHELLS } from "../tables.js";
 import type { Tally } from "../tally.js";
 import { before } from "./wrap.js";
 
-const SHELL = /^(sh|bash|dash|zsh|cmd)$/;
 // The agent SDKs for JavaScript start a program that lies in their own package.
 const AGENT_PACKAGE = /[\\/](@anthropic-ai[\\/]claude-(agent-sdk|code)|@openai[\\/]codex)/;
 const UNKNOWN = "it made no model call that was seen, but started a program or a thread that may have";
@@ -32,17 +32,28 @@ export function hookPrograms(): void {
 }
 
 function lookAt(turns: readonly Tally[], [file = "", ...args]: string[]): void {
-  if (args.length === 1 && args[0] === "--version") return;
-  const name = file.replace(/^.*[\\/]|\.(exe|cmd)$/g, "");
-  if (SHELL.test(name) && args.some((one) => /^[-/]l?c$/.test(one))) {
-    for (const command of String(args.at(-1)).split(/\s*(?:[;|\n(`]|&&)+\s*/)) {
-      const words = command.split(/\s+/).filter((word) => word && !/^\w+=/.test(word));
+  const name = nameOf(file);
+  if (HARMLESS_PROGRAMS.has(name) || /^(--version|--help)$/.test(args.join())) return;
+  const flag = SHELLS.has(name) ? args.findIndex((one) => /^(-[a-z]*c|\/c|-Command)$/.test(one)) : -1;
+  if (flag >= 0) {
+    // What follows an operator may be a command. In quotes it is not, and a needless doubt is the worst of it.
+    for (const command of String(args[flag + 1]).split(/[;|\n(`]|(?<!>)&/)) {
+      const words = command.split(/[\s"']+/).filter((word) => word && !/^\w+=/.test(word));
       if (words.length) lookAt(turns, words);
     }
-  } else if (!HARMLESS_PROGRAMS.has(name)) {
-    if (AGENT_PROGRAMS.has(name) || [file, ...args.slice(0, 2)].some((one) => AGENT_PACKAGE.test(one))) {
-      doubt(turns, "it started an agent program, whose model calls cannot be read");
-    }
-    for (const turn of turns) turn.doubtIfEmpty = UNKNOWN;
+    return;
   }
+  const started = [file, ...(LAUNCHERS.has(name) ? args.slice(0, 6) : [])];
+  const isAgent = started.some((one) => AGENT_PROGRAMS.has(nameOf(one)) || AGENT_PACKAGE.test(one));
+  if (isAgent || (!LAUNCHERS.has(name) && args.some((one) => /^https?:/.test(one) && endpointAt(one)))) {
+    doubt(turns, "it started an agent program, whose model calls cannot be read");
+  }
+  for (const turn of turns) turn.doubtIfEmpty = UNKNOWN;
+}
+
+function nameOf(path: string): string {
+  return String(path)
+    .replace(/^.*[\\/]/, "")
+    .replace(/\.(exe|cmd|m?js)$|@.*/, "")
+    .toLowerCase();
 }

@@ -3,12 +3,14 @@
 import { subscribe } from "node:diagnostics_channel";
 import { ClientRequest } from "node:http";
 import http2 from "node:http2";
-import { endpointAt, isDoubtful, isModelSocket, readRequest } from "../reading/requests.js";
+import { endpointAt, isModelHost, readRequest, withoutQuery } from "../reading/requests.js";
 import { doubt, guarded, scope } from "../scope.js";
+import { SOCKET_MESSAGE, SOCKET_PATHS } from "../tables.js";
 import type { Tally } from "../tally.js";
-import { textOf } from "./calls.js";
+import { doubtUnknownPath, textOf } from "./calls.js";
 import { before, wrap } from "./wrap.js";
 
+const SOCKET = "it wrote to a model's WebSocket, whose usage cannot be read";
 const looked = new WeakSet<object>();
 
 export function hookSockets(): void {
@@ -17,9 +19,11 @@ export function hookSockets(): void {
   subscribe("http.client.request.start", (message) =>
     guarded([], () => watchUpgrade((message as { request: ClientRequest }).request)),
   );
-  before(Reflect.get(globalThis, "WebSocket")?.prototype, "send", (turns, { url }: { url: string }) => {
-    if (isModelSocket(url)) doubtSocket(turns);
-  });
+  before(
+    Reflect.get(globalThis, "WebSocket")?.prototype,
+    "send",
+    (turns, { url }: { url: string }, message?: unknown) => lookAtMessage(turns, url, textOf(message) ?? ""),
+  );
   subscribe("http2.client.stream.created", (message) => {
     const turns = scope.getStore()?.turns;
     if (turns) guarded(turns, () => lookAtStream(turns, (message as { headers: Http2Headers }).headers));
@@ -45,30 +49,34 @@ function lookAtRequest(turns: readonly Tally[], request: ClientRequest, chunk?: 
   looked.add(request);
   const url = urlOf(request);
   const endpoint = endpointAt(url);
-  if ((endpoint && readRequest(endpoint, textOf(chunk) ?? "")) || isDoubtful(url)) {
+  if (endpoint && readRequest(endpoint, textOf(chunk) ?? "")) {
     doubt(turns, `a request to ${request.host} went through node:http; give its client the global fetch`);
-  }
+  } else doubtUnknownPath(turns, url);
 }
 
 function lookAtStream(turns: readonly Tally[], headers: Http2Headers): void {
   const url = `https://${headers[":authority"] ?? "unknown"}${headers[":path"]}`;
   // `fetch` may use HTTP/2 too, and its replies are read.
   if (headers[":method"] !== "POST" || headers["sec-fetch-mode"]) return;
-  if (endpointAt(url) || isDoubtful(url)) {
+  if (endpointAt(url)) {
     doubt(turns, "a model request went through node:http2; give its client a handler that uses fetch");
-  }
+  } else doubtUnknownPath(turns, url);
 }
 
+/** The `ws` package has no global to hook, so its frames are looked at on their socket. */
 function watchUpgrade(request: ClientRequest): void {
-  if (!request.listenerCount("upgrade") || !isModelSocket(urlOf(request))) return;
+  const url = request.listenerCount("upgrade") ? withoutQuery(urlOf(request)) : "";
+  if (!(SOCKET_PATHS.test(url) || isModelHost(url))) return;
   request.prependOnceListener("upgrade", (_, socket) => {
     before(socket, "write", (turns, _socket, frame?: unknown) => {
-      // The first byte of a data frame. Pings and closes have the fourth bit set.
-      if (!(frame instanceof Uint8Array && ((frame[0] ?? 0) & 0xf8) === 0x88)) doubtSocket(turns);
+      // A frame's first byte says that it is text or binary. Its message is masked, and so is not read.
+      if (frame instanceof Uint8Array && [1, 2].includes((frame[0] ?? 0) & 0x0f)) doubt(turns, SOCKET);
     });
   });
 }
 
-function doubtSocket(turns: readonly Tally[]): void {
-  doubt(turns, "it wrote to a model's WebSocket, whose usage cannot be read");
+/** A path is not enough, since a service's own may be named alike. */
+function lookAtMessage(turns: readonly Tally[], given: string, message: string): void {
+  const url = withoutQuery(given).replace(/^ws/, "http");
+  if (SOCKET_PATHS.test(url) ? SOCKET_MESSAGE.test(message) : isModelHost(url)) doubt(turns, SOCKET);
 }

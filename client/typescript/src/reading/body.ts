@@ -34,6 +34,11 @@ export class BodyReader {
     this.#isAws = isAws;
   }
 
+  /** The provider's, for the reply. */
+  get id(): string | undefined {
+    return this.#walker.id;
+  }
+
   feed(bytes: Uint8Array): void {
     const buffer = Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
     let text = buffer.toString("latin1");

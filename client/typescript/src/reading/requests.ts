@@ -4,11 +4,11 @@ import {
   AZURE_DEPLOYMENT,
   CONVERSATION,
   ENDPOINTS,
-  FREE_PATHS,
   MODEL_MEMBERS,
+  OTHER_MODEL_HOSTS,
   PROVIDER_URLS,
   REQUEST,
-  SOCKET_PATHS,
+  SHARED_HOSTS,
 } from "../tables.js";
 import { isObject, Walker } from "./skeleton.js";
 
@@ -38,18 +38,8 @@ export function withoutQuery(url: string): string {
   return end < 0 ? url : url.slice(0, end);
 }
 
-export function isProviders(url: string): boolean {
-  return PROVIDER_URLS.test(url);
-}
-
-/** For a POST that is not read: on a provider's host, only a path that is known to be free is no call. */
-export function isDoubtful(given: string): boolean {
-  const url = withoutQuery(given);
-  return isProviders(url) && !FREE_PATHS.test(url);
-}
-
-export function isModelSocket(url: string): boolean {
-  return SOCKET_PATHS.test(withoutQuery(url));
+export function isModelHost(url: string): boolean {
+  return OTHER_MODEL_HOSTS.test(url) || (PROVIDER_URLS.test(url) && !SHARED_HOSTS.test(url));
 }
 
 export function endpointAt(given: string): Endpoint | undefined {
@@ -68,7 +58,7 @@ function findEndpoint({ origin, host, pathname }: URL): Endpoint | undefined {
     if (!found) continue;
     const deployment = AZURE_DEPLOYMENT.exec(path)?.[0].slice(0, -1) ?? "";
     if (found.groups?.model === "count-tokens") return undefined;
-    const isOwn = isProviders(origin + path);
+    const isOwn = PROVIDER_URLS.test(origin + path);
     const url = origin + (isOwn ? pathname : encodeURI(deployment + found[0]));
     return {
       host,

@@ -23,6 +23,8 @@ export function isName(text: string): boolean {
 export class Walker {
   /** Some value that it has reduced was a model's output. */
   sawOutput = false;
+  /** The first id that it has seen. */
+  id?: string;
 
   reduce(value: unknown, rule: Rule): unknown {
     if (typeof rule === "string") return this.#leaf(value, rule);
@@ -54,6 +56,9 @@ export class Walker {
     if (typeof value !== "string" || !value) return filled(value);
     if (leaf !== "error_phrase" && leaf !== "filled" && leaf !== "written" && !isName(value)) return true;
     switch (leaf) {
+      case "id":
+        this.id ??= value;
+        return value;
       case "name":
         return value;
       case "word":

@@ -14,7 +14,9 @@ from turnstream.providers.http.bedrock import METRICS
 Rule: TypeAlias = "str | dict[str, Rule]"
 
 NAME = "name"
-"""An id or a model, which events hold too."""
+"""A model's name, which events hold too."""
+ID = "id"
+"""The same, for the reply's id. A reply that comes again under its id is from a cache."""
 WORD = "word"
 """One of an API's own words, such as a finish reason, or a number."""
 FILLED = "filled"
@@ -72,7 +74,8 @@ _SAID: Rule = {
 }
 _CHAT: Rule = {
     **_ANY_REPLY,
-    **_all(NAME, "id model"),
+    "id": ID,
+    "model": NAME,
     **_all(WORD, "service_tier created"),
     "choices": {
         **_all(WORD, "index finish_reason"),
@@ -91,7 +94,8 @@ _ITEM: Rule = {
 }
 _RESPONSE: dict[str, Rule] = {
     **_ANY_REPLY,
-    **_all(NAME, "id model"),
+    "id": ID,
+    "model": NAME,
     **_all(WORD, "status service_tier created_at"),
     **_all({"reason": WORD, "error": _ERROR}, "incomplete_details status_details"),
     **_all(FILLED, "output_text data stop_reason"),
@@ -120,7 +124,7 @@ _BLOCK: Rule = {
         "fallback": {"trigger": _REFUSAL, "from": {"model": NAME}},
     },
 }
-_MESSAGE = {**_ANY_REPLY, **_STOP, **_all(NAME, "id model"), "type": WORD, "content": _BLOCK}
+_MESSAGE = {**_ANY_REPLY, **_STOP, "id": ID, "model": NAME, "type": WORD, "content": _BLOCK}
 _ANTHROPIC: dict[str, Rule] = {
     **_MESSAGE,
     "message": _MESSAGE,
@@ -131,7 +135,8 @@ _ANTHROPIC: dict[str, Rule] = {
 
 _GEMINI = _in_both_spellings(
     {
-        **_all(NAME, "responseId modelVersion"),
+        "responseId": ID,
+        "modelVersion": NAME,
         "error": _ERROR,
         "createTime": WORD,
         "usageMetadata": COUNTS,
@@ -199,10 +204,15 @@ HEADERS = r"^x-amzn-(requestid|bedrock-([a-z-]+-token-count|service-tier|perform
 
 CONVERSATION = ("messages", "input", "contents", "system", "instructions", "systemInstruction")
 """The request's members that are measured. The client says how much of them its skeleton lacks."""
+MODEL_MEMBERS = (
+    *("model", "assistant_id", "tool_outputs", "prompt", "agent", "agent_id", "agent_reference", "preset"),
+    *("inputText", "rerankingConfiguration", "retrieveAndGenerateConfiguration"),
+)
+"""Off a provider's host, a request is passed on only if its path or one of these names a model."""
 REQUEST: dict[str, Rule] = {
-    **_all(FILLED, " ".join(CONVERSATION)),
-    **_all(FILLED, "prompt message content requests instances texts images document documents"),
-    **_all(FILLED, "previous_response_id conversation assistant_id tool_outputs max_tokens"),
+    **dict.fromkeys(CONVERSATION + MODEL_MEMBERS, FILLED),
+    **_all(FILLED, "inputs sources message content requests instances texts images document documents"),
+    **_all(FILLED, "previous_response_id conversation max_tokens"),
     **_all(FILLED, "anthropic_version guardrailConfig web_search_options"),
     **_all(WORD, "speed inference_geo completion_window"),
     **_all({"type": WORD, OTHERWISE: WORD}, "service_tier serviceTier"),
@@ -210,5 +220,3 @@ REQUEST: dict[str, Rule] = {
     "messages": {FIRST_ITEM: "", "role": FILLED},
     "performanceConfig": {"latency": WORD},
 }
-MODEL_MEMBERS = ("model", "assistant_id", "tool_outputs", "prompt")
-"""Off a provider's host, a request is passed on only if its path or one of these names a model."""

@@ -14,9 +14,11 @@ from turnstream.providers.http.endpoints import Endpoint, endpoint_at
 from turnstream.providers.http.refusals import is_refusal
 from turnstream.providers.http.replies import Reply
 from turnstream.providers.http.requests import ModelRequest, read_request
+from turnstream.providers.http.unread import is_free, is_model_host
 from turnstream.recording.recorder import Recorder
 from turnstream.recording.slots import Request, Slot
 
+_UNREAD = "a paid endpoint's usage cannot be read, so its turn has no total"
 _NO_USAGE = "a reply has no usage, so its turn has no total; a chat stream needs stream_options.include_usage"
 
 _OF_THE_TURN = [key for key in Envelope.__struct_fields__ if key != "occurred_at"]
@@ -66,7 +68,8 @@ def read_posted(posted: PostedReply) -> tuple[list[Event], Receipt]:
     endpoint = endpoint_at(posted.url)
     request = endpoint and read_request(endpoint, {}, bytes(posted.request))
     if not (endpoint and request):
-        return [], Receipt(0, 0)
+        may_be_paid = (posted.provider or is_model_host(posted.url)) and not is_free(posted.url)
+        return [], Receipt(None, 0, warning=_UNREAD) if may_be_paid else Receipt(0, 0)
     is_read = request.format and posted.status and posted.status < 300
     return record(posted, endpoint, request, _replayed(posted, request) if is_read else None)
 
@@ -77,14 +80,10 @@ def record(
     """`reply` has been read, if it is a successful one of a known format."""
     call, is_reply, warning = _call_of(posted, request, reply, endpoint.provider is not None)
     recorder = Recorder({key: getattr(posted, key) for key in _OF_THE_TURN}, posted.context_windows)
-    facts = Request(
-        host=endpoint.host,
-        model=request.model,
-        provider=posted.provider or endpoint.provider,
-        model_messages=request.messages and request.messages + posted.omitted_messages,
-        model_messages_bytes=request.messages_bytes and request.messages_bytes + posted.omitted_bytes,
-        price_context=request.price_context,
-    )
+    facts = Request.of(endpoint, request)
+    facts.provider = posted.provider or facts.provider
+    facts.model_messages = request.messages and request.messages + posted.omitted_messages
+    facts.model_messages_bytes = request.messages_bytes and request.messages_bytes + posted.omitted_bytes
     if posted.is_late:
         recorder.end()
     recorder.begin(slot := Slot({}, requested=facts))
@@ -96,7 +95,6 @@ def record(
     for number, event in enumerate(observed):
         event.observation.id = f"{posted.id}.{number}" if number else posted.id
         event.observation.sequence = posted.sequence
-        event.observation.uncounted = posted.is_late or None
     tokens = sum(map(_tokens_of, (call, *call.passes)))
     fails_turn = outcome.status == "failed" and not call.refused
     return [*observed], Receipt(outcome.observation_count, tokens, call.failure_cause, fails_turn, warning)
@@ -114,7 +112,7 @@ def _call_of(
     if status >= 300:
         return Call(refused=True), False, None
     if reply is None:
-        return Call(), False, "a paid endpoint's usage cannot be read, so its turn has no total"
+        return Call(), False, _UNREAD
     if not (reply.is_recognised or posted.cut_by or (request.is_certain and reply.may_lack_counts)):
         if request.is_certain:
             return Call(), False, f"a reply is not in the {request.format} format, so its turn has no total"

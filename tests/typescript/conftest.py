@@ -18,21 +18,28 @@ class Service:
 
     def __init__(self, topics, proxy):
         self.topics, self.proxy = topics, proxy
+        self.environment = {
+            "TURNSTREAM_URL": f"http://{proxy.address}", "TURNSTREAM_GATEWAY_TOKEN": "t0ken",
+            **dict.fromkeys(
+                ("OPENAI_AGENTS_DISABLE_TRACING", "DO_NOT_TRACK", "NEXT_TELEMETRY_DISABLED"), "1"
+            ),
+            "no_proxy": "127.0.0.1", "CONTENT": SECRET,
+        }
         self.received = []
         proxy.hold(self.received.append, times=None)  # which is never true, so nothing is held
 
     def run(self, *command, cwd=None, check=True, **environment):
-        settings = {"TURNSTREAM_URL": f"http://{self.proxy.address}", "TURNSTREAM_GATEWAY_TOKEN": "t0ken"}
-        quiet = {"no_proxy": "127.0.0.1", "OPENAI_AGENTS_DISABLE_TRACING": "1", "DO_NOT_TRACK": "1"}
-        environment = os.environ | settings | quiet | {"CONTENT": SECRET} | environment
+        environment = os.environ | self.environment | environment
         done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=200)
-        assert not (check and done.returncode), done.stderr[-3000:]
+        assert not (check and done.returncode), (done.stdout + done.stderr)[-3000:]
         assert SECRET.encode() not in b"".join(self.received)
         return done
 
     def events(self):
         settings = self.topics.settings
-        return [decode_event(one.value()) for some in scan(settings, settings.observations_topic) for one in some]
+        return [
+            decode_event(one.value()) for some in scan(settings, settings.observations_topic) for one in some
+        ]
 
     def summaries(self):
         """By job id, as a worker would account for what is in Kafka."""

@@ -79,7 +79,7 @@ def test_the_tables_are_current():
 
 
 def test_every_reply_in_the_readers_tests_reads_as_it_does_whole(tmp_path):
-    """A reader that learns a member, with a test of it, fails here until `skeletons.py` allows that member."""
+    """A member that a reader learns, with a test of it, fails here until `skeletons.py` allows it."""
     harvest = tmp_path / "fed.jsonl"
     command = [sys.executable, "-m", "pytest", "-p", "tests.typescript.harvest", "tests/unit/providers"]
     subprocess.run(command, cwd=ROOT, env=os.environ | {"HARVEST": str(harvest)}, capture_output=True)

@@ -16,17 +16,19 @@ from tests.unit.traces.reading import records_of_files, summarize
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-def example(page, language):
-    return re.search(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[1]
+def example(page, language, number=0):
+    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)[number]
 
 
-def test_posting_events(environment, gateways):
+def test_posting_events_and_replies(environment, gateways):
     gateway = gateways(environment).wait_ready()
-    script = example("gateway.md", "sh").replace(
-        "http://127.0.0.1:4318", f"--noproxy '*' --retry 9 {gateway.url}"
-    )
-    printed = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
-    assert json.loads(printed[printed.rindex(b'{"accepted"') :]) == json.loads(example("gateway.md", "json"))
+    for number, start in enumerate((b'{"accepted"', b'{"replies"')):
+        script = example("gateway.md", "sh", number).replace(
+            "http://127.0.0.1:4318", f"--noproxy '*' --retry 9 {gateway.url}"
+        )
+        printed = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
+        shown = example("gateway.md", "json", number)
+        assert json.loads(printed[printed.rindex(start) :]) == json.loads(shown)
 
 
 def test_a_root_with_a_count():

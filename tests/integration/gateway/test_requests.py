@@ -217,3 +217,65 @@ def test_with_a_token_and_without_kafka(gateways):
 def test_it_refuses_to_listen_beyond_loopback_without_a_token():
     result = run_cli({"TURNSTREAM_WEB_HOST": "0.0.0.0"}, "gateway")
     assert (result.returncode, "TURNSTREAM_GATEWAY_TOKEN" in result.stderr) == (2, True)
+
+
+def posted_reply(job, **more):
+    """Claude compacted its context first, which is a second observation."""
+    passes = [{"type": kind, "input_tokens": 100, "output_tokens": 10} for kind in ("compaction", "message")]
+    usage = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 5, "iterations": passes}
+    return {
+        "runtime_job_id": job, "session_id": "s", "turn_id": "t", "generation": 0,
+        "id": "r", "sequence": 4, "occurred_at": "2026-01-01T00:00:00Z",
+        "url": "https://api.anthropic.com/v1/messages",
+        "request": {"model": "m", "messages": [{"role": "x"}], "prompt": SECRET},
+        "status": 200, "framing": "object",
+        "records": [{"type": "message", "stop_reason": "end_turn", "usage": usage, "content": SECRET}],
+    } | more
+
+
+def test_a_reply_makes_no_observation_or_several_and_a_resend_repeats_them(app, gateway):
+    job = uuid.uuid4().hex
+    body = json.dumps(
+        [
+            posted_reply(job),
+            posted_reply(job, id="refused", status=429),
+            posted_reply(job, id="cut", status=None, cut_by="timeout"),
+            posted_reply(job, id="late", records=[], is_late=True),
+            posted_reply(job, url="https://api.anthropic.com/v1/unknown"),
+        ]
+    )
+    receipts = gateway.deliver("/v1/replies", body).json()["replies"]
+    assert [(one["observations"], one["tokens"], one.get("failure_cause")) for one in receipts] == [
+        (2, 225, None),
+        (0, 0, "rate_limited"),
+        (1, 0, "timeout"),
+        (0, 0, None),
+        (None, 0, None),
+    ]
+    assert gateway.deliver("/v1/replies", body).json()["replies"] == receipts
+    found = [json.loads(one)["observation"] for one in dict.fromkeys(written(app, "observations_topic", job))]
+    assert [(one["id"], one["sequence"], one.get("uncounted")) for one in found] == [
+        ("r", 4, None),
+        ("r.1", 4, None),
+        ("cut", 4, None),
+        ("late", 4, True),
+    ]
+
+
+def test_a_bad_reply_is_rejected_alone_and_too_many_are_refused(gateway):
+    odd = [
+        {"framing": SECRET},
+        {"id": "é" * 200},
+        {"url": "http://["},
+        {"omitted_bytes": -999},
+        {"labels": 1},
+    ]
+    body = json.dumps([*(posted_reply("j", **one) for one in odd), 3, posted_reply("j")])
+    answer = gateway.deliver("/v1/replies", body)
+    assert ["rejected" in one for one in answer.json()["replies"]] == [True] * 6 + [False]
+    assert SECRET.encode() not in answer.body
+    for items in (
+        [{}] * (bodies.MAX_REPLIES + 1),
+        [posted_reply("j", records=[{}] * (bodies.MAX_ITEMS + 1))],
+    ):
+        assert gateway.post("/v1/replies", json.dumps(items)).status == 413

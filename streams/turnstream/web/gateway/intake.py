@@ -107,6 +107,9 @@ class BodyReader:
             except Unreadable as problem:
                 rejected += 1
                 receipts.append({"rejected": problem.detail})
+            except (ValueError, TypeError, AttributeError) as fault:  # its message could quote the reply
+                rejected += 1
+                receipts.append({"rejected": f"reply: cannot be read ({type(fault).__name__})"})
             else:
                 receipts.append(receipt)
                 room -= len(events)

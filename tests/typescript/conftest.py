@@ -19,11 +19,13 @@ class Service:
     def __init__(self, topics, proxy):
         self.topics, self.proxy = topics, proxy
         self.environment = {
-            "TURNSTREAM_URL": f"http://{proxy.address}", "TURNSTREAM_GATEWAY_TOKEN": "t0ken",
+            "TURNSTREAM_URL": f"http://{proxy.address}",
+            "TURNSTREAM_GATEWAY_TOKEN": "t0ken",
             **dict.fromkeys(
                 ("OPENAI_AGENTS_DISABLE_TRACING", "DO_NOT_TRACK", "NEXT_TELEMETRY_DISABLED"), "1"
             ),
-            "no_proxy": "127.0.0.1", "CONTENT": SECRET,
+            "no_proxy": "127.0.0.1",
+            "CONTENT": SECRET,
         }
         self.received = []
         proxy.hold(self.received.append, times=None)  # which is never true, so nothing is held

@@ -224,11 +224,17 @@ def posted_reply(job, **more):
     passes = [{"type": kind, "input_tokens": 100, "output_tokens": 10} for kind in ("compaction", "message")]
     usage = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 5, "iterations": passes}
     return {
-        "runtime_job_id": job, "session_id": "s", "turn_id": "t", "generation": 0,
-        "id": "r", "sequence": 4, "occurred_at": "2026-01-01T00:00:00Z",
+        "runtime_job_id": job,
+        "session_id": "s",
+        "turn_id": "t",
+        "generation": 0,
+        "id": "r",
+        "sequence": 4,
+        "occurred_at": "2026-01-01T00:00:00Z",
         "url": "https://api.anthropic.com/v1/messages",
         "request": {"model": "m", "messages": [{"role": "x"}], "prompt": SECRET},
-        "status": 200, "framing": "object",
+        "status": 200,
+        "framing": "object",
         "records": [{"type": "message", "stop_reason": "end_turn", "usage": usage, "content": SECRET}],
     } | more
 

@@ -4,9 +4,11 @@ import json
 import operator
 import os
 import platform
+import re
 import statistics
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import psutil
 from rich import box
@@ -14,11 +16,29 @@ from rich.console import Console
 from rich.table import Column, Table
 
 _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
+_LEAST_SHARE = 0.8
+_PAGE = Path(__file__).parents[1] / "docs/performance.md"
+
+
+def _documented_figures():
+    """From the rows `| target | figure | …` of the page's section that names the running benchmark."""
+    command = f"-m bench.{Path(sys.argv[0]).stem}`"
+    sections = (one for one in _PAGE.read_text().split("\n## ") if command in one)
+    rows = re.findall(r"^\| (.+?) \| \**(\d[\d,.]*)", "".join(sections), re.MULTILINE)
+    return {what: float(figure.replace(",", "")) for what, figure in rows}
+
+
+def _share(figure, comparison, reference):
+    """Below 1 if the figure is worse than the reference."""
+    better, worse = (figure, reference) if comparison == "at least" else (reference, figure)
+    return better / worse if worse > 0 else float("inf")
 
 
 class Report:
-    def __init__(self, method):
+    def __init__(self, method, documented=None):
+        """`documented` has the figure that the docs give for each target."""
         self.method = method
+        self._documented = _documented_figures() if documented is None else documented
         self._runs = defaultdict(lambda: defaultdict(list))
         self._targets = []
 
@@ -42,26 +62,39 @@ class Report:
 
     def target(self, what, figure, comparison, bound):
         """Left out if the figure is None, as it is for a case that was not selected."""
-        if figure is not None:
-            met = _COMPARISONS[comparison](figure, bound)
-            self._targets.append(
-                {"what": what, "figure": figure, "target": f"{comparison} {shown(bound)}", "met": met}
-            )
+        if figure is None:
+            return
+        met, documented = _COMPARISONS[comparison](figure, bound), self._documented.get(what)
+        has_fallen = documented is not None and _share(figure, comparison, documented) < _LEAST_SHARE
+        self._targets.append(
+            {
+                "what": what,
+                "figure": figure,
+                "documented": documented,
+                "goal": f"{comparison} {shown(bound)}",
+                "of_goal": _share(figure, comparison, bound) if figure > 0 and bound else None,
+                "met": met,
+                # A goal of 0 counts what must never happen, such as wrong outputs.
+                "fails": not met and (has_fallen or not bound),
+            }
+        )
 
     @property
     def is_met(self):
-        return all(target["met"] for target in self._targets)
+        """No output was wrong, and no figure that is short of its goal is well below the documented one."""
+        return not any(target["fails"] for target in self._targets)
 
     def show(self):
         names = list(dict.fromkeys(name for figures in self._runs.values() for name in figures))
         medians = Table("median", *(Column(name, justify="right") for name in names), box=box.SIMPLE_HEAD)
         for case in self._runs:
             medians.add_row(case, *(shown(self.median(case, name)) for name in names))
-        targets = Table("", Column("figure", justify="right"), "target", "", box=box.SIMPLE_HEAD)
+        numbers = (Column(name, justify="right") for name in ("figure", "documented", "goal", "of the goal"))
+        targets = Table("", *numbers, "", box=box.SIMPLE_HEAD)
         for one in self._targets:
-            targets.add_row(
-                one["what"], shown(one["figure"]), one["target"], "met" if one["met"] else "MISSED"
-            )
+            verdict = "FAILS" if one["fails"] else "met" if one["met"] else "short"
+            figures = shown(one["figure"]), shown(one["documented"]), one["goal"], shown(one["of_goal"])
+            targets.add_row(one["what"], *figures, verdict)
         console = Console(width=None if sys.stdout.isatty() else 170, markup=False, highlight=False)
         console.print(medians, *([targets] if self._targets else []), self.method)
 

@@ -48,6 +48,12 @@ def redis_server(tmp_path_factory):
     yield from serve(Redis, tmp_path_factory)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def own_state_folder(tmp_path_factory):
+    """`send` notes there what it has sent."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(autouse=True)
 def no_inherited_settings(monkeypatch):
     for name in list(os.environ):

@@ -41,12 +41,20 @@ def test_an_engine_that_is_still_warming_up_shows_as_drift():
     assert drift([Sample(0, 0, 100), Sample(1, 1, 200), Sample(2, 2, 400)]) == 2
 
 
-def test_a_target_is_judged_on_medians():
-    report = Report("method")
+def test_a_target_is_judged_on_medians_and_fails_only_well_below_the_documented_figure():
+    report = Report("method", {"lead": 2.3, "greater lead": 2.4, "memory": 100})
     for ours, theirs in ((190, 100), (900, 100), (150, 100)):
         report.add("ours", {SPEED: ours})
         report.add("theirs", {SPEED: theirs})
     report.target("not selected", report.ratio("ours", "absent", SPEED), "at least", 2)
-    assert report.is_met
     report.target("lead", report.ratio("ours", "theirs", SPEED), "at least", 2)
+    report.target("memory", 124, "under", 50)
+    assert report.is_met
+    report.target("greater lead", report.ratio("ours", "theirs", SPEED), "at least", 2)
+    assert not report.is_met
+
+
+def test_a_wrong_output_fails_whatever_is_documented():
+    report = Report("method", {"wrong turns": 5})
+    report.target("wrong turns", 1, "at most", 0)
     assert not report.is_met

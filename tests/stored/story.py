@@ -3,6 +3,7 @@
 from tests.support.events import observation, outcome, priced, transform, turn, usage
 
 CENTURY_SECONDS = 100 * 365 * 86400  # so that no deadline passes while the recordings are in use
+RECORDED_AT = 1_700_000_000_000
 
 EVERY_FIELD = observation(
     "open",
@@ -63,3 +64,16 @@ PRICED_EVENTS = [
     outcome("priced-closed", 1),
 ]
 PRICED_ENDINGS = [outcome("priced", 2), outcome("bounded", 1), outcome("unpriced", 1)]
+
+# From format 3 on, which keeps lines.
+LINE_EVENTS = [
+    priced("lines", "plain") | {"occurred_at": "2026-12-31T23:59:59Z"},
+    priced("lines", "long", 300_000, 0) | {"occurred_at": "2027-01-01T00:00:00Z"},
+    priced("lines", "stated", provider="openrouter", stated_cost_nano_usd=7),
+    priced("disputed", "a"),
+    priced("disputed", "b", model="claude-haiku-4-5"),
+    outcome("disputed", 3, last_call={"id": "b", "model": "at-the-end"}),
+]
+LINE_REPEATS = [priced("disputed", "a", provider="google")]
+LATE_EVENTS = [priced("priced-closed", "late", uncounted=True)]
+LINE_ENDINGS = [outcome("lines", 3), priced("disputed", "c", model="claude-haiku-4-5")]

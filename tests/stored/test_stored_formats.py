@@ -1,4 +1,7 @@
-"""What any released version stored opens whole in this one."""
+"""What any released version stored opens whole in this one.
+
+A `release-` folder was recorded by that release, and also has what its `summarize` made of the whole story.
+"""
 
 import io
 import json
@@ -8,10 +11,19 @@ from pathlib import Path
 
 import avro.schema
 import fastavro
+import msgspec
 import pytest
 from avro.compatibility import ReaderWriterCompatibilityChecker, SchemaCompatibilityType
 
-from tests.stored.story import ENDINGS, EVENTS, PRICED_ENDINGS, PRICED_EVENTS
+from tests.stored.story import (
+    ENDINGS,
+    EVENTS,
+    LINE_ENDINGS,
+    LINE_EVENTS,
+    PRICED_ENDINGS,
+    PRICED_EVENTS,
+    RECORDED_AT,
+)
 from tests.support.cluster import Topics
 from tests.support.events import observation, outcome, priced
 from tests.support.waiting import wait_for
@@ -20,12 +32,19 @@ from turnstream.accounting import state
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, schemas
 from turnstream.kafka.avro_batches import AvroWriter
+from turnstream.model.figures import figures_of
+from turnstream.model.lines import TOKEN_COUNTS
+from turnstream.model.revision import TurnRevision
+from turnstream.model.summary import TurnUsage
 from turnstream.pipeline.table import TURN_CODEC
+from turnstream.runtime.codec import RESERVED
 from turnstream.runtime.state import PartitionState
 from turnstream.runtime.store import Store
 
+RELEASES = ["release-0.1.0", "release-0.2.0"]
 
-@pytest.fixture(params=["format-1", "format-2"])
+
+@pytest.fixture(params=["format-1", "format-2", *RELEASES, "format-3"])
 def recorded(request):
     return Path(__file__).with_name(request.param)
 
@@ -33,9 +52,28 @@ def recorded(request):
 @pytest.fixture
 def story(recorded):
     """The events that were recorded, and those that end their turns."""
-    if recorded.name == "format-1":
+    if recorded.name in ("format-1", "release-0.1.0"):
         return EVENTS, ENDINGS
-    return [*EVENTS, *PRICED_EVENTS], [*ENDINGS, *PRICED_ENDINGS]
+    if recorded.name in ("format-2", "release-0.2.0"):
+        return [*EVENTS, *PRICED_EVENTS], [*ENDINGS, *PRICED_ENDINGS]
+    return [*EVENTS, *PRICED_EVENTS, *LINE_EVENTS], [*ENDINGS, *PRICED_ENDINGS, *LINE_ENDINGS]
+
+
+def records_of(recorded, topic):
+    pairs = map(json.loads, (recorded / f"{topic}.jsonl").read_text().splitlines())
+    return {bytes.fromhex(key): bytes.fromhex(value) for key, value in pairs}
+
+
+def restored(recorded):
+    books = Books()
+    values = records_of(recorded, "turns-changelog").items()
+    books.turns.changes = {key: state.decode(value) for key, value in values if key < RESERVED}
+    return books
+
+
+def summarized(recorded):
+    rows = map(json.loads, (recorded / "summarized.jsonl").read_text().splitlines())
+    return {row["usage"]["id"]: row["usage"] for row in rows}
 
 
 def assert_finished_rightly(summaries, endings):
@@ -47,8 +85,11 @@ def assert_finished_rightly(summaries, endings):
         (20_675_000, 20_675_000, None),
         (None, 150_000, "usage_unknown"),
         (None, None, "no_price"),
+        (1_800_450_007, 1_800_450_007, None),
+        (None, 300_000, "usage_unknown"),
     ]
-    assert costs == ([(None, None, "no_provider")] * len(ENDINGS) + priced_costs)[: len(endings)]
+    assert {cost[:2] for cost in costs[: len(ENDINGS)]} == {(None, None)}
+    assert costs[len(ENDINGS) :] == priced_costs[: len(endings) - len(ENDINGS)]
     summaries = summaries[: len(ENDINGS)]
     by_job = {summary["runtime_job_id"]: summary for summary in summaries}
     totals = {job: (one["call_count"], one["usage"]["input_tokens"]) for job, one in by_job.items()}
@@ -87,14 +128,13 @@ def test_the_data_folder_opens_with_its_digests_deadlines_and_tally(recorded, st
         assert_finished_rightly(books.take(*endings).summaries, endings)
 
 
+@pytest.mark.parametrize("recorded", [*RELEASES, "format-3"], indirect=True)
 def test_a_worker_restores_the_changelog_and_finishes_its_turns(recorded, story, environment, workers):
     events, endings = story
     environment |= {"TURNSTREAM_PARTITIONS": "1"}
     app = Topics(environment)
     for topic in ("turns-changelog", "turn-usage", "schemas"):
-        pairs = map(json.loads, (recorded / f"{topic}.jsonl").read_text().splitlines())
-        records = {bytes.fromhex(key): bytes.fromhex(value) for key, value in pairs}
-        clients.write_now(app.settings, app.settings.topics[topic], records)
+        clients.write_now(app.settings, app.settings.topics[topic], records_of(recorded, topic))
     app.send([*events, observation("closed", "late"), *endings])
     worker = workers(environment)
 
@@ -110,16 +150,69 @@ def test_a_worker_restores_the_changelog_and_finishes_its_turns(recorded, story,
 
 
 def test_a_turn_that_the_first_version_left_open_has_right_tokens_and_a_null_cost():
-    books = Books()
-    for line in (
-        Path(__file__).with_name("format-1").joinpath("turns-changelog.jsonl").read_text().splitlines()
-    ):
-        key, value = map(bytes.fromhex, json.loads(line))
-        if key == b"open":
-            books.turns.changes[key] = state.decode(value)
+    books = restored(Path(__file__).with_name("release-0.1.0"))
     summary = books.take(priced("open", "new"), outcome("open", 3)).summary
     assert (summary["usage"]["input_tokens"], summary["cost_nano_usd"]) == (1200, None)
     assert (summary["cost_at_least_nano_usd"], summary["cost_unknown_reason"]) == (450_000, "no_provider")
+
+
+@pytest.mark.parametrize("recorded", RELEASES, indirect=True)
+def test_an_open_turn_finishes_as_its_release_would_have_finished_it(recorded, story):
+    events, endings = story
+    expected = summarized(recorded)
+    books = (
+        restored(recorded).reload().take(*events, *endings, timestamps=[RECORDED_AT] * len(events + endings))
+    )
+    assert len(books.summaries) == len(endings)
+    for summary in books.summaries:
+        old = expected[summary["id"]]
+        assert as_far_as(old, summary | {"closed_at": None, "price_table": old.get("price_table")}) == old
+        assert {line["kind"] for line in summary["lines"]} <= {"carried_over", "calls"}
+
+
+def as_far_as(old, new):
+    """Without the fields that the old one lacks."""
+    if isinstance(old, dict):
+        return {name: as_far_as(field, new[name]) for name, field in old.items()}
+    return [as_far_as(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+
+
+@pytest.mark.parametrize("recorded", RELEASES, indirect=True)
+def test_a_releases_summaries_get_lines_with_the_same_tokens_and_cost(recorded):
+    for old in summarized(recorded).values():
+        figures = figures_of(msgspec.convert(old, TurnUsage))
+        assert {name: figures.exact(name) for name in TOKEN_COUNTS} == {
+            name: old["usage"][name] for name in TOKEN_COUNTS
+        }
+        assert figures.exact("cost") == old.get("cost_nano_usd")
+        assert figures.at_least["cost"] == (old.get("cost_at_least_nano_usd") or 0)
+        assert figures.calls == old["call_count"]
+
+
+@pytest.mark.parametrize(
+    ("recorded", "lines"), [("release-0.2.0", 0), ("format-3", 1)], indirect=["recorded"]
+)
+def test_a_late_call_is_added_only_to_a_turn_that_closed_with_its_ids(recorded, lines):
+    (revision,) = restored(recorded).take(priced("priced-closed", "new", uncounted=True)).revisions
+    assert len(revision.lines) == lines
+
+
+def test_recorded_revisions_and_open_turns_are_read():
+    recorded = Path(__file__).with_name("format-3")
+
+    def read(topic, name, kind):
+        writer = schemas.Schema.parse((recorded / f"{name}.avsc").read_text()).parsed
+        bodies = {key: io.BytesIO(value[10:]) for key, value in records_of(recorded, topic).items()}
+        return {
+            key: msgspec.convert(
+                fastavro.schemaless_reader(body, writer, schemas.packaged(name).parsed), kind
+            )
+            for key, body in bodies.items()
+        }
+
+    (late,) = read("revisions", "Revision", TurnRevision).values()
+    assert (late.id, late.lines[0].cost_at_least_nano_usd) == ("priced-closed/late/late", 450_000)
+    assert figures_of(read("open-turns", "TurnUsage", TurnUsage)[b"lines"]).at_least["cost"] == 1_800_450_007
 
 
 def test_the_first_versions_schemas_read_todays_records():

@@ -11,8 +11,10 @@ pytestmark = pytest.mark.chaos
 
 @pytest.mark.parametrize("may_describe", [False, True])
 def test_a_worker_names_the_topics_that_it_may_not_write_to_and_nothing_is_lost(
-    broker, workers, may_describe
-):  # noqa: F811
+    broker,  # noqa: F811
+    workers,
+    may_describe,
+):
     app = App(broker)
     topics = Topics(app.as_administrator)
     names = "APP.revisions", "APP.open-turns"

@@ -6,6 +6,7 @@ Each is a command as a user runs it, start-up included. Memory is the peak of th
 """
 
 import json
+import random
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -51,6 +52,11 @@ def fill(archive, month, count, customers):
     with closing(Turns(count, customers)) as turns:
         sample = turns.table(0, min(count, BATCH_RECORDS))
     numbers = pa.arange(0, len(sample))
+    labels = [
+        {"customer": f"customer-{number % customers}", "feature": "chat"} for number in range(len(sample))
+    ]
+    random.Random(1).shuffle(labels)
+    sample = sample.drop_columns("labels").append_column("labels", pa.array(labels, sample["labels"].type))
     sample = sample.append_column("job_key", numbers).append_column("batch", numbers)
     rows = pa.table(lines.to_add(scratch_database(), sample, sample[:0], archive.lines.empty(), 0))
     start, step = start_of(month, UTC).timestamp(), 900 * QUARTERS_IN_A_MONTH / count

@@ -27,6 +27,7 @@ from turnstream.store.reading import Extent, TopicReader
 # Each round that finds records writes a file to each table.
 _ROUND_SECONDS = 5.0
 _PATIENCE_SECONDS = 60
+_BATCH_BYTES = 40 << 20  # a batch is in memory several times over while it is written
 
 
 class Archiver:
@@ -88,7 +89,11 @@ class _Session:
         with ExitStack() as owned:
             self._readers = {
                 kind: owned.enter_context(
-                    closing(TopicReader(settings, settings.archive_group, topic, SCHEMAS[kind]))
+                    closing(
+                        TopicReader(
+                            settings, settings.archive_group, topic, SCHEMAS[kind], batch_bytes=_BATCH_BYTES
+                        )
+                    )
                 )
                 for kind, topic in self._archive.topics.items()
             }
@@ -110,6 +115,7 @@ class _Session:
             with clients.explained(f"read topic {self._archive.topics[kind]}"):
                 self._take_up(kind, extents[kind])
                 self._read(kind, extents[kind])
+                self._readers[kind].show_lag(self._progress[kind].positions)  # an earlier one may have failed
         if not self._stop.is_set():
             metrics.ARCHIVE_CURRENT_AT.set(asked_at)
             metrics.ARCHIVE_GAPS.set(len(self._archive.gaps.read(["id"])))
@@ -148,7 +154,6 @@ class _Session:
             raise Overtaken  # by Kafka: a new session reads from the new positions
         if not reader.positions:
             reader.add(positions)
-            reader.show_lag(positions)
 
     def _read(self, kind: RecordKind, extent: Extent) -> None:
         reader, heard_at = self._readers[kind], time.monotonic()

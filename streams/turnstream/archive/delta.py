@@ -64,11 +64,12 @@ class ArchiveTable:
     def refresh(self) -> None:
         """Moves to the latest version."""
         before = self.version
-        with self._explained("read"), suppress(TableNotFoundError):
+        with self._explained("read"):
             if self._table:
                 self._table.update_incremental()
             else:
-                self._table = deltalake.DeltaTable(self.url, storage_options=self._options)
+                with suppress(TableNotFoundError):
+                    self._table = deltalake.DeltaTable(self.url, storage_options=self._options)
         if self.version != before:
             self._marks.clear()
 
@@ -83,6 +84,7 @@ class ArchiveTable:
                     self.schema.empty_table(),
                     mode="ignore",
                     configuration=properties,
+                    commit_properties=deltalake.CommitProperties(max_commit_retries=0),
                     storage_options=self._options,
                 )
             self.refresh()

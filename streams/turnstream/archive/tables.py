@@ -125,8 +125,8 @@ def _checked(url: str | None) -> str:
         raise TurnstreamError(
             "there is no archive; set TURNSTREAM_ARCHIVE_URL to a folder or s3://BUCKET/PATH"
         )
-    if "://" not in url:
-        return str(Path(url).expanduser().absolute())
+    if "://" not in (folder := url.removeprefix("file://")):
+        return str(Path(folder).expanduser().absolute())
     if not url.startswith("s3://") or "@" in url:  # errors quote the address
         raise TurnstreamError(
             "TURNSTREAM_ARCHIVE_URL: expected a folder or s3://BUCKET/PATH; credentials go in AWS_* variables"

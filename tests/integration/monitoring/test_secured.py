@@ -22,11 +22,13 @@ from confluent_kafka.admin import (
 from tests.integration.monitoring.tools import doctor, rows
 from tests.integration.relay.front import Authority
 from tests.integration.relay.scene import call, mirror_variables
+from tests.support import books
 from tests.support.cluster import Topics, settings_of
 from tests.support.events import observation, turn
 from tests.support.gateway import Gateway
 from tests.support.otlp import chat, counted, span, tool
 from tests.support.processes import run_cli
+from tests.support.summaries import START
 from tests.support.waiting import wait_for
 from turnstream.kafka import clients
 from turnstream.kafka.topics import ensure, specs
@@ -172,6 +174,22 @@ def test_the_documented_acls_are_enough_for_every_role(app, temporal, workers):
     assert "going back" not in worker.log()
     assert "s3cret" not in worker.log()
     assert not re.search("authorization|spans|traces", worker.log(), re.I)
+
+
+def test_the_documented_acls_are_enough_for_the_archive_and_the_store(app, tmp_path):
+    Topics(app.as_administrator)
+    app.grant(documented_acls())
+    books.send(app.settings, "summaries", [books.turn("job", START)])
+    folders = {
+        "TURNSTREAM_ARCHIVE_URL": str(tmp_path / "archive"),
+        "TURNSTREAM_DATA_DIR": str(tmp_path / "data"),
+    }
+    with books.archiver(tmp_path / "archiver", app.as_user("archive") | folders) as archiver:
+        (row,) = books.printed(app.as_user("archive") | folders, "statement", "2026-10", "--close")
+        lag = "lag", "--group", app.settings.archive_group
+        archiver.wait_until(lambda: run_cli(app.as_user("monitor"), *lag).returncode == 0, 30)
+    (total,) = books.printed(app.as_user("serve") | folders, "report")
+    assert row["cost_at_least_nano_usd"] == total["cost_nano_usd"] == books.DOLLAR
 
 
 def test_traces_need_only_their_documented_acls_which_a_running_worker_can_be_given(app, workers, tmp_path):

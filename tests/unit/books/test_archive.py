@@ -1,4 +1,5 @@
 import re
+import shutil
 from collections import Counter
 from datetime import timedelta
 
@@ -79,6 +80,21 @@ def test_a_wrong_clock_or_the_largest_counts_stop_nothing(filler):
     assert len(filler.archive.lines.read(["sign"])) < 1010
     filler.put("revisions", repriced(summary, 1, 4))
     assert total(filler, "cost_at_least_nano_usd") == 8 * DOLLAR
+
+
+def test_a_summary_of_an_earlier_version_gets_its_lines(filler):
+    old = replace(turn("old", START, 3), lines=[], lines_are_complete=False)
+    filler.put("summaries", old, turn("new", START + timedelta(1), 1, "globex"))
+    found = {row["customer"]: row["cost_nano_usd"] for row in in_duckdb(filler.archive.url)}
+    assert found == {"acme": 3 * DOLLAR, "globex": DOLLAR}
+
+
+def test_nothing_is_added_to_an_archive_that_has_been_deleted(filler):
+    filler.put("summaries", turn("a", START))
+    shutil.rmtree(filler.archive.url)
+    with pytest.raises(TurnstreamError, match="cannot read"):
+        filler.archive.refresh()
+    assert Filler(filler.archive.url).put("summaries", turn("a", START)) == 1
 
 
 def test_of_two_writers_with_the_same_records_one_loses(filler):

@@ -83,7 +83,9 @@ def measure_statement(bench):
             run(bench, case, ["statement", month, *options, "--output", str(path)], app.environment)
             rows = json.loads(path.read_text())["rows"]
             expect(sum(row["turns"] for row in rows), count)
-    slowest = max(bench.report.median(case, SECONDS) for case in cases)
+            if case == "statement":
+                run(bench, "statement as a table", ["statement", month, "--format", "table"], app.environment)
+    slowest = max(bench.report.median(case, SECONDS) for case in (*cases, "statement as a table"))
     bench.report.target(
         f"a statement of {count:,} turns and {len(rows):,} rows, seconds", slowest, "under", 10
     )

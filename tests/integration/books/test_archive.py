@@ -101,6 +101,7 @@ def test_no_month_closes_and_no_row_is_exact_while_the_archive_is_behind(app, mo
     assert statements.statement(app.settings, "2026-10").warning is None  # the page allows it a minute
 
 
+@pytest.mark.chaos
 def test_records_that_expired_unread_are_a_gap_and_a_new_partition_is_not(environment, app):
     name, archiving = app.settings.turn_usage_topic, Archiver(app.settings)
     send(app.settings, "summaries", [turn("a", START)])
@@ -120,6 +121,7 @@ def test_records_that_expired_unread_are_a_gap_and_a_new_partition_is_not(enviro
     assert "records were lost" in printed(environment, "doctor", "--only", "archive")[0]["detail"]
 
 
+@pytest.mark.chaos
 def test_a_replaced_topic_is_read_from_its_start_and_noted_as_a_gap(environment, app):
     name = app.settings.turn_usage_topic
     send(app.settings, "summaries", [turn("a", START)])

@@ -176,6 +176,7 @@ def test_the_documented_acls_are_enough_for_every_role(app, temporal, workers):
     assert not re.search("authorization|spans|traces", worker.log(), re.I)
 
 
+@pytest.mark.chaos
 def test_the_documented_acls_are_enough_for_the_archive_and_the_store(app, tmp_path):
     Topics(app.as_administrator)
     app.grant(documented_acls())

@@ -92,9 +92,11 @@ def test_a_summary_of_an_earlier_version_gets_its_lines(filler):
 def test_nothing_is_added_to_an_archive_that_has_been_deleted(filler):
     filler.put("summaries", turn("a", START))
     shutil.rmtree(filler.archive.url)
-    with pytest.raises(TurnstreamError, match="cannot read"):
-        filler.archive.refresh()
+    with pytest.raises(TurnstreamError, match="archive's table"):
+        filler.put("summaries", turn("b", START))
     assert Filler(filler.archive.url).put("summaries", turn("a", START)) == 1
+    with pytest.raises(TurnstreamError, match="replaced"):
+        filler.put("summaries", turn("b", START))
 
 
 def test_of_two_writers_with_the_same_records_one_loses(filler):

@@ -101,7 +101,7 @@ class ArchiveTable:
         known, self._marks, wanted = self._marks, {}, self.version + 1
         with self._explained("write to"):
             # A handle does not notice that its table is gone, and would start a log in the middle.
-            there = deltalake.DeltaTable(self.url, storage_options=self._options, without_files=True)
+            there = deltalake.DeltaTable(self.url, storage_options=self._options)
             if there.metadata().id != self._required().metadata().id or there.version() < self.version:
                 raise TurnstreamError(f"the archive's table {self.url} has been replaced")
             if there.version() > self.version:  # spares writing files that would be left over

@@ -9,10 +9,15 @@ from turnstream.local import free_port
 
 
 class Serve(Worker):
-    def __init__(self, folder, environment, **settings):
+    def __init__(self, folder, environment, *arguments, **settings):
         port = free_port()
         super().__init__(
-            folder, environment, command=(*TURNSTREAM, "serve"), web_port=port, serve_port=port, **settings
+            folder,
+            environment,
+            command=(*TURNSTREAM, "serve", *arguments),
+            web_port=port,
+            serve_port=port,
+            **settings,
         )
 
     def request(self, path, method="GET", body=None, **headers):

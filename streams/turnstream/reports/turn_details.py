@@ -41,7 +41,6 @@ def turn(snapshot: Snapshot, job_id: str) -> Row | None:
     stored = snapshot.rows(f"FROM revisions WHERE {turns.rows_of(snapshot, 'revisions', [key])} ORDER BY row")
     revisions = list({one["id"]: msgspec.convert(one, TurnRevision) for one in stored[::-1]}.values())[::-1]
     figures, is_open = figures_of(summary, revisions), found[0]["is_open"]
-    is_exact = figures.is_complete and not snapshot.freshness.is_old
     by_model = Sums(
         snapshot,
         Query(("model", "provider"), {"job": (job_id,)}),
@@ -53,7 +52,7 @@ def turn(snapshot: Snapshot, job_id: str) -> Row | None:
         "is_open": is_open,
         "summary": summary,
         "why": reasons.why_turn(summary, revisions, is_open=is_open, about_cost=not snapshot.hides_costs),
-        "lines": [_fields(line) | figures_of_lines([line], is_exact=is_exact) for line in figures.lines],
+        "lines": [_fields(line) | figures_of_lines([line]) for line in figures.lines],
         "revisions": revisions,
         "by_model": [] if own["empty_turns"] else by_model.most_expensive(len(figures.lines)),
         "steps": _steps(snapshot, key, summary),
@@ -70,14 +69,14 @@ def turns_in_trace(snapshot: Snapshot, trace_id: str) -> int:
     return int(count)
 
 
-def figures_of_lines(lines: Sequence[Line[Any]], *, is_exact: bool = True) -> Row:
-    """Under the names that a row of sums has."""
+def figures_of_lines(lines: Sequence[Line[Any]]) -> Row:
+    """Of their own calls, under the names that a row of sums has."""
     row: Row = {"calls": sum(line.call_count for line in lines)}
     for figure, (exact, at_least) in FIGURES.items():
         field, name = (at_least, COST) if figure == "cost" else (exact, exact)
         row[at_least] = sum(getattr(line, field) or 0 for line in lines)
         is_known = all(name not in line.unknown and getattr(line, field) is not None for line in lines)
-        row[exact] = row[at_least] if is_exact and is_known else None
+        row[exact] = row[at_least] if is_known else None
     return row
 
 

@@ -9,6 +9,8 @@ from playwright.sync_api import sync_playwright
 from turnstream.local import Process
 from turnstream.local.cache import installed
 
+DESKTOP, PHONE = {"width": 1280, "height": 900}, {"width": 320, "height": 640}
+
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
 _FLAGS = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"),
@@ -61,3 +63,8 @@ def launched():
             yield browser
         finally:
             browser.close()
+
+
+def figure(page, name):
+    """The large number under this name."""
+    return page.locator(".figure", has=page.get_by_text(name, exact=True)).locator(".value")

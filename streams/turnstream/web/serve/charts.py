@@ -12,6 +12,9 @@ from turnstream.web.serve.periods import Period
 
 Chart = dict[str, Any]
 
+PARTS_OF_INPUT = {"Cache read": 4, "Cache write": 2, "Other input": 0}
+"""With their colours."""
+
 
 def series_name(series: Series, key: str) -> str:
     return "All others" if series.is_the_rest else words.value_name(series.value, key)
@@ -56,16 +59,24 @@ def context(steps: list[Row]) -> Chart:
         else:
             marks.append(len(calls) + 0.5)
     numbers = list(range(1, len(calls) + 1))
-    used = [None if call["multi_pass"] else call["input_tokens_at_least"] for call in calls]
-    texts = [words.tokens(call, "input") for call in calls]
-    windows = [call["context_limit_tokens"] for call in calls]
-    return {
-        "unit": "tokens",
-        "step": "Call",
-        "bars": [{"name": "Context", "colour": 0, "x": numbers, "y": used, "text": texts}],
-        "limit": {"x": numbers, "y": windows},
-        "marks": marks,
-    }
+    parts = [_parts_of_input(call) for call in calls]
+    bars = []
+    for place, (name, colour) in enumerate(PARTS_OF_INPUT.items()):
+        heights = [one[place] for one in parts]
+        texts = [
+            words.bounded(None if call["input_tokens"] is None else height, height)
+            for call, height in zip(calls, heights, strict=True)
+        ]
+        bars.append({"name": name, "colour": colour, "x": numbers, "y": heights, "text": texts})
+    window = {"x": numbers, "y": [call["context_limit_tokens"] for call in calls]}
+    return {"unit": "tokens", "step": "Call", "bars": bars, "limit": window, "marks": marks}
+
+
+def _parts_of_input(call: Row) -> tuple[int | None, ...]:
+    """A call of several passes has no bar: its input is their sum, and never was in the window at once."""
+    read, written = call["cache_read_input_tokens_at_least"], call["cache_write_input_tokens_at_least"]
+    rest = max(call["input_tokens_at_least"] - read - written, 0)
+    return (None,) * 3 if call["multi_pass"] else (read, written, rest)
 
 
 def turn_by_turn(turns: list[Row], figure: str) -> Chart:

@@ -1,10 +1,12 @@
 """Templates, and what every one of them is given."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import jinja2
 from aiohttp import web
+from markupsafe import Markup, escape
 
 from turnstream.explain import reasons
 from turnstream.reports import turn_details, words
@@ -35,7 +37,12 @@ _TEMPLATES.globals |= {
 }
 
 
-_TEMPLATES.filters["key_text"] = key_text
+def _with_code(text: str) -> Markup:
+    """Our messages put commands between backticks."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+_TEMPLATES.filters |= {"key_text": key_text, "with_code": _with_code}
 
 
 def render(

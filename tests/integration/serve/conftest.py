@@ -14,7 +14,7 @@ def browser():
 
 @pytest.fixture
 def page(browser, address):
-    """At the module's `address`. Fails the test for a script error, a dialog, or a request to another host."""
+    """At the module's `address`. A script error, a dialog or a request to another host fails the test."""
     page, problems = browser.new_page(base_url=address, viewport=DESKTOP), []
     page.set_default_timeout(90_000)
     page.on("pageerror", lambda error: problems.append(error))

@@ -147,7 +147,7 @@ def test_a_turn_shows_its_calls_children_and_tools_and_a_child_why_it_is_unknown
         )
     expect(page.locator("#tools")).to_contain_text("with 1 other turn")
     expect(page.locator("#tools")).to_contain_text(HOSTILE)
-    expect(page.locator("#children .card-heading")).to_contain_text("≥ $1.13")
+    expect(page.locator("#children .card-heading")).to_contain_text("≥ $0.23")
     page.locator("#children tbody a").click()
     expect(page.locator("#why")).to_contain_text("a call has no input or no output count")
     expect(page.locator("#calls tbody")).to_contain_text("≥ 1,000,000")

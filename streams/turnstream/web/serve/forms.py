@@ -3,7 +3,7 @@
 from aiohttp import web
 
 from turnstream.reports import turns
-from turnstream.reports.query import Query, checked_name
+from turnstream.reports.query import Query, checked_name, filter_text
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import NotFound
@@ -20,8 +20,9 @@ routes = web.RouteTableDef()
 async def filtered(request: web.Request) -> web.Response:
     view, given = View(request), request.query
     view.path = parameters.choice(request, "view", *FILTERED_VIEWS, "/statements")
-    added = [f"{given.get('key')}:{given['value'].strip()}"] if given.get("value", "").strip() else []
-    changes = {
+    value = given.get("value", "").strip()
+    added = [filter_text(key, value) for key in Query.parse([given.get("key", "")]).by if value]
+    changes: dict[str, object] = {
         "by": ",".join(filter(None, dict.fromkeys(given.getall("by", ())))),
         "where": list(dict.fromkeys(view.filters + added)),
         "zone": given.get("zone", "").strip(),

@@ -29,7 +29,7 @@ async def _view(
     request: web.Request, template: str, query: Query, question: Callable[[Snapshot], Row]
 ) -> web.Response:
     """A view with filters also shows which there are to choose from, and any that no turn meets."""
-    values = await ask(
+    values: Row = await ask(
         request, lambda one: question(one) | {"label_names": one.label_names, "hints": hints(one, query)}
     )
     return render(request, template, **values)

@@ -97,9 +97,9 @@ def bounds_of_days(first: str, last: str) -> Bounds:
 
 def _bounds(since: datetime | None, until: datetime | None) -> Bounds:
     def text(local: datetime | None) -> str | None:
-        return local and (
-            str(local.date()) if local.time() == time() else local.isoformat(timespec="minutes")
-        )
+        if local is None:
+            return None
+        return str(local.date()) if local.time() == time() else local.isoformat(timespec="minutes")
 
     return {"since": text(since), "until": text(until), "period": None}
 

@@ -35,6 +35,7 @@ _TITLES = {
     400: "That cannot be answered",
     403: "Not for this token",
     404: "Not found",
+    405: "Not a page",
     503: "No answer just now",
 }
 
@@ -78,6 +79,10 @@ async def _with_errors(request: web.Request, handler: Handler) -> web.StreamResp
         return await request.app[SENDER].send(request, await handler(request))
     except web.HTTPNotFound:
         status, reason = 404, "there is nothing at this address"
+    except web.HTTPMethodNotAllowed as error:
+        if is_api(request):
+            raise
+        status, reason = 405, f"this address takes only {' or '.join(sorted(error.allowed_methods))}"
     except TurnstreamError as error:
         status, reason = _STATUSES.get(type(error), 503), str(error)
         if type(error) not in _STATUSES and is_customer:  # it may quote a path or the budgets file

@@ -149,7 +149,8 @@ class View:
 
     def colours(self, key: str, series: Sequence[Series]) -> list[int | str]:
         values = [one.value for one in series if not one.is_the_rest]
-        return [*colours_of((self.viewer.label, self.viewer.value, key), values), "rest"][: len(series)]
+        colours = iter(colours_of((self.viewer.label, self.viewer.value, key), values))
+        return ["rest" if one.is_the_rest else next(colours) for one in series]
 
     def dates(self, since: datetime | None, until: datetime | None) -> str:
         return dates_in_words(since, until, self.zone)

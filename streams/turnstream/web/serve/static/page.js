@@ -35,7 +35,7 @@ function sayIfStale() {
 
 async function refresh() {
   const reply = await fetch(location.href, { signal: AbortSignal.timeout(4 * REFRESH_MILLIS) });
-  if (reply.status === 401) return location.reload();
+  if ([401, 404].includes(reply.status)) return location.reload();
   if (!reply.ok) throw new Error(reply.statusText);
   const fresh = new DOMParser().parseFromString(await reply.text(), "text/html");
   if (!fresh.getElementById("live")) return location.reload(); // the turn has closed

@@ -8,7 +8,7 @@ from turnstream.model.limits import MAX_COUNT, MAX_LABELS, MAX_OBSERVATIONS
 from turnstream.model.lines import COST, Line
 from turnstream.model.money import dollars
 from turnstream.model.revision import Revision
-from turnstream.model.summary import ModelTotals, Summary
+from turnstream.model.summary import Summary
 from turnstream.pricing.gaps import gaps_of
 
 _LISTED = 5
@@ -44,6 +44,12 @@ REMEDIES = {
     "no_outcome": "End every turn, also when its process stops.",
     "no_observation_count": "Look for the Emitter's warning, which names the call that it could not read.",
     "missing_observations": "Look for lost or rejected events, with `turnstream explain`.",
+    "missing_counts": "Read each stream to its end. After a timeout, only the provider's bill has the count, "
+    "and `turnstream reconcile` finds it.",
+    "provider_snapshot": "Report each call, and not only the SDK's totals.",
+    "no_observations": "Report each call, and not only the SDK's totals.",
+    "capacity": "Split such work into several turns.",
+    "not_priced": "Upgrade the workers.",
     "late_call": "Wait for a turn's calls before you end it.",
     "conflict": "Give each turn and each call an id of its own.",
 }
@@ -87,22 +93,11 @@ def why_cost(figures: Figures, revisions: Sequence[Revision[Any]]) -> Iterator[s
     gaps = list(dict.fromkeys(gap for line in figures.lines for gap in gaps_of(line)))
     yield from (f"{gap.problem} {gap.remedy}" for gap in gaps[: 2 * _LISTED])
     old = [line for line in figures.lines if line.kind == "carried_over" and line.cost_unknown_reason]
-    if names := listed(model_name(line) for line in old if line.priced_as is None):
+    if names := listed(_model_name(line) for line in old if line.priced_as is None):
         yield f"No price was known for {names}. An older version closed it, so it cannot be priced again."
 
 
-def without_price(summary: Summary[Any]) -> list[ModelTotals]:
-    """The entries that have a provider and some tokens, but no price for any of them."""
-    lacks_price = summary.cost_unknown_reason == "no_price"
-    return [
-        entry
-        for entry in summary.observed_by_model
-        if entry.provider is not None and (entry.usage.input_tokens or entry.usage.output_tokens)
-        if entry.priced_as is None or (lacks_price and entry.cost_at_least_nano_usd is None)
-    ]
-
-
-def model_name(entry: ModelTotals | Line[Any]) -> str:
+def _model_name(entry: Line[Any]) -> str:
     details = ", ".join(filter(None, (entry.provider, entry.service_tier)))
     return (entry.model or "an unnamed model") + (f" ({details})" if details else "")
 

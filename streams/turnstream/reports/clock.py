@@ -35,7 +35,8 @@ class Clock:
         if grain == "hour":  # by its last quarter in UTC, since a local hour can come twice
             return f"({quarter} + 3 - {local} % 4)"
         if grain == "month":
-            return f"date_diff('month', {_DAY_ONE}, {_DAY_ONE} + ({local} // {QUARTERS_A_DAY})::INTEGER)"
+            day = f"{_DAY_ONE} + ({local} // {QUARTERS_A_DAY})::INTEGER"
+            return f"(year({day}) * 12 + month({day}) - 13)"
         return f"({local} // {QUARTERS_A_DAY * (7 if grain == 'week' else 1)})"
 
     def name(self, grain: str, period: str) -> str:

@@ -86,8 +86,11 @@ class Selection:
         before = quarter_at(f"millis - {back}")
         elsewhere = [f"{self.group(key, before)} != {self.group(key)}" for key in self._grains]
         elsewhere += [f"millis - {back} < {start}" for start, _ in self._spans if start > EARLIEST]
-        is_elsewhere = f"{back} > 0 AND ({' OR '.join(elsewhere)})" if elsewhere else "false"
-        return f"({is_counted} AND ({back} IS NULL OR {is_elsewhere}))"
+        if not elsewhere:
+            return f"({is_counted} AND {back} IS NULL)"
+        # CASE works each branch out only for the lines that reach it, which AND and OR may not.
+        return f"""(CASE WHEN NOT {is_counted} OR {back} = 0 THEN false WHEN {back} IS NULL THEN true
+            ELSE {" OR ".join(elsewhere)} END)"""
 
     def doubts(self) -> str | None:
         """`FROM …` with the lines that leave a group inexact although they may not be in it.

@@ -51,16 +51,20 @@ class Sums:
         while rows := found.fetchmany(_BATCH_ROWS):
             yield self._named(rows)
 
+    def limited_batches(self) -> Iterator[list[Row]]:
+        """The same, but raises `BadQuery` for too many, as a rule before the first."""
+        count = MAX_ROWS + 1 if self._starts_with_too_many() else 0
+        for rows in () if count else self.batches(MAX_ROWS + 1):
+            if (count := count + len(rows)) <= MAX_ROWS:
+                yield rows
+        if count > MAX_ROWS:
+            raise BadQuery(
+                f"the answer has over {MAX_ROWS:,} rows; ask for a shorter period or fewer keys, "
+                "or use `turnstream report`"
+            )
+
     def rows(self) -> list[Row]:
-        """The same, but raises `BadQuery` for too many."""
-        if not self._starts_with_too_many():
-            rows = self._fetch(f"{self._in_key_order()} LIMIT {MAX_ROWS + 1}")
-            if len(rows) <= MAX_ROWS:
-                return rows
-        raise BadQuery(
-            f"the answer has over {MAX_ROWS:,} rows; ask for a shorter period or fewer keys, "
-            "or use `turnstream report`"
-        )
+        return [row for rows in self.limited_batches() for row in rows]
 
     def total(self) -> Row:
         """Of all rows, with each turn counted once."""

@@ -170,8 +170,8 @@ def _revised(summaries: pa.Table, revisions: pa.Table) -> tuple[pa.ListArray, di
     lists = pa.chunked_array([*summaries["lines"].chunks, *revisions["lines"].chunks]).combine_chunks()
     numbers = (range(*ends) for ends in pairwise(lists.offsets.to_pylist()))
     turns: list[Any] = [
-        SimpleNamespace(**vars_, lines=next(numbers))
-        for vars_ in summaries.select(["id", "runtime_job_id"]).to_pylist()
+        SimpleNamespace(**fields, lines=next(numbers))
+        for fields in summaries.select(["id", "runtime_job_id"]).to_pylist()
     ]
     of_job: dict[str, list[Any]] = defaultdict(list)
     described = ["id", "kind", "runtime_job_id", "target", "number", "occurred_at", "revised_at"]

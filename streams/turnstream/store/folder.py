@@ -20,7 +20,7 @@ class StoreFolder:
     def __init__(self, settings: Settings) -> None:
         self._folder = settings.data_dir / f"{settings.store_group}.usage"
         self._lock = FileLock(self._folder / "lock", thread_local=False)
-        self._address_file = self._folder / "address"
+        self._address_file = self._folder / "door"  # a `serve` of another version must be found too
         self.store = self._folder / "duckdb"
 
     def take(self) -> bool:

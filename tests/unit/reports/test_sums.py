@@ -15,7 +15,7 @@ from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.schemas import Schema
 from turnstream.model.limits import MAX_COUNT
 from turnstream.reports import sums
-from turnstream.reports.query import Query
+from turnstream.reports.query import Query, filter_text
 from turnstream.settings import Settings
 from turnstream.store.contents import SCHEMAS, Coverage
 from turnstream.store.tables import placed
@@ -108,17 +108,21 @@ def test_labels_beyond_the_columns_and_with_sql_in_them_work_like_any(store):
         assert store.sums(*also, where=[f"label.{hostile}:{hostile}"])[0]["turns"] == 1
 
 
-def test_released_summaries_have_tokens_and_no_cost(store, monkeypatch):
-    stored = Path(__file__).parents[2] / "stored" / "format-1"
+@pytest.mark.parametrize("folder", ["format-1", "release-0.1.0", "release-0.2.0"])
+def test_released_summaries_keep_their_figures(store, monkeypatch, folder):
+    stored = Path(__file__).parents[2] / "stored" / folder
     released = Schema.parse((stored / "TurnUsage.avsc").read_text())
     monkeypatch.setattr(AvroReader, "writer", lambda *_: released)
     values = [bytes.fromhex(json.loads(line)[1]) for line in (stored / "turn-usage.jsonl").open()]
-    table = AvroTableReader(Settings.load(), SCHEMAS["summaries"]).read(values).table
-    store.advance("summaries", Coverage(), Coverage(complete_at=1), placed(table, list(range(len(values)))))
-    (row,) = store.sums()
-    assert (row["turns"], row["cost_nano_usd"]) == (len(values), None)
-    assert row["input_tokens_at_least"] >= 7200
-    assert store.sums(where=["unknown:not_priced"])[0]["turns"] > 0
+    decoded = AvroTableReader(Settings.load(), SCHEMAS["summaries"]).read(values)
+    store.advance("summaries", Coverage(), Coverage(complete_at=1), placed(decoded.table, range(len(values))))
+    assert store.sums()[0]["turns"] == len(values) > 0
+    for summary in decoded.rows():
+        (row,) = store.sums(where=[filter_text("job", summary["runtime_job_id"])])
+        if not row["empty_turns"]:
+            assert row["cost_nano_usd"] == summary["cost_nano_usd"]
+            assert row["output_tokens"] == summary["usage"]["output_tokens"]
+        assert row["cost_at_least_nano_usd"] == (summary["cost_at_least_nano_usd"] or 0)
 
 
 def test_too_many_rows_are_refused(varied, monkeypatch):

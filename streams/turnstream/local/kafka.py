@@ -55,6 +55,7 @@ class Broker(Process):
         self.address = f"{HOST}:{free_port()}"
         self.properties: dict[str, str] = {}
         self.is_under_load = False
+        self.jvm_options: Sequence[str] = ()
         self._format_arguments = format_arguments
 
     def launch(self) -> None:
@@ -64,7 +65,7 @@ class Broker(Process):
         data, config = self._folder / "data", self._folder / "server.properties"
         properties = {"node.id": str(self.node_id), "log.dirs": str(data), **self.properties}
         config.write_text("".join(f"{key}={_escaped(value)}\n" for key, value in properties.items()))
-        jvm = [str(java()), *_JVM_OPTIONS, "-cp", str(jars(*_JARS) / "*")]
+        jvm = [str(java()), *_JVM_OPTIONS, *self.jvm_options, "-cp", str(jars(*_JARS) / "*")]
         if not (data / "meta.properties").exists():
             tool = [*jvm, _QUICK_COMPILER_ONLY, "kafka.tools.StorageTool", "format"]
             arguments = [f"--config={config}", f"--cluster-id={self._cluster_id()}", *self._format_arguments]

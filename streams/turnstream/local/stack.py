@@ -15,6 +15,8 @@ _KEEPING = {
     # The last segment is what a start after a crash must check, and what retention cannot delete.
     "log.segment.bytes": str(128 << 20),
 }
+# A heap that starts small, and gives back what a busy hour took.
+_FRUGAL = ("-Xms96m", "-Xmn32m", "-XX:MinHeapFreeRatio=20", "-XX:MaxHeapFreeRatio=40")
 
 
 class Stack(Group):
@@ -34,6 +36,7 @@ class Stack(Group):
     ) -> None:
         properties = _KEEPING if is_kept else None
         self.kafka = Kafka(folder / "kafka", port=kafka_port, properties=properties, is_under_load=is_kept)
+        self.kafka.nodes[0].jvm_options = _FRUGAL if is_kept else ()
         self.temporal = Temporal(folder / "temporal", ui=temporal_ui, port=temporal_port)
         self.redis = Redis(folder / "redis")
         self.processes = [self.redis, self.temporal, *self.kafka.nodes]

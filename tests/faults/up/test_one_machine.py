@@ -134,7 +134,7 @@ def archived_input(archive):
 
     if not DeltaTable.is_deltatable(str(archive / "lines")):
         return None
-    return sum(DeltaTable(archive / "lines").to_pyarrow_table()["input_tokens"].to_pylist())
+    return sum(DeltaTable(archive / "lines").to_pyarrow_dataset().to_table()["input_tokens"].to_pylist())
 
 
 def test_the_archive_takes_the_history_along_to_another_cluster(tmp_path):

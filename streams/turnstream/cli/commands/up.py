@@ -10,6 +10,7 @@ def command() -> None:
     from turnstream.cli.local_run import running_for_good
 
     os.environ.setdefault("TURNSTREAM_MODEL_EVENT_CONSUMER", "model-events-v1")  # the page shows single calls
+    os.environ.setdefault("MALLOC_ARENA_MAX", "2")  # or glibc keeps a pool of freed memory for each thread
     with suppress(KeyboardInterrupt), running_for_good() as (run, host):
         if run.settings.archive_url:
             run.start("archive", run.settings.archive_port)

@@ -1,6 +1,6 @@
 """The memory of `turnstream up` with all its parts and the archive, once it is idle after some turns.
 
-It is the sum of every process's resident set, which counts shared pages more than once.
+Resident sets count a page that processes share once for each. The target counts it once.
 """
 
 import time
@@ -13,8 +13,13 @@ from tests.support.events import turn
 from tests.support.one_machine import PARTS, Up
 from turnstream.errors import TurnstreamError
 
-WHOLE, MEMORY = "everything", "MB"
+WHOLE, MEMORY, RESIDENT = "everything", "MB", "resident MB"
 _BATCH = 500
+
+
+def memory_of(processes):
+    each = [process.memory_full_info() for process in processes]
+    return {MEMORY: sum(one.pss for one in each) / 1e6, RESIDENT: sum(one.rss for one in each) / 1e6}
 
 
 def measure(bench):
@@ -28,9 +33,8 @@ def measure(bench):
         up.wait_until(lambda: (up.totals() or {}).get("turns") == options.turns)
         time.sleep(options.idle_seconds)
         for word in (*PARTS, *(["archive"] if archive else [])):
-            report.add(word, {MEMORY: up.part(word).memory_info().rss / 1e6})
-        everything = [psutil.Process(up.pid), *up.processes()]
-        report.add(WHOLE, {MEMORY: sum(process.memory_info().rss for process in everything) / 1e6})
+            report.add(word, memory_of([up.part(word)]))
+        report.add(WHOLE, memory_of([psutil.Process(up.pid), *up.processes()]))
     report.target("idle: MB", report.median(WHOLE, MEMORY), "under", 1500)
 
 

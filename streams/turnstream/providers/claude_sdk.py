@@ -41,6 +41,7 @@ class _Turn:
     # By model, without output, which a message has only as a placeholder.
     used: dict[str, Used] = field(default_factory=dict)
     main_input: int = 0
+    main_models: set[str | None] = field(default_factory=set)
     # A subagent's last reply may show only in its tool's result, which has no id. Its input tells it.
     subagent_inputs: set[int] = field(default_factory=set)
     returned_input: int = 0
@@ -59,7 +60,7 @@ class ClaudeSdk(AgentReader):
         self._open = Recent[str, _Turn]()
         self._results = Recent[str, None]()
         # Sessions whose turn has made a request again.
-        self._retried = Recent[str | None, None]()
+        self._retried = Recent[str | None, bool]()
 
     @staticmethod
     def recognises(record: Fields) -> bool:
@@ -73,7 +74,7 @@ class ClaudeSdk(AgentReader):
         record = fields(message)
         kind = record.get("type") or _CLASSES.get(type(message).__name__)
         if kind == "system" and record.get("subtype") == "api_retry":
-            self._retried[name((fields(record.get("data")) or record).get("session_id"))] = None
+            self._retried[name((fields(record.get("data")) or record).get("session_id"))] = True
         elif kind == "user" and (usage := fields(record.get("tool_use_result")).get("usage")):
             self._note_return(name(record.get("session_id")), fields(usage))
         if kind not in ("assistant", "result"):
@@ -136,6 +137,7 @@ class ClaudeSdk(AgentReader):
         if is_main:
             turn.last_main = snapshot
             turn.main_input += used.input
+            turn.main_models.add(model)
         elif len(turn.subagent_inputs) <= MAX_OBSERVATIONS:
             turn.subagent_inputs.add(used.input)
         yield turn.key, snapshot
@@ -174,54 +176,38 @@ class ClaudeSdk(AgentReader):
             outcome.failure_cause = cause_of_error(
                 clues, result.get("api_error_status"), turn.cause or "other"
             )
-        totals = totals_of(model_usage)
-        grown = share(
-            totals,
-            self._totals.get(session_id, {} if self._is_fresh else None),
-            turn.used,
-            turn.returned_input,
-        )
-        if totals:
+        for observation in self._bounds(turn, outcome, model_usage):
+            yield turn.key, observation
+        yield turn.key, outcome
+
+    def _bounds(self, turn: _Turn, outcome: Outcome, model_usage: Fields) -> list[Observation]:
+        session_id, turn_id = turn.key
+        before = self._totals.get(session_id, {} if self._is_fresh else None)
+        if totals := totals_of(model_usage):
             self._totals[session_id] = totals
         else:
             self._lose_totals(session_id)
-        was_retried = session_id in self._retried
-        self._retried.pop(session_id, None)
-        provider = provider_of_message(turn.key.turn_id)
-        found = list(
-            bounds(turn.key.turn_id, _certain(grown, turn, outcome, was_retried), model_usage, provider)
-        )
+        grown = share(totals, before, turn.used, turn.returned_input)
+        certain = _certain(grown, turn, outcome, self._retried.pop(session_id, False))
+        found = list(bounds(turn_id, certain, model_usage, provider_of_message(turn_id)))
         if found and not turn.used:
-            yield (
-                turn.key,
-                Observation(TurnKey(turn.key.turn_id, "#totals").job_id, scope="provider_snapshot"),
-            )
-        for bound in found:
-            yield turn.key, bound
-        yield turn.key, outcome
+            found.append(Observation(TurnKey(turn_id, "#totals").job_id, scope="provider_snapshot"))
+        return found
 
 
 def _certain(grown: Totals | None, turn: _Turn, outcome: Outcome, was_retried: bool) -> Totals:
     """The SDK guesses the output of a stream that is cut, so that counts only if none can have been."""
-    reported = Used.of(outcome.reported_usage)
-    main = turn.last_main.model if turn.last_main else None
-    is_whole = outcome.status == "completed" and turn.main_input == reported.input and not was_retried
+    main = Used.of(outcome.reported_usage)  # the result's own usage leaves out subagents and side calls
+    is_whole = outcome.status == "completed" and turn.main_input == main.input and not was_retried
     certain = {}
     for model, used in (turn.used if grown is None else grown).items():
-        seen = turn.used.get(model, NOTHING_USED)
-        if (
-            grown is None
-            or not is_whole
-            or seen.input not in (0, used.input, used.input - turn.returned_input)
-        ):
-            # The result's own usage is that of the main conversation, which may have changed its model.
-            is_all_main = model == main and (len(turn.used) == 1 or seen.input >= turn.main_input)
-            used = used._replace(
-                output=reported.output if is_all_main and outcome.status != "cancelled" else 0
-            )
-        certain[model] = used._replace(
-            hourly_cache_write=max(used.hourly_cache_write, seen.hourly_cache_write)
-        )
+        seen, output = turn.used.get(model, NOTHING_USED), 0
+        if grown and is_whole and seen.input in (0, used.input, used.input - turn.returned_input):
+            output = used.output
+        elif turn.main_models == {model} and outcome.status != "cancelled":
+            output = main.output
+        hourly = max(used.hourly_cache_write, seen.hourly_cache_write)
+        certain[model] = used._replace(output=output, hourly_cache_write=hourly)
     return certain
 
 

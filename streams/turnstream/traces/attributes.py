@@ -9,7 +9,7 @@ from turnstream.model.limits import MAX_LABELS
 from turnstream.providers.fields import count, name
 from turnstream.traces.spans import Attribution, Span, StreamPart
 from turnstream.traces.vocabulary import FACTS, KNOWN_SPAN_NAMES, LABEL_PREFIX, ROLES, Role
-from turnstream.traces.work import Facts, Source, identifier, work_of
+from turnstream.traces.work import Facts, Library, identifier, work_of
 
 Encoded = Mapping[str, Any]
 """Attributes by name, each value still as the export's bytes."""
@@ -52,7 +52,7 @@ class AllowList:
         of_facts, of_labels = self._chosen(tuple(resource))
         return self._attribution(self._read(resource, of_facts), resource, of_labels)
 
-    def fill(self, span: Span, span_name: object, attributes: Encoded, source: Source) -> None:
+    def fill(self, span: Span, span_name: object, attributes: Encoded, library: Library) -> None:
         """Adds what the attributes say. The name is only compared with known names, and never kept."""
         of_facts, of_labels = self._chosen(tuple(attributes))
         if type(span_name) is not str or not span_name.startswith(KNOWN_SPAN_NAMES):
@@ -70,15 +70,15 @@ class AllowList:
         elif role == "tool_run":
             span.fails_parent = span.failed
         if role in ("model", "embedding") or (role in (None, "tool", "agent") and _has_counts(facts)):
-            if source.splits_streams:
+            if library.splits_streams:
                 span.stream_part = _stream_part(facts, span)
             if span.stream_part != "start":
-                span.work = work_of(facts, role, is_claude_code, span.failed, source)
-                span.service = source.service
+                span.work = work_of(facts, role, is_claude_code, span.failed, library)
+                span.service = library.service
         if "is_counted" in facts:
             span.is_counted = facts["is_counted"] is True
         if not span.parent:
-            span.observation_count, span.service = count(facts.get("observation_count")), source.service
+            span.observation_count, span.service = count(facts.get("observation_count")), library.service
 
     def _read(self, attributes: Encoded, named: _Named) -> Facts:
         values, facts = self._values, {}

@@ -13,7 +13,7 @@ from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
 from turnstream.traces.nesting import TOO_DEEP, is_too_deep
 from turnstream.traces.spans import Span
-from turnstream.traces.work import Source
+from turnstream.traces.work import Library
 
 _FAILED = (2, "STATUS_CODE_ERROR")
 _NOT_AN_ID = b"?"
@@ -101,7 +101,7 @@ def read(body: bytes, export: Export) -> None:
             export.expect("scopes", len(scopes))
             for of_scope in scopes:
                 scope = of_scope.scope or of_scope.instrumentation_library
-                _read_spans(of_scope.spans or [], Source.of(service, scope and scope.name), allowed, export)
+                _read_spans(of_scope.spans or [], Library.of(service, scope and scope.name), allowed, export)
 
 
 def _requests(body: bytes) -> list[_Request]:
@@ -129,7 +129,7 @@ def _requests(body: bytes) -> list[_Request]:
     return requests
 
 
-def _read_spans(spans: list[Raw], source: Source, allowed: AllowList, export: Export) -> None:
+def _read_spans(spans: list[Raw], library: Library, allowed: AllowList, export: Export) -> None:
     export.expect("spans", len(spans))
     for raw in spans:
         try:
@@ -145,7 +145,7 @@ def _read_spans(spans: list[Raw], source: Source, allowed: AllowList, export: Ex
             one.status is not None and one.status.code in _FAILED,
         )
         if export.add(_id(one.trace_id), span):
-            allowed.fill(span, one.name, {pair.key: pair.value for pair in one.attributes or ()}, source)
+            allowed.fill(span, one.name, {pair.key: pair.value for pair in one.attributes or ()}, library)
 
 
 def _id(text: str | None) -> bytes:

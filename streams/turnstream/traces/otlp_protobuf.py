@@ -18,7 +18,7 @@ from turnstream.model.decoding import Unreadable
 from turnstream.traces.attributes import AllowList
 from turnstream.traces.export import Export
 from turnstream.traces.spans import Span
-from turnstream.traces.work import Source
+from turnstream.traces.work import Library
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _READ: dict[Any, str] = {
@@ -76,12 +76,12 @@ def read(body: bytes, export: Export) -> None:
             service = allowed.service(_PARSE["Resource"](of_resource.resource).attributes)
             export.expect("scopes", len(of_resource.scope_spans))
             for of_scope in of_resource.scope_spans:
-                _read_spans(of_scope.spans, Source.of(service, of_scope.scope.name), allowed, export)
+                _read_spans(of_scope.spans, Library.of(service, of_scope.scope.name), allowed, export)
     except DecodeError:
         raise Unreadable("export: expected an ExportTraceServiceRequest in protobuf") from None
 
 
-def _read_spans(spans: Sequence[bytes], source: Source, allowed: AllowList, export: Export) -> None:
+def _read_spans(spans: Sequence[bytes], library: Library, allowed: AllowList, export: Export) -> None:
     export.expect("spans", len(spans))
     for one in map(_PARSE["Span"], spans):
         span = Span(
@@ -92,7 +92,7 @@ def _read_spans(spans: Sequence[bytes], source: Source, allowed: AllowList, expo
             one.status.code == _FAILED,
         )
         if export.add(one.trace_id, span):
-            allowed.fill(span, one.name, one.attributes, source)
+            allowed.fill(span, one.name, one.attributes, library)
 
 
 def _plain(encoded: bytes) -> object:

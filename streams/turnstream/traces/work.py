@@ -38,7 +38,7 @@ _AUDIO_UNITS = ("input_audio_tokens", "output_audio_tokens")
 _decode_object = msgspec.json.Decoder(dict).decode
 
 
-class Source(NamedTuple):
+class Library(NamedTuple):
     """What the spans of one library in one service have in common."""
 
     service: Attribution | None
@@ -49,17 +49,15 @@ class Source(NamedTuple):
     omits_zeros: bool
 
     @classmethod
-    def of(cls, service: Attribution | None, library: object) -> "Source":
-        library = (name(library) or "").lower()
-        may_be_apart = any(word in library for word in vocabulary.CACHE_MAY_BE_APART)
-        splits_streams = library in vocabulary.SPLITS_STREAMS
+    def of(cls, service: Attribution | None, scope: object) -> "Library":
+        called = (name(scope) or "").lower()
         return cls(
             service,
-            xxh32_intdigest(library.encode()),
-            may_be_apart,
-            splits_streams,
-            vocabulary.ESTIMATES in library,
-            library == vocabulary.OMITS_ZEROS,
+            instrumentation=xxh32_intdigest(called.encode()),
+            cache_may_be_apart=any(word in called for word in vocabulary.CACHE_MAY_BE_APART),
+            splits_streams=called in vocabulary.SPLITS_STREAMS,
+            estimates=vocabulary.ESTIMATES in called,
+            omits_zeros=called == vocabulary.OMITS_ZEROS,
         )
 
 
@@ -73,7 +71,9 @@ class _Description(NamedTuple):
     reasons_apart: bool
 
 
-def work_of(facts: Facts, role: Role | None, is_claude_code: bool, failed: bool, source: Source) -> ModelWork:
+def work_of(
+    facts: Facts, role: Role | None, is_claude_code: bool, failed: bool, library: Library
+) -> ModelWork:
     get = facts.get
     described = _described(
         get("model"),
@@ -89,17 +89,17 @@ def work_of(facts: Facts, role: Role | None, is_claude_code: bool, failed: bool,
         model=described.model,
         provider=described.provider,
         response=xxh3_64_intdigest(response.encode()) if type(response) is str else None,
-        instrumentation=source.instrumentation,
+        instrumentation=library.instrumentation,
         finish_reason=described.finish_reason,
         service_tier=described.service_tier,
         is_embedding=role == "embedding",
         price_context=described.price_context,
     )
     if "reply_usage" not in facts or not _read_reply_usage(work, facts["reply_usage"]):
-        if source.omits_zeros and "input" in facts:
+        if library.omits_zeros and "input" in facts:
             facts = {"cache_read": 0, "cache_write": 0} | facts
-        if usage := _usage(facts, role, is_claude_code and "input" not in facts, described, source):
-            _judge_counts(work, usage, facts, described, source)
+        if usage := _usage(facts, role, is_claude_code and "input" not in facts, described, library):
+            _judge_counts(work, usage, facts, described, library)
         if _AUDIO_UNITS[0] in facts or _AUDIO_UNITS[1] in facts:
             work.billed_units = {unit: units for unit in _AUDIO_UNITS if (units := count(get(unit)))} or None
     if role == "agent":
@@ -112,14 +112,14 @@ def work_of(facts: Facts, role: Role | None, is_claude_code: bool, failed: bool,
 
 
 def _judge_counts(
-    work: ModelWork, usage: ModelUsage, facts: Facts, described: _Description, source: Source
+    work: ModelWork, usage: ModelUsage, facts: Facts, described: _Description, library: Library
 ) -> None:
     has_parts = usage.cache_read_input_tokens or usage.reasoning_output_tokens  # which no estimate has
-    if source.estimates and facts.get("is_stream") and not (described.may_be_claude or has_parts):
+    if library.estimates and facts.get("is_stream") and not (described.may_be_claude or has_parts):
         return  # an estimate may be too high, so it is not even a bound
     work.counts = astuple(usage)
-    work.is_partial |= described.may_be_claude and _may_lack_cache(usage, facts, source)
-    work.is_output_partial = described.reasons_apart and _may_lack_reasoning(usage, facts, source)
+    work.is_partial |= described.may_be_claude and _may_lack_cache(usage, facts, library)
+    work.is_output_partial = described.reasons_apart and _may_lack_reasoning(usage, facts, library)
     if "hourly_cache_write" in facts:
         hourly = count(facts["hourly_cache_write"])
         work.hourly_cache_writes = hourly if (hourly or 0) <= (usage.cache_write_input_tokens or 0) else None
@@ -164,10 +164,10 @@ def _described(
 
 
 def _usage(
-    facts: Facts, role: Role | None, is_bare: bool, described: _Description, source: Source
+    facts: Facts, role: Role | None, is_bare: bool, described: _Description, library: Library
 ) -> ModelUsage | None:
     tokens_in, tokens_out, read, written, reasoning, total = map(count, map(facts.get, _COUNTS[is_bare]))
-    if source.cache_may_be_apart and described.may_be_claude and read is None and written is None:
+    if library.cache_may_be_apart and described.may_be_claude and read is None and written is None:
         total = None  # what it has beyond the input and the output is cache, not reasoning
     if role == "embedding" and tokens_in and tokens_out is None:
         tokens_out = 0
@@ -205,9 +205,9 @@ def _read_reply_usage(work: ModelWork, text: object) -> bool:
     return True
 
 
-def _may_lack_cache(usage: ModelUsage, facts: Facts, source: Source) -> bool:
+def _may_lack_cache(usage: ModelUsage, facts: Facts, library: Library) -> bool:
     """Anthropic counts cached input apart, and some libraries pass its figure on as the whole input."""
-    if source.cache_may_be_apart:
+    if library.cache_may_be_apart:
         if usage.cache_read_input_tokens or usage.cache_write_input_tokens:
             return usage.input_tokens == count(facts.get("input"))  # else the figures themselves settled it
         return usage.cache_read_input_tokens is None
@@ -215,9 +215,9 @@ def _may_lack_cache(usage: ModelUsage, facts: Facts, source: Source) -> bool:
     return "vercel_operation" in facts and "uncached_input" not in facts
 
 
-def _may_lack_reasoning(usage: ModelUsage, facts: Facts, source: Source) -> bool:
+def _may_lack_reasoning(usage: ModelUsage, facts: Facts, library: Library) -> bool:
     """The provider's own total settles it, as do figures that can be read in only one way."""
-    if source.omits_zeros or "uncached_input" in facts or ("total" in facts and not source.estimates):
+    if library.omits_zeros or "uncached_input" in facts or ("total" in facts and not library.estimates):
         return False
     return usage.reasoning_output_tokens != 0 and usage.output_tokens == count(facts.get("output"))
 

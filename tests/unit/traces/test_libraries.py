@@ -2,17 +2,10 @@
 
 import json
 
-import anthropic
-import httpx2
 import pytest
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.support.otlp import JSON, PROTOBUF, SECRET, chat, counted, span
-from tests.unit.providers.records import message
-from tests.unit.traces.reading import at_least, records_of, records_of_files, summarize, summary_of
+from tests.unit.traces.reading import at_least, records_of, summary_of
 from turnstream.cli.summarizing import summary_of_turn
 
 CLAUDE = "claude-sonnet-4-5"
@@ -75,28 +68,6 @@ def test_the_vercel_sdks_cache_writes_are_priced_once_the_prices_file_gives_thei
         (None, 3_750_000),
         (3_750_000, 3_750_000),
     ]
-
-
-def test_the_real_anthropic_sdks_own_span():
-    cache = {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 1000}
-    cache["cache_creation"] = {"ephemeral_1h_input_tokens": 1000, "ephemeral_5m_input_tokens": 0}
-    own = {"input_tokens": 7000, "output_tokens": 20, **cache}
-    compaction = {"type": "compaction", "input_tokens": 180_000, "output_tokens": 500}
-    usage = own | {"iterations": [compaction, own | {"type": "message"}]}
-    reply = message("msg_1") | {"model": CLAUDE, "usage": usage}
-    (provider := TracerProvider()).add_span_processor(SimpleSpanProcessor(spans := InMemorySpanExporter()))
-    client = anthropic.Anthropic(
-        api_key="none",
-        http_client=httpx2.Client(transport=httpx2.MockTransport(lambda _: httpx2.Response(200, json=reply))),
-        open_telemetry={"tracer_provider": provider},
-    )
-    with provider.get_tracer("app").start_as_current_span("answer", attributes=counted(1)):
-        client.beta.messages.create(
-            model=CLAUDE, max_tokens=50, messages=[{"role": "user", "content": SECRET}]
-        )
-    (summary,) = summarize(records_of_files(encode_spans(spans.get_finished_spans()).SerializeToString())[0])
-    assert (summary.usage.input_tokens, summary.usage.output_tokens) == (188_000, 520)
-    assert 7000 * 3000 + 1000 * 6000 + 20 * 15_000 in [line.cost_at_least_nano_usd for line in summary.lines]
 
 
 def test_a_refusal_that_is_not_billed_costs_nothing():

@@ -93,11 +93,11 @@ def why_cost(figures: Figures, revisions: Sequence[Revision[Any]]) -> Iterator[s
     gaps = list(dict.fromkeys(gap for line in figures.lines for gap in gaps_of(line)))
     yield from (f"{gap.problem} {gap.remedy}" for gap in gaps[: 2 * _LISTED])
     old = [line for line in figures.lines if line.kind == "carried_over" and line.cost_unknown_reason]
-    if names := listed(_model_name(line) for line in old if line.priced_as is None):
+    if names := listed(model_name(line) for line in old if line.priced_as is None):
         yield f"No price was known for {names}. An older version closed it, so it cannot be priced again."
 
 
-def _model_name(entry: Line[Any]) -> str:
+def model_name(entry: Line[Any]) -> str:
     details = ", ".join(filter(None, (entry.provider, entry.service_tier)))
     return (entry.model or "an unnamed model") + (f" ({details})" if details else "")
 

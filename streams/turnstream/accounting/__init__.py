@@ -1,4 +1,4 @@
-"""Events and time in; summaries, feed events and refusals out. Pure: it reads no clock and does no I/O."""
+"""Events and time in; summaries, revisions and the like out. Pure: it reads no clock and does no I/O."""
 
 from turnstream.accounting.ledger import Arrival, Refusal, Result, Rules, apply
 from turnstream.accounting.memory import MemoryTurns

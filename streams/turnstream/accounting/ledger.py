@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from turnstream.accounting import digests, feed, repeats
 from turnstream.accounting.calls import add_call
 from turnstream.accounting.chunks import Chunks, chunk_keys
+from turnstream.accounting.context import Objection, context_conflict, gather_context, renaming
 from turnstream.accounting.late_calls import late_call
 from turnstream.accounting.state import ClosedTurn, ModelAndTier, OpenTurn, Turns
 from turnstream.accounting.summary import summarize
@@ -31,14 +32,11 @@ Origin = TypeVar("Origin")
 Arrival = tuple[bytes, Event, int | None, Origin]
 """The job id in UTF-8, the event, its record's timestamp, and whatever locates the record for the caller."""
 
-_Objection = tuple[Literal["conflict", "late", "capacity"], str]
-
 _CHUNKS_DELETED_AT_ONCE = 10_000
 # Past this many in a partition, a changed turn waits for its stored deadline, which takes no memory.
 _MOST_REMINDERS = 25_000
 _STILL_WAITING = ("no_outcome", "missing_observations")
-_NAMING = ("session_id", "turn_id", "generation")
-_REDEFINED: dict[type, _Objection] = {
+_REDEFINED: dict[type, Objection] = {
     ObservationEvent: ("conflict", "observation: expected the same meaning as the earlier one with this id"),
     TransformEvent: ("conflict", "transform: expected the same meaning as the earlier one with this id"),
     OutcomeEvent: ("conflict", "outcome: expected the same meaning as the turn's earlier outcome"),
@@ -183,20 +181,20 @@ class _Ledger:
         self._tally[self._projection] += 1
         return OpenTurn(self._idle_ends, event.session_id, event.turn_id, event.generation, self._projection)
 
-    def _admit(self, key: bytes, turn: OpenTurn, event: Event, timestamp: int | None) -> _Objection | None:
+    def _admit(self, key: bytes, turn: OpenTurn, event: Event, timestamp: int | None) -> Objection | None:
         """Adds the event to the turn, counts it as a repeat, or objects."""
         if (
             event.session_id != turn.session_id
             or event.turn_id != turn.turn_id
             or event.generation != turn.generation
         ):
-            return _renaming(turn, event)
+            return renaming(turn, event)
         has_new_context = (
             (event.labels and event.labels != turn.labels)
             or (event.trace_id and event.trace_id != turn.trace_id)
             or (event.parent_job_id and event.parent_job_id != turn.parent_job_id)
         )
-        if has_new_context and (objection := _context_conflict(turn, event)):
+        if has_new_context and (objection := context_conflict(turn, event)):
             return objection
         identity, meaning, packed = digests.of_event(event)
         if turn.chunks or turn.identities.partition(identity)[1]:  # twice as quick as `find` or `in`
@@ -233,7 +231,7 @@ class _Ledger:
 
         self._chunks.keep(key, turn, identity, meaning)
         if has_new_context:
-            _gather_context(turn, event)
+            gather_context(turn, event)
         if at is not None:
             if turn.ended_at is None or at > turn.ended_at:
                 turn.ended_at = at
@@ -272,7 +270,7 @@ class _Ledger:
 
     def _repeated(
         self, key: bytes, turn: OpenTurn, event: Event, meaning: bytes, earlier: bytes
-    ) -> _Objection | None:
+    ) -> Objection | None:
         if type(event) is ObservationEvent and (call := event.observation).scope == "per_call":
             if meaning == earlier:
                 self._dispute(
@@ -291,7 +289,7 @@ class _Ledger:
             turn.disputed = frozenset(served.union(turn.disputed or ()))
             self._show_later(key, turn)
 
-    def _mark(self, key: bytes, turn: OpenTurn, event: Event, objection: _Objection) -> None:
+    def _mark(self, key: bytes, turn: OpenTurn, event: Event, objection: Objection) -> None:
         """What a refused event still says about its turn."""
         if objection[0] == "conflict":
             turn.has_conflict = True
@@ -345,7 +343,7 @@ class _Ledger:
 
     def _after_close(
         self, key: bytes, turn: ClosedTurn, event: Event, timestamp: int | None
-    ) -> _Objection | None:
+    ) -> Objection | None:
         is_new = False
         if digests.of_turn(event.session_id, event.turn_id, event.generation) == turn.turn_digest:
             identity, meaning, _ = digests.of_event(event)
@@ -384,29 +382,3 @@ def _keep_if_last(
         turn.last = packed
         turn.last_sequence = sequence
         turn.last_at = finer
-
-
-def _differs(name: str) -> _Objection:
-    return "conflict", f"{name}: expected the same value as in the turn's earlier events"
-
-
-def _renaming(turn: OpenTurn, event: Event) -> _Objection:
-    return _differs(next(name for name in _NAMING if getattr(event, name) != getattr(turn, name)))
-
-
-def _context_conflict(turn: OpenTurn, event: Event) -> _Objection | None:
-    if event.trace_id and turn.trace_id and event.trace_id != turn.trace_id:
-        return _differs("trace_id")
-    if event.parent_job_id and turn.parent_job_id and event.parent_job_id != turn.parent_job_id:
-        return _differs("parent_job_id")
-    new, known = event.labels, turn.labels
-    if new and known and any(known.get(name, value) != value for name, value in new.items()):
-        return _differs("labels")
-    return None
-
-
-def _gather_context(turn: OpenTurn, event: Event) -> None:
-    turn.trace_id = turn.trace_id or event.trace_id or None
-    turn.parent_job_id = turn.parent_job_id or event.parent_job_id or None
-    if event.labels:
-        turn.labels = dict(sorted({**(turn.labels or {}), **event.labels}.items()))

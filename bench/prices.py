@@ -1,7 +1,7 @@
 """What pricing costs a worker, and what a flood of made-up model names does to it.
 
-Prices are off for calls that name no provider: the load is otherwise the same, and the price table is never
-loaded. In the flood, every call has a model name that was never seen before. A worker first gets a few such
+Prices are off for calls that name no provider: the load is otherwise the same, and its lines get no cost.
+In the flood, every call has a model name that was never seen before. A worker first gets a few such
 turns, for which it loads the table once. It then gets the whole load at once, and is timed from then to its
 last commit. Every cost is checked.
 """

@@ -64,8 +64,8 @@ def verdicts_on(summaries: Iterable[TurnUsage], prices: Prices) -> Iterator[Verd
         named = listed(f"{name} in {count:,}" for name, count in models.most_common())
         yield "warn", f"{problem} for {named} of {turns:,} turns. {remedy}"
     if newest and newest.price_table in settled_by:
-        advice = "Restart the workers with these prices, and run `turnstream reprice --apply`"
-        yield "warn", f"the newest turn was priced by {newest.price_table}, which lacks some prices. {advice}"
+        remedy = "Restart the workers with these prices, and run `turnstream reprice --apply`"
+        yield "warn", f"the newest turn was priced by {newest.price_table}, which lacks some prices. {remedy}"
     if turns and (unused := listed(_unused_prices(prices, models_seen))):
         yield (
             "warn",

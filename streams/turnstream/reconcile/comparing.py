@@ -27,8 +27,8 @@ _NOT_OF_THE_NAME = re.compile(r"[-@]20\d\d-?\d\d-?\d\d|-latest$|(?<=\d)-0$|(?<!^
 def compare(days: Days, our_rows: OurRows, prices: Prices, tolerance: Fraction) -> list[Comparison]:
     starts = [day for _, day in days]
     ours: dict[tuple[str, str], list[OurRow]] = defaultdict(list)
-    for row in our_rows(min(starts), max(starts) + DAY):
-        ours[(row["provider"] or "").lower(), row["day"]].append(row)
+    for one in our_rows(min(starts), max(starts) + DAY):
+        ours[(one["provider"] or "").lower(), one["day"]].append(one)
     suggestions, found = Suggestions(prices), []
     for (provider, day), reports in sorted(days.items()):
         name = f"{to_datetime(day):%Y-%m-%d}"

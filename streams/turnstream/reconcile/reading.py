@@ -76,7 +76,7 @@ def _results(value: object) -> Iterator[dict[str, Any]]:
 
 
 def _flat(result: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in result.items():
         flat |= (
             {f"{name}_{inner}": one for inner, one in value.items()}

@@ -42,7 +42,7 @@ class Leeway:
     def side(self, name: str, ours: int, theirs: int) -> int:
         """1 if ours is clearly more, -1 if it is clearly less, and else 0."""
         rounding, fees = (self.rounding, self.fees) if name == COST else (0, 0)
-        allowed = max(self.tolerance * abs(theirs), rounding)
+        allowed = max(self.tolerance * abs(theirs), Fraction(rounding))
         return (ours - theirs - max(fees, 0) > allowed) - (theirs - ours > allowed)
 
 

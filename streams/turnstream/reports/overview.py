@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from turnstream.errors import BadQuery
+from turnstream.explain.reasons import COST_REASONS
 from turnstream.model.times import to_millis
 from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.reports.selection import SHARE_KEYS, Selection
@@ -108,6 +109,7 @@ def _unknown(snapshot: Snapshot, query: Query) -> tuple[dict[str, int], dict[str
         )
         GROUP BY why HAVING sum(turns) > 0 ORDER BY 2 DESC, 1
     """).fetchall()
+    found = [row for row in found if not (snapshot.hides_costs and row[0] in COST_REASONS)]
     return {why: turns for why, turns, _ in found}, {why: models or [] for why, _, models in found}
 
 

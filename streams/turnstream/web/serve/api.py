@@ -1,6 +1,6 @@
 """The JSON API."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import IO, Any, TypeVar
 
 import msgspec
@@ -12,7 +12,7 @@ from turnstream.reports.hints import hints, values_of
 from turnstream.reports.overview import overview
 from turnstream.reports.query import LABEL, Query
 from turnstream.reports.reporting import ANSWERS as ABOUT_COSTS
-from turnstream.reports.sums import FIELDS, MAX_ROWS, Row, Sums
+from turnstream.reports.sums import FIELDS, Row, Sums
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS, check_sees_costs
@@ -71,7 +71,7 @@ async def usage(request: web.Request) -> web.StreamResponse:
 
     def written(snapshot: Snapshot) -> IO[bytes]:
         notes = {"hints": [hint.text for hint in hints(snapshot, query)]}
-        file, batches = spool(), _within_limit(Sums(snapshot, query).batches(MAX_ROWS + 1))
+        file, batches = spool(), Sums(snapshot, query).limited_batches()
         if format == "json":
             freshness = request.app[ANSWERS].freshness(viewer)
             _write_json(file, [*query.by, *fields], batches, notes | {"freshness": freshness})
@@ -160,17 +160,6 @@ async def budgets(request: web.Request) -> web.Response:
 def _page(request: web.Request, rows: list[Row], limit: int, offset: int) -> web.Response:
     """`rows` holds one more than the page, if there is one more."""
     return answer(request, {"rows": rows[:limit], "next_offset": offset + limit if rows[limit:] else None})
-
-
-def _within_limit(batches: Iterable[list[Row]]) -> Iterator[list[Row]]:
-    count = 0
-    for rows in batches:
-        if (count := count + len(rows)) > MAX_ROWS:
-            raise BadQuery(
-                f"the answer has over {MAX_ROWS:,} rows; ask for a shorter period or fewer keys, "
-                "or use `turnstream report`"
-            )
-        yield rows
 
 
 def _write_json(file: IO[bytes], names: Sequence[str], batches: Iterable[list[Row]], rest: Row) -> None:

@@ -5,7 +5,7 @@ import io
 import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, BinaryIO, TypeVar, cast
+from typing import IO, TypeVar
 
 from aiohttp import web
 
@@ -82,9 +82,9 @@ class FileAnswer(web.StreamResponse):
         file.seek(0)
 
 
-def spool() -> BinaryIO:
+def spool() -> IO[bytes]:
     """Only a small answer stays in memory."""
-    return cast(BinaryIO, tempfile.SpooledTemporaryFile(_SMALL_BYTES))
+    return tempfile.SpooledTemporaryFile(_SMALL_BYTES)
 
 
 class Sender:

@@ -8,6 +8,7 @@ from langchain_openai import ChatOpenAI
 from tests.support.capturing import run_turn
 from tests.support.recorded import totals
 from tests.support.stand_in import Reply
+from turnstream import LimitExceeded
 
 QUESTION = {"messages": [("user", "hi")]}
 
@@ -63,3 +64,11 @@ def test_a_break_out_of_a_stream(emitter, provider, agent):
         return turn
 
     assert emitter.totals(asyncio.run(work())) in ((6, None, None), (None, None, None))
+
+
+def test_a_limit_stops_it(emitter, provider, agent):
+
+    with pytest.raises(LimitExceeded), emitter.turn(session_id="s", max_calls=2) as turn:
+        agent.invoke(QUESTION)
+    assert (emitter.totals(turn), len(provider.requests)) == (provider.truth(), 2)
+    assert emitter.summary(turn).terminal_code == "limit_exceeded"

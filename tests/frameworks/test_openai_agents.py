@@ -14,6 +14,7 @@ from openai import AsyncOpenAI, OpenAI
 from tests.support.capturing import arrival, run_turn
 from tests.support.recorded import totals
 from tests.support.stand_in import Reply
+from turnstream import LimitExceeded
 
 
 @pytest.fixture(params=[OpenAIResponsesModel, OpenAIChatCompletionsModel])
@@ -57,3 +58,11 @@ def test_a_cancelled_run(emitter, provider, agent):
             await asyncio.sleep(0)
 
     assert totals(run_turn(emitter, work)) in ((5, None, None), (None, None, None))
+
+
+def test_a_limit_stops_it(emitter, provider, agent):
+
+    with pytest.raises(LimitExceeded), emitter.turn(session_id="s", max_calls=2) as turn:
+        Runner.run_sync(agent, "hi")
+    assert (emitter.totals(turn), len(provider.requests)) == (provider.truth(), 2)
+    assert emitter.summary(turn).terminal_code == "limit_exceeded"

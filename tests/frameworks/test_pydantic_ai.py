@@ -11,6 +11,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from tests.support.capturing import run_turn
 from tests.support.recorded import totals
+from turnstream import LimitExceeded
 
 MODELS = [
     (OpenAIChatModel, OpenAIProvider),
@@ -59,3 +60,17 @@ def test_its_message_is_not_misread_as_anthropics(emitter, provider):
     with emitter.turn(session_id="s") as turn:
         turn.observe(agent.run_sync("hi").all_messages()[-1], format="anthropic")
     assert (emitter.totals(turn)[1:], emitter.drops) == ((None, None), {"invalid": 1})
+
+
+@pytest.mark.parametrize(("model", "vendor"), MODELS)
+def test_a_limit_stops_it(emitter, provider, model, vendor):
+    agent = Agent(model("m", provider=vendor(base_url=provider.url, api_key="none")))
+
+    @agent.tool_plain
+    async def research(topic: str) -> str:
+        return (await Agent(agent.model).run(topic)).output
+
+    with pytest.raises(LimitExceeded), emitter.turn(session_id="s", max_calls=2) as turn:
+        agent.run_sync("hi")
+    assert (emitter.totals(turn), len(provider.requests)) == (provider.truth(), 2)
+    assert emitter.summary(turn).terminal_code == "limit_exceeded"

@@ -22,6 +22,7 @@ class Reply:
     # Ends a stream in good order after this many events.
     end_after: int | None = None
     chunks: int = 3
+    calls_tools: bool = True
     gzip: bool = False
     input_tokens: int | None = None
     output_tokens: int | None = None
@@ -75,7 +76,7 @@ class Answer:
 
 def answer(request, reply, number):
     """Calls every tool that is offered, all at once, and answers in text when it has their results."""
-    tools = [] if _TOOL_RESULT.search(request.raw) else list(_tools(request.json))
+    tools = [] if _TOOL_RESULT.search(request.raw) or not reply.calls_tools else list(_tools(request.json))
     prompt = f"#{request.tag}#" if request.tag else "something"
     calls = [(f"call_{number}_{name}", name, _arguments(schema, prompt)) for name, schema in tools]
     pieces = [] if calls else [f"{SECRET} ", *["word "] * (reply.chunks - 1)]

@@ -4,7 +4,7 @@ import pytest
 
 from turnstream import measure_context
 from turnstream.providers.http.endpoints import endpoint_at
-from turnstream.providers.http.requests import read_request
+from turnstream.providers.http.requests import LongBody, read_request
 
 MESSAGES = [
     {"role": "user", "content": 'Grüße, "friend"\n'},
@@ -116,3 +116,29 @@ def test_the_size_is_what_measure_context_gives(spelling, ensure_ascii, system):
     found = ask("/v1/messages", CHAT | {"system": system}, ensure_ascii=ensure_ascii, **spelling)
     expected = measure_context(messages=MESSAGES, system=system)
     assert (found.messages, found.messages_bytes) == (expected.model_messages, expected.model_messages_bytes)
+
+
+@pytest.mark.parametrize(
+    ("path", "members"),
+    [
+        (
+            "/v1/messages",
+            {"max_tokens": 9, "messages": MESSAGES, "model": "m", "system": "Be brief", "speed": "fast"},
+        ),
+        ("/v1/chat/completions", CHAT | {"temperature": 1e-7}),
+        ("/v1/responses", {"input": 'Grüße\n"', "model": "m", "instructions": "Be brief"}),
+        ("/v1/responses", {"model": "m", "input": [{"type": "item_reference"}, *MESSAGES]}),
+        ("/v1/embeddings", {"model": "m", "input": ["a", "b"]}),
+    ],
+)
+def test_a_body_that_comes_with_its_members_reads_the_same(path, members):
+    endpoint = endpoint_at(f"http://gateway.test{path}")
+    body = json.dumps(members, separators=(",", ":"), ensure_ascii=False).encode()
+    assert read_request(endpoint, {}, LongBody(body, members)) == read_request(endpoint, {}, body) is not None
+
+
+def test_a_request_says_where_it_is_served():
+    found = ask(
+        "https://bedrock-runtime.eu-west-1.amazonaws.com/model/eu.a.b/converse", {"messages": MESSAGES}
+    )
+    assert found.price_context == {"region": "eu-west-1", "profile": "regional"}

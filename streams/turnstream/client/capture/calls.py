@@ -117,7 +117,7 @@ def begin(request: Request, reader: CallReader | None) -> CapturedCall | None:
     """
     head = current.settled(for_call=True)
     if not (turns := _counting(head)):
-        return _begin_outside(head)
+        return _begin_outside(head, reader)
     writers, requests = [], []
     with LOCK:
         _check_limits(turns)
@@ -202,7 +202,7 @@ def _without_block(head: current.Binding | None) -> list[TurnWriter]:
     return [] if is_in_turn else current.without_block()
 
 
-def _begin_outside(head: current.Binding | None) -> CapturedCall | None:
+def _begin_outside(head: current.Binding | None, reader: CallReader | None) -> CapturedCall | None:
     if any(not writer.recorder.ended for writer, _ in current.turns_of(head)):
         return None  # the turn of an Emitter that leaves it to `observe`
     EMITTER_CALLS_OUTSIDE_TURNS.inc()
@@ -210,7 +210,7 @@ def _begin_outside(head: current.Binding | None) -> CapturedCall | None:
         sign = Sign(_NO_BLOCK)
         for writer in writers:
             writer.run_quietly(writer.note_unread, sign)
-        return CapturedCall(None, [], [], sign)
+        return CapturedCall(reader, [], [], sign)
     for emitter in state.capturing[-1:]:
         if not emitter.has_warned_of_outside_call:
             emitter.has_warned_of_outside_call = True

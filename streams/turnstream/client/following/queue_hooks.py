@@ -60,7 +60,7 @@ def _take(take: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _ask(get: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
-    if not (watch := _watch_of(queue)).lends_connections and not watch.is_awaited_by_submitter():
+    if not (watch := _watch_of(queue)).lends_connections:
         watch.asking()
     return get(*args, **kwargs)
 

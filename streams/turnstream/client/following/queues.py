@@ -1,21 +1,24 @@
 """Whom the consumer of a queue works for: the turn that put in the item that it took last.
 
-Queues also lend connections, carry results and gather batches, and no call may enter the wrong turn. So
-where a call could be for several turns it counts for none of them, and none of them has a total.
+Queues also lend clients, carry results and gather batches, and no call may enter the wrong turn. So where
+a call could be for several turns it counts for none of them, and none of them has a total.
 """
 
 import time
 from collections import deque
 from threading import Thread
-from typing import Any
+from typing import Any, Literal, NamedTuple
 from weakref import WeakSet, ref
 
 from turnstream.client.turns import current
 from turnstream.client.turns.current import Binding
 from turnstream.client.turns.writer import TurnWriter
 
-# The turns that an item is for, each with its block. None stands for work outside any turn.
+# The turns that something is for, each with its block. None stands for work outside any turn.
 Claims = dict[TurnWriter | None, Binding | None]
+# An item that was put in before anyone took from the queue is `early`, and may be one of a pool's.
+# It is all the more likely to be one once its taker has `returned` it.
+Kind = Literal["work", "early", "returned"]
 
 _UNCLEAR = (
     "a call was made for items of a queue that may be several turns'; "
@@ -28,53 +31,60 @@ _MOST_MARKS = 1_000_000
 _NO_WORK = ("NoneType", "LogRecord")
 
 
-class Errand(Binding):
+class _Mark(NamedTuple):
+    item: object  # kept, so that no other gets its id
+    claims: Claims
+    kind: Kind
+
+
+class Consuming(Binding):
     """A consumer's time from asking for an item until it asks for the next."""
 
     is_borrowed = True
+    # Those of the items that have been taken since the last call, and so may be served by the next.
+    claims: Claims
+    # Of the latest item.
+    kind: Kind = "early"
+    item_id = 0
+    has_item = is_used = is_acknowledged = False
+    _taken_at = 0.0
 
     def __init__(self, queue: "QueueWatch", head: Binding | None) -> None:
         super().__init__()
-        self.queue, self.runner = queue, ref(current.runner())
-        self.has_item = self.is_used = self.is_acknowledged = False
-        self.item_id = 0
-        # Until the item comes, the consumer goes on as it was.
-        self.previous = previous = (
-            head if isinstance(head, Errand) and head.runner() is self.runner() else None
-        )
-        self.base: Binding | None = previous.base if previous else head
-        self.outer = previous.outer if previous else head
-        self.claims: Claims = previous.claims if previous else {}
-        self.is_certain: bool = previous.is_certain if previous else False
-        self.taken_at: float = previous.taken_at if previous else 0
-        if previous:
-            self.is_used, self.is_acknowledged = previous.is_used, previous.is_acknowledged
-            previous.previous = None
-            previous.finish()
+        runner = current.runner()
+        # What it was before it took from any queue, and before it took from this one.
+        self.base = self._around = self.outer = head
+        self.claims = {}
+        if isinstance(head, Consuming) and head.runner() is runner:
+            # Until the item comes, the consumer goes on as it was.
+            vars(self).update(vars(head), has_item=False)
+            if head.queue is not queue:
+                self._around, self.item_id = head.outer, 0
+            self.outer = head.outer
+            head.finish()
+        self.queue: QueueWatch = queue
+        self.runner = ref(runner)
 
-    def finish(self) -> None:
-        self._is_over = True
-
-    def take(self, item: object, claims: Claims, is_certain: bool) -> None:
-        """Items that were taken since the last call may be served by the next one too."""
+    def take(self, mark: _Mark) -> None:
         now, own = time.monotonic(), self._own_turn()
-        batch = {} if self.is_used else self.claims
-        is_apart = self.is_acknowledged or now - self.taken_at > _BATCH_SECONDS
-        while batch and (is_apart or len(batch) > _MOST_CLAIMS):
-            if (first := next(iter(batch))) and not first.recorder.ended:
-                break
-            del batch[first]
-        batch.update(claims)
-        if own and own not in claims and (None in claims or not is_certain):
-            batch[own] = self.base
-        self.claims, self.is_certain, self.taken_at, self.item_id = (
-            batch,
-            is_certain or not own,
-            now,
-            id(item),
+        # An item from a stranger, in a queue that its own turn has never fed, may be a shared client's reply.
+        is_reply = (
+            own and own not in self.queue.fed_by and not any(_is_child(one, own) for one in mark.claims)
         )
+        if is_reply and not any(_is_open(one) and not _is_child(own, one) for one in mark.claims):
+            return
+        batch = {} if self.is_used else self.claims
+        is_apart = self.is_acknowledged or now - self._taken_at > _BATCH_SECONDS
+        while batch and (is_apart or len(batch) > _MOST_CLAIMS) and not _is_open(first := next(iter(batch))):
+            del batch[first]
+        # A consumer that comes back for more, and has kept its last item, is no borrower.
+        kind = "work" if mark.kind == "early" and self.item_id else mark.kind
+        batch.update(mark.claims)
+        if (own and (is_reply or None in mark.claims or kind != "work")) or kind == "returned":
+            batch[own] = self._around if own else None
+        self.claims, self.kind, self.item_id, self._taken_at = batch, kind, id(mark.item), now
         self.has_item, self.is_used, self.is_acknowledged = True, False, False
-        self.outer = next(reversed(claims.values()))
+        self.outer = next(reversed(mark.claims.values()))
 
     def note_handed_on(self) -> None:
         self.is_used |= self.has_item
@@ -82,126 +92,135 @@ class Errand(Binding):
     def find_turn(self, for_call: bool) -> None:
         if not (for_call and self.claims):
             return
-        self.is_used = True
-        own = self._own_turn()
+        self.is_used, own = True, self._own_turn()
         # What a child turn left behind when it ended is its result, and no work of its own.
-        claims = {writer: block for writer, block in self.claims.items() if not _is_ended_child(writer, own)}
+        claims = {
+            writer: block
+            for writer, block in self.claims.copy().items()
+            if _is_open(writer) or not _is_child(writer, own)
+        }
         if len(claims) <= 1:
-            self.outer = next(iter(claims.values()), self.base)
+            self.outer = next(iter(claims.values()), self._around)
             return
         self.outer = None
         for writer in filter(None, claims):
             writer.run_quietly(writer.doubt, _UNCLEAR)
 
+    def finish(self) -> None:
+        self._is_over = True
+
+    def done(self) -> bool:
+        runner: Any = self.runner()
+        if self._is_over or runner is None:
+            return True
+        if not isinstance(runner, Thread):
+            return bool(runner.done())
+        is_job_over = self.base and self.base.writer is None and self.base.done()
+        return bool(is_job_over or not runner.is_alive())
+
     def _own_turn(self) -> TurnWriter | None:
-        """The open turn that started the consumer."""
-        block = current.nearest_turn(self.base)
-        return block.writer if block and block.writer and not block.writer.recorder.ended else None
+        """The open turn that the consumer would work for but for this queue."""
+        block = current.nearest_turn(self._around)
+        return block.writer if block and _is_open(block.writer) else None
 
 
 class QueueWatch:
-    """One queue's items, by whom they are for. Its hooks call these in the order of the queue's own steps."""
+    """One queue's items, by whom they are for."""
 
     def __init__(self) -> None:
         self.lends_connections = False
+        self.fed_by = WeakSet[TurnWriter]()
         self._takers = WeakSet[Any]()
         self._has_had_turn = False
-        # An item is kept, so that no other gets its id. The same one may be in the queue several times.
-        self._marks: dict[int, deque[tuple[object, Claims | None, bool]]] = {}
+        # By the item's id. The same item may be in the queue several times.
+        self._marks: dict[int, deque[_Mark]] = {}
 
     def putting(self, item: object, was_empty: bool = False) -> None:
         if was_empty:
             self._marks.clear()  # in case it was emptied behind our back
-        if (kind := type(item).__name__) in _NO_WORK:
+        if (name := type(item).__name__) in _NO_WORK:
             return
-        if "Connection" in kind:
+        if name.endswith("Connection"):
             self.lends_connections = True
             return
-        claims, is_certain = self._claims_on(item)
-        if (claims or self._marks) and len(self._marks) < _MOST_MARKS:
-            self._marks.setdefault(id(item), deque()).append((item, claims, is_certain))
+        mark = self._mark(item)
+        if (mark.claims or self._marks) and len(self._marks) < _MOST_MARKS:
+            self._marks.setdefault(id(item), deque()).append(mark)
 
     def trying(self) -> None:
         """Someone looks for an item, and will not wait for one."""
         self._takers.add(current.runner())
 
-    def asking(self) -> Errand | None:
-        """In the consumer's own context, which a task or a job that waits in its place does not have."""
+    def asking(self) -> Consuming | None:
+        """Must be called in the consumer's own context, not in a task that waits in its place."""
         runner, head = current.runner(), current.innermost()
+        if isinstance(runner, Thread) and (asked := self._asked(head)) and asked is not head:
+            return asked  # a pool's job, which waits in the place of a task
         self._takers.add(runner)
-        if (block := current.nearest_turn(head.base if isinstance(head, Errand) else head)) and (
-            block.runner() is runner or (block.yields and block is head)
-        ):
+        block = current.nearest_turn(head.base if isinstance(head, Consuming) else head)
+        if block and (block.runner() is runner or (block.yields and block is head)):
             return None  # the turn that the code itself has entered wins
-        current.variable.set(errand := Errand(self, head))
-        return errand
-
-    def awaited(self) -> Errand | None:
-        """The errand for which the running code, or whoever it waits for, has asked this queue."""
-        head = current.innermost()
-        if head and not (head.writer or isinstance(head, Errand)):
-            head = head.outer
-        return (
-            head
-            if isinstance(head, Errand) and head.queue is self and not (head.has_item or head.done())
-            else None
-        )
-
-    def is_awaited_by_submitter(self) -> bool:
-        """Whether the running job only waits for an item in the place of a task."""
-        errand = self.awaited()
-        return bool(errand and not isinstance(errand.runner(), Thread) and current.task() is None)
+        current.variable.set(consuming := Consuming(self, head))
+        return consuming
 
     def taken(self, item: object) -> None:
         if not (marks := self._marks.get(id(item))):
             return
-        _, claims, is_certain = marks.popleft()
+        try:
+            mark = marks.popleft()
+        except IndexError:  # a `SimpleQueue` has no lock, and another thread took the same item
+            return
         if not marks:
             self._marks.pop(id(item), None)
-        if claims and (errand := self.awaited() or self.asking()):
-            # A consumer that comes back with the last item kept is no borrower.
-            previous = errand.previous
-            errand.take(
-                item, claims, is_certain or bool(previous and previous.queue is self and previous.item_id)
+        if mark.kind == "returned":
+            mark = mark._replace(
+                claims={turn: block for turn, block in mark.claims.items() if _is_open(turn)}
             )
+        if mark.claims and (consuming := self._asked(current.innermost()) or self.asking()):
+            consuming.take(mark)
 
     def acknowledged(self) -> None:
-        if isinstance(head := current.innermost(), Errand) and head.queue is self:
+        if isinstance(head := current.innermost(), Consuming) and head.queue is self:
             head.is_acknowledged = True
             head.finish()
 
-    def _claims_on(self, item: object) -> tuple[Claims | None, bool]:
-        """And whether it is surely work: what fills a queue before anyone takes from it may be a pool."""
+    def _asked(self, head: Binding | None) -> Consuming | None:
+        """That which waits for this queue's next item, here or where this job was started."""
+        if head and not (head.writer or isinstance(head, Consuming)):
+            head = head.outer
+        if isinstance(head, Consuming) and head.queue is self and not (head.has_item or head.done()):
+            return head
+        return None
+
+    def _mark(self, item: object) -> _Mark:
         head = current.innermost()
-        errand = head if isinstance(head, Errand) and head.claims else None
-        is_certain = bool(self._takers)
+        held = head if isinstance(head, Consuming) and head.claims else None
+        kind: Kind = "work" if self._takers else "early"
         if current.runner() in self._takers:
-            if not (errand and errand.is_certain and errand.queue is self):
-                self._give_back(head)
-                return None, False
-            is_certain = id(item) != errand.item_id
-        if errand:
-            errand.note_handed_on()
-            if len(errand.claims) > 1:
-                return dict(errand.claims), is_certain
-        if block := current.nearest_turn(head) or _handover_in(head):
+            if not (held and held.queue is self):
+                return _Mark(item, {}, "returned")
+            kind = held.kind
+            if kind != "work" and id(item) == held.item_id:
+                kind = "returned"
+                held.finish()
+                current.variable.set(held.base)
+        if held:
+            held.note_handed_on()
+            if len(held.claims) > 1:
+                return _Mark(item, held.claims.copy(), kind)
+        # A job from another process opens its turn now, if its call may be made by a consumer.
+        block = current.nearest_turn(current.settled() if kind == "work" else head)
+        if block and not (held or _is_open(block.writer)):
+            block = None  # a worker that is left over from a turn, such as a shared client's reader
+        if block and block.writer:
             self._has_had_turn = True
-            return {block.writer: block}, is_certain
-        return ({None: None} if self._has_had_turn else None), is_certain
-
-    def _give_back(self, head: Binding | None) -> None:
-        """A borrower is done with what it took, and works for its own turn again."""
-        if isinstance(head, Errand) and head.queue is self:
-            head.finish()
-            current.variable.set(head.base)
+            self.fed_by.add(block.writer)
+        return _Mark(item, {block and block.writer: block} if self._has_had_turn else {}, kind)
 
 
-def _handover_in(head: Binding | None) -> Binding | None:
-    """The turn of a job from another process, which is opened now, since its call will be made elsewhere."""
-    if any(binding.remote_parent for binding in current.chain(head)):
-        return current.nearest_turn(current.settled())
-    return None
+def _is_open(writer: TurnWriter | None) -> bool:
+    return writer is not None and not writer.recorder.ended
 
 
-def _is_ended_child(writer: TurnWriter | None, parent: TurnWriter | None) -> bool:
-    return bool(writer and parent and writer.recorder.ended and parent.job_ids[0] in writer.job_ids[1:])
+def _is_child(writer: TurnWriter | None, parent: TurnWriter | None) -> bool:
+    return bool(writer and parent and parent.job_ids[0] in writer.job_ids[1:])

@@ -25,9 +25,13 @@ def inflater(encoding: str) -> Inflate:
 
 
 def _zlib_inflater() -> Inflate:
-    stream = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+    stream = None
 
     def inflate(data: bytes) -> Iterator[bytes]:
+        nonlocal stream
+        if stream is None:  # some servers send `deflate` bare, and the clients take that
+            has_header = data[0] == 0x1F or data[0] & 0x0F == zlib.DEFLATED
+            stream = zlib.decompressobj(zlib.MAX_WBITS | 32 if has_header else -zlib.MAX_WBITS)
         while piece := stream.decompress(data, _PIECE_BYTES):
             yield piece
             data = stream.unconsumed_tail

@@ -9,6 +9,7 @@ The target is set against OpenTelemetry at its cheapest, with spans and no metri
 """
 
 import gc
+import itertools
 import json
 import random
 import statistics
@@ -18,6 +19,7 @@ from contextlib import contextmanager, nullcontext
 import httpcore2
 import httpx2
 import openai
+from openai._base_client import BaseClient
 from openai.resources.chat import Completions
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from opentelemetry.sdk.metrics import MeterProvider
@@ -39,10 +41,11 @@ CASES = {
     "stream": ({"messages": SHORT, **STREAMED}, 1000, 1),
     "large": ({"messages": LONG}, 20, 1),
 }
-# Capture wraps the first two, and OpenTelemetry the last.
+# Capture wraps the first three, and OpenTelemetry the last.
 PATCHED = [
     (httpx2.HTTPTransport, "handle_request"),
     (httpx2.Client, "_send_single_request"),
+    (BaseClient, "_build_request"),
     (Completions, "create"),
 ]
 BARE, CAPTURE = "call alone, µs", "capture adds, µs"
@@ -63,11 +66,14 @@ class MemoryPool:
     def __init__(self, asked, chunks):
         request = wire.read_request("/chat/completions", {}, json.dumps({"model": "gpt-5", **asked}).encode())
         self._headers, self._parts = wire.encode(model.answer(request, Reply(chunks=chunks), 1))
+        self._numbers = itertools.count(1)
         if not request.streamed:  # a short reply arrives in one read
             self._parts = [b"".join(self._parts)]
 
     def handle_request(self, _):
-        return httpcore2.Response(200, headers=self._headers, content=iter(self._parts))
+        id = b"reply-%d" % next(self._numbers)  # a reply that came again would count once
+        parts = [part.replace(b"reply-1", id) for part in self._parts]
+        return httpcore2.Response(200, headers=self._headers, content=iter(parts))
 
 
 def caller(asked, chunks):
@@ -155,9 +161,10 @@ def report(into, case, times):
         for way in (CAPTURE, SPANS, METRICS)
     }
     into.add(case, {BARE: statistics.median(times[BARE]), **added})
-    if case != "large":  # OpenTelemetry does not look at a request's messages, so it has no such cost
-        share = added[CAPTURE] / added[SPANS] if added[SPANS] > 0 else float("inf")
-        into.target(f"{case}: capture's cost as a share of the spans'", share, "at most", 0.5)
+    share = added[CAPTURE] / added[SPANS] if added[SPANS] > 0 else float("inf")
+    into.target(
+        f"{case}: capture's cost as a share of the spans'", share, "at most", 1 if case == "large" else 0.5
+    )
 
 
 if __name__ == "__main__":

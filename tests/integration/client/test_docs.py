@@ -39,7 +39,8 @@ def test_the_librarys_examples(app, options, monkeypatch):
             summaries += [app.summary(names.pop(turn)) for turn in ("turn", "child") if turn in names]
     finally:
         names["emitter"].close()
-    first, parent, child, queued, declared, observed, tools, measured = summaries
+    first, parent, child, queued, limited, declared, observed, tools, measured = summaries
+    assert (totals(limited), limited.terminal_code) == ((2, 200, 20), "limit_exceeded")
     assert {totals(one) for one in (first, parent, child, queued, measured)} == {(1, 100, 10)}
     assert (totals(declared), totals(observed)) == ((1, 40, 5), (2, 200, 20))
     assert (first.context_limit_tokens, tools.unknown_reason) == (200_000, "no_observations")
@@ -94,8 +95,8 @@ def test_the_bill(app, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (query,) = examples("reading.md", "sql")
     assert duckdb.connect().execute(query).fetchall() == [
-        ("acme", "large", "exact", 2, 300, 30),
-        ("acme", "large", "unknown: at least", 2, 200, 20),
+        ("acme", "large", "exact", 3, 400, 40),
+        ("acme", "large", "unknown: at least", 2, 100, 10),
         ("acme", "small", "exact", 1, 100, 10),
-        ("zenith", None, "unknown: at least", 1, None, None),
+        ("zenith", None, "unknown: at least", 1, 0, 0),
     ]

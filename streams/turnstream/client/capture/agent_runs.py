@@ -38,10 +38,7 @@ def harmlessly() -> Iterator[None]:
 
 def prompted(sdk: str) -> list[TurnWriter]:
     """Before a prompt is sent. Gives the turns that its run is for."""
-    cause = (
-        f"it ran {sdk}, which reports only a lower bound; "
-        "for a total, send the program's own logs with `turnstream send` in place of this turn"
-    )
+    cause = f"it ran {sdk}, whose figures are only a lower bound; `turnstream reconcile` shows what they lack"
     writers = calls.note_unread(Sign(cause, is_of_agent=True))
     for writer in writers:
         writer.matcher.follows_agent = True

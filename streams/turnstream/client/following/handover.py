@@ -59,6 +59,6 @@ def to_hand_over() -> tuple[Mapping[str, str], EmitterState | None] | None:
     for binding in current.chain(head):
         if (writer := binding.writer) and writer.state.captures:
             return (carriers.carrier_of(writer.envelope), writer.state) if writer.takes_calls() else None
-        if binding.remote_parent and binding.outer is None:
+        if binding.remote_parent:  # so the steps of a chain are all children of one turn
             return carriers.carrier_of(binding.remote_parent), None
     return None

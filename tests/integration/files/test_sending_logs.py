@@ -2,6 +2,7 @@ from tests.support.cluster import Topics
 from tests.support.processes import run_cli
 from tests.support.waiting import wait_for
 from tests.unit.files.logs import Rollout, Transcript
+from tests.unit.files.test_codex_logs import exec_run
 
 
 def test_a_growing_folder_sent_again_and_again_counts_once_with_no_reject(environment, workers, tmp_path):
@@ -29,3 +30,13 @@ def test_a_growing_folder_sent_again_and_again_counts_once_with_no_reject(enviro
         assert (summary["status"], summary["labels"]) == ("completed", {"user": "a"})
         assert (seen["call_count"], seen["usage"]["input_tokens"]) == (2, 2000)
         assert summary["cost_at_least_nano_usd"] > 0
+
+
+def test_resumed_runs_of_codex_that_are_sent_one_at_a_time_add_up(environment, workers, tmp_path):
+    app = Topics(environment)
+    workers(environment, grace_seconds=1)
+    for total in (1000, 2000, 3000):
+        state = {"XDG_STATE_HOME": str(tmp_path / "state")}
+        sent = run_cli(environment | state, "send", "--from", "codex", "-", input=exec_run(total))
+        assert sent.returncode == 0, sent.stderr
+    assert [one["reported_usage"]["input_tokens"] for one in app.summaries(3)] == [1000] * 3

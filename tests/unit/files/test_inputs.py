@@ -149,3 +149,18 @@ def test_a_rollout_that_has_lost_its_first_line_is_not_passed_over(tmp_path):
     del log.lines[0]
     (problem,) = Reading("codex", log.save(tmp_path / "r.jsonl").parent).problems
     assert "session_meta" in problem[2]
+
+
+def test_a_report_is_exact_only_while_it_has_read_everything(tmp_path):
+    def reported():
+        run = run_cli({}, "report", tmp_path)
+        row = json.loads(run.stdout)
+        return run.returncode, row["input_tokens"], row["input_tokens_at_least"]
+
+    (tmp_path / "a.jsonl").write_bytes(lines(events("a")))
+    (tmp_path / "tail.jsonl").write_text(
+        run_cli({}, "summarize", "-", input=lines(events("b")).decode()).stdout
+    )
+    assert reported() == (0, 2000, 2000)
+    (tmp_path / "c.jsonl.bz2").write_bytes(bz2.compress(lines(events("c"))))
+    assert reported() == (1, None, 2000)

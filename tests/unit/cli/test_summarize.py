@@ -96,7 +96,7 @@ def test_help_and_the_library_load_no_worker():
     assert not {"faust", "temporalio", "rocksdict", "pyarrow"} & set(loaded)
 
 
-def test_an_indented_document_gets_one_message_that_names_the_cause():
+def test_an_indented_document_is_read():
     run = run_cli({}, "summarize", "-", input=json.dumps(turn("j"), indent=2))
-    assert (run.returncode, run.stderr.count("\n")) == (1, 1)
-    assert "one JSON object a line" in run.stderr
+    assert (run.returncode, run.stderr) == (0, "")
+    assert json.loads(run.stdout)["usage"]["call_count"] == 2

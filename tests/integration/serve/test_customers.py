@@ -16,7 +16,8 @@ from tests.support.cluster import Topics
 from tests.support.events import transform
 from tests.support.processes import TURNSTREAM, Worker, run_cli
 from tests.support.serve import Serve
-from tests.support.summaries import priced_turn
+from tests.support.store import repriced
+from tests.support.summaries import priced_turn, publish, summaries_of
 from tests.support.waiting import wait_for
 from turnstream.local import free_port
 from turnstream.web.serve.site import ROUTES
@@ -57,6 +58,7 @@ def turn(job, tokens, **envelope):
     shared = {"at": datetime.now(UTC), "window": tokens, "session_id": "shared", "trace_id": "trace"}
     call, end = priced_turn(job, tokens, labels=labels, **shared | envelope)
     call["observation"] |= {"model": "rival-model", "provider": "rival-cloud"} if job == "rival-alone" else {}
+    call["observation"]["multi_pass"] = job == "acme-child"
     shared = {name: value for name, value in call.items() if name not in ("kind", "observation")}
     return [transform(job, "t") | shared, call, end]
 
@@ -88,7 +90,9 @@ def serve(kafka, tmp_path_factory):
         "TURNSTREAM_LIVE_SECONDS": "0.2",
         "TURNSTREAM_ARCHIVE_URL": str(folder / "archive"),
     }
-    Topics(environment).send(events())
+    (topics := Topics(environment)).send(events())
+    (priced,) = summaries_of(turn("acme-parent", 100_000))
+    publish(topics.settings, [repriced(priced, 1, 250_000_000)], topics.settings.revisions_topic)
     port = free_port()
     with (
         Worker(folder / "worker", environment),
@@ -199,6 +203,17 @@ def test_a_customers_sums_have_only_their_own_turns(serve, acme):
     assert {row["value"] for row in get("budgets")["rows"]} == {"acme"}
 
 
+def test_a_customers_page_has_revisions_and_the_known_input_of_a_call_of_several_passes(serve, acme):
+    def words(path):
+        page = serve.request(path, Authorization=f"Bearer {acme}")[2].decode()
+        return " ".join(re.sub(r"<[^>]*>", " ", page).split())
+
+    assert "Repriced from $0.10 to $0.25" in words("/turns/acme-parent")
+    assert "Multi pass 20,000 in" in words("/turns/acme-child").partition("call by call")[2]
+    chosen = serve.request(f"/filter?view=/statements&month={MONTH}", Authorization=f"Bearer {acme}")
+    assert "Draft" in words(chosen[1]["Location"])
+
+
 def test_anothers_turn_or_session_gets_the_answer_of_one_that_does_not_exist(serve, acme):
     for place, id in product(
         ("/api/turns/", "/api/sessions/", "/turns/", "/sessions/", "/find?id="),
@@ -218,7 +233,7 @@ def test_with_hidden_costs_no_route_has_one(serve):
         path for path in answers if re.search("changes|turn-costs|cache|budgets|statements|sort=cost", path)
     }
     assert {status for status, _ in answers.values()} == {200, 403}
-    money = re.compile(r"\$\s*\d|_usd|\b100,?000,?000\b")
+    money = re.compile(r"\$\s*\d|_usd|\b(100|250),?000,?000\b")
     assert [(path, found[0]) for path, (_, text) in answers.items() if (found := money.search(text))] == []
     assert "128,300" in answers["/usage?"][1]
 

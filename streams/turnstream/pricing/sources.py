@@ -31,6 +31,8 @@ class Resolved(NamedTuple):
     missing: tuple[str, ...] = ()
     own: Offer | None = None
     adjustments: tuple[Adjustment, ...] = ()
+    is_offered: bool = False
+    """Some price was for such calls at that time, though an adjustment may have left no rates of it."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class Sources:
                 # A region or a tier changes what tokens cost, and not what a search costs.
                 rates = _times(rates, change, "_tokens" if pair else "")
                 used.append(rule)
-        return Resolved(rates, tuple(missing), own, tuple(used))
+        return Resolved(rates, tuple(missing), own, tuple(used), is_offered=True)
 
     def _changes(
         self, is_own: bool, rules: dict[_Pair, Adjustment | None], at: int

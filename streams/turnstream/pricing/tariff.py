@@ -61,10 +61,11 @@ def _unrated(line: Line[int], missing: tuple[str, ...]) -> Charge:
 class _Terms:
     """Rates that hold for some time. With something `missing`, they are a bound, or there are none."""
 
-    __slots__ = ("_card", "missing", "rates", "shortcuts", "source", "thresholds")
+    __slots__ = ("_card", "is_offered", "missing", "rates", "shortcuts", "source", "thresholds")
 
     def __init__(self, resolved: Resolved, units: Units) -> None:
         self.rates, self.missing = resolved.rates, resolved.missing
+        self.is_offered = resolved.is_offered
         self.source: CostSource = "own" if resolved.own else "list"
         self._card = RateCard(self.rates, units)
         self.shortcuts, self.thresholds = self._card.shortcuts(), self._card.thresholds
@@ -163,7 +164,7 @@ class RatedTariff(Tariff):
         starts = {0, *(one.since for one in schedules if one.since)}
         times = starts.union(*(changes_after(schedules, start) for start in starts))
         found = {self._terms_at(time) for time in times if time <= self._today}
-        return [terms for terms in found if terms.rates] or [self._terms_at(self._today)]
+        return [terms for terms in found if terms.is_offered] or [self._terms_at(self._today)]
 
     def _terms_at(self, at: int) -> _Terms:
         holding = tuple([schedule.holds_at(at) for schedule in self._sources.schedules])

@@ -122,7 +122,10 @@ def test_the_sum_of_several_passes_does_not_prove_a_long_context():
     assert sonnet(counts(200_001, 0)) == (200_001 * 6000, None)
 
 
-def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory():
+def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory(monkeypatch):
+    for cache, size in (("_CACHED_NAMES", 256), ("_CACHED_TARIFFS", 64)):  # so that a small flood fills them
+        monkeypatch.setattr(f"turnstream.pricing.prices.{cache}", size)
+
     def flood(numbers):
         for number in numbers:
             charge(prices, "openai", f"made-up-{number}")
@@ -135,9 +138,9 @@ def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory():
     flood(range(10))
     tracemalloc.start()
     try:
-        flood(range(3000))
+        flood(range(300))
         _, early = tracemalloc.get_traced_memory()
-        flood(range(3000, 9000))
+        flood(range(300, 900))
         _, late = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -80,6 +80,7 @@ def rate(provider, model, at="2027-01-04T12:00:00Z", tier=None, prices=PRICES, *
         ("anthropic", "claude-sonnet-4-6", {"refusal": "billable"}, "3"),
         ("anthropic", "claude-sonnet-4-6", {"refusal": "billable", "at": "2026-09-23T12:00:00Z"}, "0"),
         ("anthropic", "claude-sonnet-4-6", {"refusal": "unknown"}, None),
+        ("anthropic", "claude-sonnet-4-5", {"refusal": "unknown", "at": None}, None),
     ],
 )
 def test_the_rate(provider, model, context, expected):

@@ -6,13 +6,13 @@ const { context, trace } = require("@opentelemetry/api");
 const { AsyncLocalStorageContextManager } = require("@opentelemetry/context-async-hooks");
 const { OTLPTraceExporter } = require("@opentelemetry/exporter-trace-otlp-http");
 const { OpenAIInstrumentation } = require("@opentelemetry/instrumentation-openai");
-const { BatchSpanProcessor, NodeTracerProvider } = require("@opentelemetry/sdk-trace-node");
+const { BatchSpanProcessor, TracerProvider } = require("@opentelemetry/sdk-trace");
 
 const { asked, parts, rounds, turns, calls } = JSON.parse(readFileSync(0));
 const WARMING_ROUNDS = Math.ceil(rounds / 4);
 
 const exporter = new OTLPTraceExporter({ url: `${process.env.TURNSTREAM_URL}/v1/traces` });
-const tracing = new NodeTracerProvider({ spanProcessors: [new BatchSpanProcessor(exporter)] });
+const tracing = new TracerProvider({ spanProcessors: [new BatchSpanProcessor({ exporter })] });
 const contexts = new AsyncLocalStorageContextManager();
 context.setGlobalContextManager(contexts);
 const instrumentation = new OpenAIInstrumentation();

@@ -26,7 +26,7 @@ SDKS = Path(__file__).parent / "sdks"
 RUNTIMES = {
     "node-20": lambda _: conda_program("node", "nodejs=20"),
     "node-newest": lambda _: conda_program("node", "nodejs"),
-    "bun-conda": lambda _: conda_program("bun", "bun"),
+    "bun-1.3": lambda _: conda_program("bun", "bun=1.3"),
     "bun-newest": lambda project: min(project.glob("node_modules/@oven/*/bin/bun")),
 }
 
@@ -89,7 +89,8 @@ def test_its_own_tests_and_its_endings_on_each_runtime(service, project, runtime
     program = RUNTIMES[runtime](project)
     built()
     test = ("test", "--timeout", "60000") if "bun" in runtime else ("--test",)
-    for file in CLIENT.glob("test/*.test.mjs"):
+    # An older Bun's HTTP server, which they use, shows neither hang-ups nor back-pressure.
+    for file in CLIENT.glob("test/*.test.mjs") if runtime != "bun-1.3" else ():
         done = subprocess.run([program, *test, file], capture_output=True, text=True, timeout=200)
         assert done.returncode == 0, (done.stdout + done.stderr)[-6000:]
     check_endings(service, program, runtime)
@@ -116,7 +117,7 @@ def test_the_examples_in_the_docs_have_the_right_types_and_run(service, project)
         for name in names:
             service.run(RUNTIMES["node-newest"](project), name, cwd=project, **openai_at(provider))
     new = [one for id, one in service.summaries().items() if id not in before]
-    assert sorted(map(totals, new)) == [(0, 0, 0), (0, 0, 0), provider.truth()]
+    assert (len(new), [totals(one) for one in new if one.call_count]) == (3, [provider.truth()])
     assert {one.labels["customer"] for one in new} == {"acme"}
 
 
@@ -129,9 +130,8 @@ def test_the_tutorials_route_streams_in_next_js(service, project, tmp_path):
     for name, text in zip(("lib/turnstream.ts", "app/api/chat/route.ts"), texts, strict=True):
         (project / "site" / name).parent.mkdir(parents=True)
         (project / "site" / name).write_text(text)
-    (project / "site/next.config.mjs").write_text(
-        "export default { typescript: { ignoreBuildErrors: true } };"
-    )
+    config = {"turbopack": {"root": str(project)}, "typescript": {"ignoreBuildErrors": True}}
+    (project / "site/next.config.mjs").write_text(f"export default {json.dumps(config)};")
     next = (RUNTIMES["node-newest"](project), project / "node_modules/next/dist/bin/next")
     service.run(*next, "build", project / "site", cwd=project)
     port, before = free_port(), service.summaries()

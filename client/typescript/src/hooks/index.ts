@@ -9,6 +9,8 @@ import { hookPrograms } from "./programs.js";
 import { hookSockets } from "./sockets.js";
 import { hookUndici } from "./undici.js";
 
+const IS_OLD_BUN = /^1\.[0-4]\./.test(process.versions.bun ?? "");
+
 export function install(): void {
   hookFetch();
   hookUndici();
@@ -21,5 +23,6 @@ export function prepareForTurn(turn: Tally): void {
     hookLibraries(turn);
     markSpans();
   });
+  if (IS_OLD_BUN) turn.doubtIfEmpty = "Bun before 1.5 may hide its requests";
   if ("Deno" in globalThis) turn.doubt("Deno does not show the requests of a client that has its own fetch");
 }

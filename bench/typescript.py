@@ -37,7 +37,7 @@ def response(asked, chunks):
     headers, parts = wire.encode(model.answer(request, Reply(chunks=chunks), 1))
     head = f"HTTP/1.1 200 OK\r\ncontent-type: {headers['content-type']}\r\ntransfer-encoding: chunked\r\n\r\n"
     framed = [f"{len(part):x}\r\n{part.decode()}\r\n" for part in parts]
-    whole = [head, *framed[:-1], f"{framed[-1]}0\r\n\r\n"]
+    whole = [head + framed[0], *framed[1:-1], f"{framed[-1]}0\r\n\r\n"]
     return whole if asked.get("stream") else ["".join(whole)]
 
 

@@ -2,7 +2,7 @@
 const { readFileSync } = require("node:fs");
 const { dirname } = require("node:path");
 const { Duplex } = require("node:stream");
-const { context, trace } = require("@opentelemetry/api");
+const { context, metrics, trace } = require("@opentelemetry/api");
 const { AsyncLocalStorageContextManager } = require("@opentelemetry/context-async-hooks");
 const { OTLPTraceExporter } = require("@opentelemetry/exporter-trace-otlp-http");
 const { OpenAIInstrumentation } = require("@opentelemetry/instrumentation-openai");
@@ -17,6 +17,7 @@ const contexts = new AsyncLocalStorageContextManager();
 context.setGlobalContextManager(contexts);
 const instrumentation = new OpenAIInstrumentation();
 instrumentation.setTracerProvider(tracing);
+instrumentation.setMeterProvider(metrics.getMeterProvider()); // which records nothing
 const { Emitter } = require("turnstream-client");
 const { scope } = require(`${dirname(require.resolve("turnstream-client"))}/scope.js`);
 const { OpenAI } = require("openai");
@@ -30,9 +31,12 @@ exporter.export = (some, done) => {
 
 // A socket in memory, under the real `fetch`. Each part arrives by itself, as a model's events do.
 const bytes = parts.map((part) => Buffer.from(part));
+let replies = 0;
+const withNewId = (part) => Buffer.from(part.replace("reply-1", String(++replies).padStart(7, "0")));
+
 function connect(_, connected) {
   const send = (index) => {
-    socket.push(bytes[index]);
+    socket.push(index ? bytes[index] : withNewId(parts[0]));
     if (index + 1 < bytes.length) setImmediate(send, index + 1);
   };
   const socket = new Duplex({

@@ -10,6 +10,7 @@ import type { Slot, Tally } from "./tally.js";
 // Of Node and of Bun.
 const NEVER_CONNECTED =
   /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|ERR_INVALID_URL)$|CERT|_VERIFY_/;
+const READ_AT_BYTES = 32 << 10;
 const MOST_UNPACKED_BYTES = 256 << 20;
 
 export class Exchange {
@@ -20,7 +21,8 @@ export class Exchange {
   #members = "";
   #body?: BodyReader;
   #encoding = "";
-  #packed: Uint8Array[] = [];
+  #unread: Uint8Array[] = [];
+  #unreadBytes = 0;
 
   /** Counts the request in each of these turns. */
   constructor(turns: readonly Tally[], request: ModelRequest) {
@@ -55,11 +57,15 @@ export class Exchange {
     else this.end();
   }
 
+  /** It keeps the bytes for a while, so they must not change. */
   feed(bytes: Uint8Array): void {
     if (!this.#body) return;
+    // Reading many events at once costs a fraction of reading each as it comes.
+    this.#unread.push(bytes);
+    this.#unreadBytes += bytes.length;
+    if (this.#unreadBytes < READ_AT_BYTES || this.#encoding) return;
     try {
-      if (this.#encoding) this.#packed.push(Buffer.from(bytes));
-      else this.#body.feed(bytes);
+      this.#read();
     } catch (fault) {
       this.#giveUp(fault);
     }
@@ -70,7 +76,7 @@ export class Exchange {
     const body = this.#body;
     let members = this.#members + (cutBy ? `,"cut_by":"${cutBy}"` : "");
     try {
-      if (this.#packed.length) body?.feed(unpack(Buffer.concat(this.#packed), this.#encoding));
+      this.#read();
       body?.end();
     } catch (fault) {
       // An error's status says enough without its body.
@@ -79,7 +85,7 @@ export class Exchange {
     if (body?.framing) members += `,"framing":"${body.framing}","records":[${body.records.join()}]`;
     const id = cutBy || (this.status ?? 0) >= 400 ? undefined : body?.id;
     for (const slot of this.#settle()) {
-      if (id && slot.turn.isReplay(id, members)) slot.turn.withdraw(slot);
+      if (id && slot.turn.isReplay(id, body?.records ?? [])) slot.turn.withdraw(slot);
       else slot.turn.post(slot, this.#request, members);
     }
   }
@@ -97,25 +103,33 @@ export class Exchange {
     for (const slot of this.#settle()) slot.turn.withdraw(slot);
   }
 
+  #read(): void {
+    const [first, second] = this.#unread;
+    const bytes = second ? Buffer.concat(this.#unread, this.#unreadBytes) : first;
+    this.#unread = [];
+    this.#unreadBytes = 0;
+    if (bytes) this.#body?.feed(this.#encoding ? unpack(bytes, this.#encoding) : bytes);
+  }
+
   #giveUp(fault: unknown): void {
     // Only the fault's name: its message could quote the reply.
     for (const { turn } of this.#slots ?? [])
       turn.doubt(`a reply could not be read (${(fault as Error).name})`);
     this.#body = undefined;
-    this.#packed = [];
+    this.#unread = [];
     this.end("incomplete");
   }
 
   #settle(): Slot[] {
     const slots = this.#slots ?? [];
     this.#slots = this.#body = undefined;
-    this.#packed = [];
+    this.#unread = [];
     return slots;
   }
 }
 
 /** Gives as much as there is of a body that was cut short. */
-function unpack(packed: Buffer, encoding: string): Buffer {
+function unpack(packed: Uint8Array, encoding: string): Uint8Array {
   const { Z_SYNC_FLUSH, BROTLI_OPERATION_FLUSH } = zlib.constants;
   const options = { maxOutputLength: MOST_UNPACKED_BYTES, finishFlush: Z_SYNC_FLUSH };
   if (encoding === "identity") return packed;

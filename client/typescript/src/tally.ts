@@ -40,7 +40,6 @@ export type Ending = "returned" | "threw" | "cancelled";
 
 // Some servers give every reply the same short id.
 const UNIQUE_ID_LENGTH = 16;
-const COMPARED_CHARACTERS = 4000;
 const OUTLIVED =
   "a model request began after its turn's function had returned; " +
   "await it, return the Response that streams it, or pass its promise to turn.waitUntil";
@@ -63,8 +62,8 @@ export class Tally {
   readonly #limits: Limits;
   readonly #members: string;
   readonly #underWay = new Set<Slot>();
-  // The replies that had an id, by that and by their skeleton's end, where the counts are.
-  readonly #seen = new Set<string>();
+  // The replies that had an id, with their last records, where the counts are.
+  readonly #seen = new Map<string, string[]>();
   #endedAt = "";
   #sequence = 0;
   #unanswered = 0;
@@ -154,9 +153,10 @@ export class Tally {
   }
 
   /** Whether the turn has had this very reply before, as from a cache. */
-  isReplay(id: string, reply: string): boolean {
-    const before = this.#seen.size;
-    if (this.#seen.add(`${id} ${reply.slice(-COMPARED_CHARACTERS)}`).size > before) return false;
+  isReplay(id: string, records: readonly string[]): boolean {
+    const [earlier, last] = [this.#seen.get(id), records.slice(-2)];
+    this.#seen.set(id, last);
+    if (!earlier || earlier.join() !== last.join()) return false;
     if (id.length < UNIQUE_ID_LENGTH) this.doubt("two replies have the same short id and the same counts");
     return true;
   }
@@ -227,6 +227,13 @@ export class Tally {
   }
 }
 
+let second = { start: 0, text: "" };
+
+/** Formatting a date is slow, so that is done once a second. */
 function now(): string {
-  return new Date().toISOString();
+  const time = Date.now();
+  const millis = time % 1000;
+  if (time - millis !== second.start)
+    second = { start: time - millis, text: new Date(time).toISOString().slice(0, -4) };
+  return `${second.text}${String(millis).padStart(3, "0")}Z`;
 }

@@ -2,7 +2,10 @@
 const { readFileSync } = require("node:fs");
 
 const { Exchange } = require(`${process.argv[2]}/exchange.js`);
+const { BodyReader } = require(`${process.argv[2]}/reading/body.js`);
 const { endpointAt, readRequest } = require(`${process.argv[2]}/reading/requests.js`);
+
+const { feed } = BodyReader.prototype;
 
 const posted = JSON.parse(readFileSync(0)).map(({ url, request, status, headers, body, piece }) => {
   const endpoint = endpointAt(url);
@@ -17,6 +20,10 @@ const posted = JSON.parse(readFileSync(0)).map(({ url, request, status, headers,
     post(_, { members }, reply) {
       json = `{${members}${reply}}`;
     },
+  };
+  // An exchange gathers its pieces, so it is the reader under it that gets them one by one.
+  BodyReader.prototype.feed = function (bytes) {
+    for (let start = 0; start < bytes.length; start += piece) feed.call(this, bytes.subarray(start, start + piece));
   };
   const exchange = new Exchange([turn], read);
   exchange.answered(status, Object.entries(headers), false);

@@ -53,7 +53,7 @@ export class Gateway {
   }
 
   /** A POST, or with no body a GET. Never rejects. */
-  ask(path: string, body?: string, headers?: Record<string, string>): Promise<Answer> {
+  ask(path: string, body?: Buffer, headers?: Record<string, string>): Promise<Answer> {
     const method = body === undefined ? "GET" : "POST";
     const options = { method, agent: this.#agent, headers: { ...this.#headers, ...headers } };
     return new Promise((resolve) => {
@@ -83,7 +83,7 @@ export class Gateway {
   }
 
   /** Blocks, for when the process is ending and its event loop will not run again. */
-  postNow(path: string, body: string, millis: number): Answer {
+  postNow(path: string, body: Buffer, millis: number): Answer {
     this.#postOnThread ??= startCourier();
     const answer = this.#postOnThread({ url: this.#url + path, headers: this.#headers, body }, millis);
     return answer ?? { status: 0, text: "none in time" };

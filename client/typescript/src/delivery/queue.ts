@@ -25,6 +25,8 @@ const LINGER_MILLIS = 100;
 const LONGEST_PAUSE_MILLIS = 5000;
 const WARN_AFTER_MILLIS = 10_000;
 
+const [COMMA, CLOSE] = [Buffer.from(","), Buffer.from("]")];
+
 interface Queued {
   /** Bytes are outside the heap, and a string that was joined from many parts takes several times its length. */
   readonly json: Buffer;
@@ -255,8 +257,10 @@ function batchOf({ records, batchRecords }: Lane): Queued[] {
   });
 }
 
-function bodyOf(batch: Queued[]): string {
-  return `[${batch.map((record) => record.json).join()}]`;
+function bodyOf(batch: Queued[]): Buffer {
+  const body = Buffer.concat([...batch.flatMap((record) => [COMMA, record.json]), CLOSE]);
+  body.write("[");
+  return body;
 }
 
 /** One for each record. Undefined unless the answer accounts for them all, as no proxy's page does. */

@@ -29,12 +29,12 @@ interface Message {
 
 const MOST_BODY_BYTES = 64 << 20;
 const taps = new WeakMap<WireRequest, Tap>();
-// Those that were given hooks of their own.
-const patched = new WeakSet<WireRequest>();
 
 /** Follows one request. Unless our `fetch` has counted it, it is counted once its body has been seen. */
 class Tap {
   exchange: Exchange | undefined;
+  /** Its request was given hooks of its own. */
+  isPatched = false;
   #begin: ((body: string, canStop: boolean) => ReturnType<typeof beginCall>) | undefined;
   #sent: Uint8Array[] = [];
   #sentBytes = 0;
@@ -80,7 +80,7 @@ export function hookUndici(): void {
   subscribe("undici:request:create", (message) => {
     guarded(scope.getStore()?.turns ?? [], () => created((message as Message).request));
   });
-  on("bodyChunkSent", (tap, { request, chunk }) => patched.has(request) || tap.sending(chunk));
+  on("bodyChunkSent", (tap, { chunk }) => tap.isPatched || tap.sending(chunk));
   on("bodySent", (tap) => tap.sent());
   on("headers", (tap, { response }) => {
     if (response.statusCode < 200) return;
@@ -88,7 +88,11 @@ export function hookUndici(): void {
     if (response.statusCode < 400) tap.sent();
     tap.exchange?.answered(response.statusCode, pairsOf(response.headers), false);
   });
-  on("bodyChunkReceived", (tap, { request, chunk }) => patched.has(request) || tap.exchange?.feed(chunk));
+  // This runs for each event of a stream, and cannot throw.
+  subscribe("undici:request:bodyChunkReceived", (message) => {
+    const tap = taps.get((message as Message).request);
+    if (tap && !tap.isPatched) tap.exchange?.feed((message as Message).chunk);
+  });
   on("trailers", (tap) => tap.exchange?.end());
   on("error", (tap, { error }) => tap.exchange?.fail(error));
 }
@@ -135,7 +139,7 @@ function hasWaitedInPool(): boolean {
 
 /** Before Node 24 the channels carry no bodies. */
 function patchForChunks(request: WireRequest, tap: Tap): void {
-  patched.add(request);
+  tap.isPatched = true;
   const look = (method: string, see: (chunk: Uint8Array) => void) => {
     const original = Reflect.get(request, method);
     Reflect.set(request, method, (chunk: Uint8Array) => {
@@ -151,6 +155,9 @@ function pairsOf(headers: Message["response"]["headers"]): [string, string][] {
   if (!Array.isArray(headers)) return Object.entries(headers).map(([name, value]) => [name, String(value)]);
   const pairs: [string, string][] = [];
   for (let index = 0; index < headers.length; index += 2) {
+    // Turning bytes into text is slow, and only `content-…` and `x-…` are of use.
+    if (![0x63, 0x78].includes((headers[index]?.[0] ?? 0) | 0x20) && Buffer.isBuffer(headers[index]))
+      continue;
     pairs.push([String(headers[index]).toLowerCase(), String(headers[index + 1])]);
   }
   return pairs;

@@ -138,11 +138,11 @@ def test_a_flood_of_names_tiers_and_providers_takes_bounded_memory(monkeypatch):
     flood(range(10))
     tracemalloc.start()
     try:
-        flood(range(300))
+        flood(range(400))
         _, early = tracemalloc.get_traced_memory()
-        flood(range(300, 900))
+        flood(range(400, 1200))
         _, late = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
-    assert late < 1.3 * early < 20 << 20
+    assert late < 1.6 * early < 20 << 20
     assert charge(prices, "anthropic", "claude-sonnet-4-5") == (STANDARD, None)

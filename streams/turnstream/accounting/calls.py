@@ -5,7 +5,7 @@ from bisect import bisect_left
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from turnstream.accounting.line_keys import LineKey, Particulars
+from turnstream.accounting.line_keys import LineKey, Particulars, shared
 from turnstream.accounting.lines import unpriced_line
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import INPUT, OUTPUT, Sums
@@ -49,7 +49,7 @@ def _add_to_its_line(
     turn: OpenTurn, call: Observation, sums: Sums, at: int | None, prices: Prices
 ) -> LineKey:
     tariff = prices.tariff(call)
-    key = _judge(call, sums, at, tariff, prices)
+    key = shared(_judge(call, sums, at, tariff, prices))
     if (alike := turn.lines.get(key)) is not None:
         alike.add(sums)
     elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key, sums):

@@ -36,15 +36,16 @@ unpack_observation = msgpack.Decoder(_PackedObservation).decode
 
 def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
     """Its identity, its meaning, and the packed payload that the meaning is the digest of."""
-    if isinstance(event, ObservationEvent):
+    if type(event) is ObservationEvent:
         call = event.observation
-        packed = _pack(astuple(call)[:_OBSERVATION_FIELDS])
-        identity = xxh3_64_digest(call.id.encode())
-    elif isinstance(event, TransformEvent):
+        name, fields = call.id, astuple(call)
+        packed = _pack(fields[:_OBSERVATION_FIELDS])
+        identity = xxh3_64_digest(name.encode())
+    elif type(event) is TransformEvent:
         packed = _pack(astuple(event.transform)[:_TRANSFORM_FIELDS])
         identity = xxh3_64_digest(event.transform.id.encode(), _TRANSFORM_SEED)
     else:
-        packed = _pack(astuple(event.outcome)[:_OUTCOME_FIELDS])
+        packed = _pack(astuple(event.outcome)[:_OUTCOME_FIELDS])  # type: ignore[union-attr]
         identity = _THE_OUTCOME
     return identity, xxh3_64_digest(packed), packed
 

@@ -1,5 +1,7 @@
 """What the calls of one line share."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 from turnstream.model.lines import CostUnknownReason, LineKind
@@ -27,7 +29,7 @@ class CarriedPrice(Struct, array_like=True, frozen=True, gc=False):
     priced_as: str | None
 
 
-class LineKey(Struct, array_like=True, frozen=True, gc=False):
+class LineKey(Struct, array_like=True, frozen=True, cache_hash=True, gc=False):
     period_start: int | None
     provider: str | None
     model: str | None
@@ -37,3 +39,9 @@ class LineKey(Struct, array_like=True, frozen=True, gc=False):
     thresholds_passed: int
     particulars: Particulars | None = None
     carried_price: CarriedPrice | None = None
+
+
+@lru_cache(1024)
+def shared(key: LineKey) -> LineKey:
+    """One object for the equal keys of many turns, so that it is in the processor's cache for each."""
+    return key

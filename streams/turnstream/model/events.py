@@ -94,7 +94,7 @@ class Observation(Record):
     def __post_init__(self) -> None:
         if self.scope is None:
             self.scope = "per_call"
-        if self.usage == NO_USAGE:
+        if self.usage is not None and self.usage.input_tokens is None and self.usage == NO_USAGE:
             self.usage = None
         if self.failure_cause is not None and self.failure_cause not in FAILURE_CAUSES:
             self.failure_cause = "other"

@@ -10,7 +10,6 @@ import type { Slot, Tally } from "./tally.js";
 // Of Node and of Bun.
 const NEVER_CONNECTED =
   /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|ERR_INVALID_URL)$|CERT|_VERIFY_/;
-const READ_AT_BYTES = 32 << 10;
 const MOST_UNPACKED_BYTES = 256 << 20;
 
 export class Exchange {
@@ -21,8 +20,7 @@ export class Exchange {
   #members = "";
   #body?: BodyReader;
   #encoding = "";
-  #unread: Uint8Array[] = [];
-  #unreadBytes = 0;
+  #packed: Uint8Array[] = [];
 
   /** Counts the request in each of these turns. */
   constructor(turns: readonly Tally[], request: ModelRequest) {
@@ -57,15 +55,10 @@ export class Exchange {
     else this.end();
   }
 
-  /** It keeps the bytes for a while, so they must not change. */
   feed(bytes: Uint8Array): void {
-    if (!this.#body) return;
-    // Reading many events at once costs a fraction of reading each as it comes.
-    this.#unread.push(bytes);
-    this.#unreadBytes += bytes.length;
-    if (this.#unreadBytes < READ_AT_BYTES || this.#encoding) return;
     try {
-      this.#read();
+      if (this.#encoding && this.#body) this.#packed.push(Buffer.from(bytes));
+      else this.#body?.gather(bytes);
     } catch (fault) {
       this.#giveUp(fault);
     }
@@ -76,7 +69,7 @@ export class Exchange {
     const body = this.#body;
     let members = this.#members + (cutBy ? `,"cut_by":"${cutBy}"` : "");
     try {
-      this.#read();
+      if (this.#packed.length) body?.feed(unpack(Buffer.concat(this.#packed), this.#encoding));
       body?.end();
     } catch (fault) {
       // An error's status says enough without its body.
@@ -103,27 +96,19 @@ export class Exchange {
     for (const slot of this.#settle()) slot.turn.withdraw(slot);
   }
 
-  #read(): void {
-    const [first, second] = this.#unread;
-    const bytes = second ? Buffer.concat(this.#unread, this.#unreadBytes) : first;
-    this.#unread = [];
-    this.#unreadBytes = 0;
-    if (bytes) this.#body?.feed(this.#encoding ? unpack(bytes, this.#encoding) : bytes);
-  }
-
   #giveUp(fault: unknown): void {
     // Only the fault's name: its message could quote the reply.
     for (const { turn } of this.#slots ?? [])
       turn.doubt(`a reply could not be read (${(fault as Error).name})`);
     this.#body = undefined;
-    this.#unread = [];
+    this.#packed = [];
     this.end("incomplete");
   }
 
   #settle(): Slot[] {
     const slots = this.#slots ?? [];
     this.#slots = this.#body = undefined;
-    this.#unread = [];
+    this.#packed = [];
     return slots;
   }
 }

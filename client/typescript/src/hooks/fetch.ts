@@ -92,7 +92,7 @@ function readUnlessSeen(
     if (!response.body) exchange.end();
     else if (exchange.isOpen) {
       const body = watchedStream(response.body, {
-        chunk: (bytes) => exchange.feed(Buffer.from(bytes)),
+        chunk: (bytes) => exchange.feed(bytes),
         ended: () => exchange.end(),
         cancelled: () => exchange.end("incomplete"),
         failed: (error) => exchange.fail(error),

@@ -6,6 +6,7 @@ import { isObject, type Rule, Walker } from "./skeleton.js";
 const MOST_RECORDS = 50_000;
 const MOST_KEPT_BYTES = 8 << 20;
 const MOST_HELD_BYTES = 256 << 20;
+const GATHERED_BYTES = 16 << 10;
 const AWS_PRELUDE_BYTES = 12;
 const AWS_KIND = /:(?:event|exception)-type..(.)(.+)/s;
 const BOM = /^\xef\xbb\xbf/;
@@ -23,6 +24,8 @@ export class BodyReader {
   // One character for each byte, which is the cheapest copy and cannot split a character.
   #held = "";
   #lastHeld = "";
+  #gathered?: Buffer;
+  #gatheredBytes = 0;
   #keptBytes = 0;
   #isAfterCr = false;
   // Events that have no mark can only add to the output that has been seen.
@@ -37,6 +40,20 @@ export class BodyReader {
   /** The provider's, for the reply. */
   get id(): string | undefined {
     return this.#walker.id;
+  }
+
+  /** As `feed`, but later: reading many events at once costs a fraction of reading each as it comes. */
+  gather(bytes: Uint8Array): void {
+    if (this.#gatheredBytes + bytes.length > GATHERED_BYTES) this.#feedGathered();
+    if (this.framing !== "events" || bytes.length > GATHERED_BYTES) return void this.feed(bytes);
+    this.#gathered ??= Buffer.allocUnsafe(GATHERED_BYTES);
+    this.#gathered.set(bytes, this.#gatheredBytes);
+    this.#gatheredBytes += bytes.length;
+  }
+
+  #feedGathered(): void {
+    if (this.#gathered) this.feed(this.#gathered.subarray(0, this.#gatheredBytes));
+    this.#gatheredBytes = 0;
   }
 
   feed(bytes: Uint8Array): void {
@@ -55,6 +72,7 @@ export class BodyReader {
 
   /** What was cut short gives no record. */
   end(): void {
+    this.#feedGathered();
     const rest = this.#held;
     this.#held = "";
     if (!rest || (this.framing === "events" && this.#isAws)) return;

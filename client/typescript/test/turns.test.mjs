@@ -209,3 +209,28 @@ test(
     assert.deepEqual([await it.counts(), it.replies.length], [[1, null], 2]);
   }),
 );
+
+test(
+  "spans that start in a turn are marked, and the turn takes their trace",
+  scene(async (it) => {
+    class Tracer {
+      startSpan() {
+        return {
+          setAttribute(key, value) {
+            this[key] = value;
+          },
+        };
+      }
+    }
+    const span = { spanContext: () => ({ traceId: "abc" }) };
+    const key = Symbol.for("opentelemetry.js.api.1");
+    globalThis[key] = {
+      trace: { getTracer: () => new Tracer() },
+      context: { active: () => ({ getValue: () => span }) },
+    };
+    const isMarked = () => new Tracer().startSpan()["turnstream.counted"];
+    const within = await it.turn((turn) => [isMarked(), turn.traceId]);
+    delete globalThis[key];
+    assert.deepEqual([...within, isMarked()], [true, "abc", undefined]);
+  }),
+);

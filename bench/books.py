@@ -1,6 +1,7 @@
 """How fast the archive is written, and how fast a statement is made from a large one.
 
 archive: `archive --once` and `report`, each starting from nothing, read the same topic in turns.
+revisions: then `reprice` changes the price of most turns, and both read its revisions.
 statement: `statement --close` on an archive of --turns turns of --customers customers, all in that month.
 Each is a command as a user runs it, start-up included. Memory is the peak of the whole process.
 """
@@ -26,6 +27,7 @@ from turnstream.books.months import month_of, shifted, start_of
 from turnstream.store.reading import BATCH_RECORDS
 
 QUARTERS_IN_A_MONTH = 28 * 96
+DISCOUNTS = "discount_percent = {anthropic = 10, openai = 10}"
 
 
 def measure_archive(bench):
@@ -42,9 +44,20 @@ def measure_archive(bench):
             archive = Archive(settings_of(archived))
             archive.refresh()
             expect(pc.count_distinct(archive.lines.read(["job_key"])["job_key"]).as_py(), count)
+        (prices := bench.folder / "prices.toml").write_text(DISCOUNTS)
+        run(
+            bench,
+            "reprice",
+            ["reprice", "--apply"],
+            app.environment | {"TURNSTREAM_PRICES_FILE": str(prices)},
+        )
+        revisions = app.end_of(app.settings.revisions_topic)
+        run(bench, "the store, revisions", ["report"], stored, revisions)
+        run(bench, "the archive, revisions", ["archive", "--once"], archived, revisions)
     ratio = report.ratio("the archive", "the store", SPEED)
     report.target("archiving, times as fast as the store's loading", ratio, "at least", 1)
-    report.target("the archiver's memory, MB", max(report.values("the archive", MEMORY)), "under", 1000)
+    peaks = report.values("the archive", MEMORY) + report.values("the archive, revisions", MEMORY)
+    report.target("the archiver's memory, MB", max(peaks), "under", 1000)
 
 
 def fill(archive, month, count, customers):

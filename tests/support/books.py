@@ -10,11 +10,9 @@ from pathlib import Path
 import msgspec
 
 from tests.support.processes import TURNSTREAM, Worker, run_cli
-from tests.support.summaries import START, priced_turn, summaries_of, varied_events
+from tests.support.summaries import START, priced_turn, publish, summaries_of, varied_events
 from turnstream.archive.tables import Archive
 from turnstream.archive.writer import ArchiveWriter, scratch_database
-from turnstream.kafka import clients, framing
-from turnstream.kafka.avro_batches import AvroWriter
 from turnstream.kafka.avro_tables import table_of
 from turnstream.local import free_port
 from turnstream.model.lines import set_price
@@ -89,15 +87,7 @@ def varied_history(turns, seed=1):
 
 
 def send(settings, kind, records):
-    """To its topic, as a worker would."""
-    topic, schema = (
-        settings.turn_usage_topic if kind == "summaries" else settings.revisions_topic,
-        SCHEMAS[kind],
-    )
-    values = AvroWriter(schema, framing.publish(settings, {topic: schema})[topic]).write(records)
-    keys = [record.runtime_job_id.encode() for record in records]
-    producer = clients.producer(settings, fixed={"queue.buffering.max.messages": 0})
-    clients.deliver(producer, topic, zip(keys, values, strict=True))
+    publish(settings, records, settings.revisions_topic if kind == "revisions" else None)
 
 
 class Filler(ArchiveWriter):

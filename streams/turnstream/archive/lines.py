@@ -41,6 +41,7 @@ LINES = pa.schema(
 _HOUR_MILLIS = 3_600_000
 _MAX_STEPS = 1000  # a wrong clock can make a turn last for centuries
 _BATCH_ROWS = 50_000
+_REVISED_AT_ONCE = 10_000
 
 _UNSIGNED = f"* REPLACE ({', '.join(f'{name} * sign AS {name}' for name in _SUMMED)})"
 _DIFFERENCE = f"""
@@ -58,18 +59,40 @@ _DIFFERENCE = f"""
 
 def to_add(
     database: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table, written: pa.Table, version: int
-) -> pa.Table | pa.RecordBatchReader:
+) -> pa.RecordBatchReader:
     """What brings the rows `written` for these turns level with their summaries and revisions."""
-    numbered = summaries.append_column("place", pa.arange(0, len(summaries)))
-    flat = flat_lines(database, numbered, revisions if revisions else None)
-    tables = (_rows(one, summaries, version) for one in chain([flat], _unaccounted(flat)))
-    wanted = pa.RecordBatchReader.from_batches(LINES, chain.from_iterable(map(pa.Table.to_batches, tables)))
-    if not written:
-        return wanted
+    if not revisions:
+        return _reader(_current(database, summaries, None, version))
+    parts = (
+        summaries[first : first + _REVISED_AT_ONCE] for first in range(0, len(summaries), _REVISED_AT_ONCE)
+    )
+    return _reader(_difference(database, part, revisions, written, version) for part in parts)
+
+
+def _difference(
+    database: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table, written: pa.Table, version: int
+) -> pa.Table:
+    revisions, written = (
+        rows.filter(pc.is_in(rows["job_key"], summaries["job_key"])) for rows in (revisions, written)
+    )
+    wanted = _reader(_current(database, summaries, revisions, version))
     with database.cursor() as cursor:
         cursor.register("wanted", wanted).register("written", written)
         difference = cursor.sql(_DIFFERENCE, params={"version": version}).to_arrow_table()
     return difference.select(LINES.names).cast(LINES)
+
+
+def _current(
+    database: DuckDBPyConnection, summaries: pa.Table, revisions: pa.Table | None, version: int
+) -> Iterator[pa.Table]:
+    flat = flat_lines(
+        database, summaries.append_column("place", pa.arange(0, len(summaries))), revisions or None
+    )
+    return (_rows(one, summaries, version) for one in chain([flat], _unaccounted(flat)))
+
+
+def _reader(tables: Iterator[pa.Table]) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_batches(LINES, chain.from_iterable(map(pa.Table.to_batches, tables)))
 
 
 def _rows(flat: pa.Table, summaries: pa.Table, version: int) -> pa.Table:

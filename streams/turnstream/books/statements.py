@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, tzinfo
 from operator import sub
-from typing import BinaryIO
+from typing import IO
 
 import msgspec
 import pyarrow.compute as pc
@@ -91,7 +91,7 @@ def months(settings: Settings) -> list[tuple[str, bool]]:
     return [(month, month in closed.closes) for month in from_to(first, now)][::-1]
 
 
-def write_csv(file: BinaryIO, statement: Statement) -> None:
+def write_csv(file: IO[bytes], statement: Statement) -> None:
     exports.write_csv(file, ["id", "period", *statement.by], [statement.rows], [*FIELDS, "is_exact"])
 
 

@@ -65,9 +65,13 @@ def _inside(folder: Path, private: bool, listener: Listener) -> Iterator[Path]:
         if not isinstance(error, FileNotFoundError):
             listener.skip("a folder of logs" if private else error.filename, str(error.strerror))
 
-    for parent, folders, names in os.walk(folder, onerror=refused):
-        with suppress(ValueError):
-            folders.remove(".git")
+    seen = set()
+    for parent, folders, names in os.walk(folder, onerror=refused, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # by way of a link
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(set(folders) - {".git"})
         yield from filter(Path.is_file, (Path(parent, name) for name in names if name[0] != "."))
 
 

@@ -55,6 +55,16 @@ def test_an_ordinary_file_in_a_folder_is_read(tmp_path, name, write):
     assert (inputs(found), found.problems) == ([1000, 1000], [])
 
 
+def test_a_linked_folder_is_read_once(tmp_path):
+    for folder, job in [("logs", "a"), ("elsewhere", "b")]:
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "events.jsonl").write_bytes(lines(events(job)))
+    (tmp_path / "logs/more").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "elsewhere/back").symlink_to(tmp_path / "logs")
+    found = Reading("events", tmp_path / "logs")
+    assert (inputs(found), found.problems) == ([1000, 1000], [])
+
+
 @pytest.mark.parametrize(
     ("name", "content"),
     [

@@ -6,6 +6,7 @@ from itertools import chain
 
 from turnstream.model.events import Event
 from turnstream.model.tool_call import ToolCall
+from turnstream.traces.calls import Tree
 from turnstream.traces.spans import Span, pack, unpack_span
 from turnstream.traces.stored import ClosedTrace, OpenTrace, Page, Traces, page_key
 from turnstream.traces.turns import TraceReport
@@ -14,6 +15,7 @@ ROOTLESS_MILLIS = 600_000
 MAX_SPANS = 200_000
 MAX_TRACE_BYTES = 32 << 20
 
+_LABELS_WAIT_MILLIS = 86_400_000
 _PAGE_BYTES = 8 << 10
 _REMEMBERED_SPANS = 50_000  # their ids must fit in one Kafka record
 _SPANS_CLOSED_AT_ONCE = 20_000
@@ -61,6 +63,7 @@ class _Assembly:
         self._quiet_ends = now + periods.quiet_millis
         self._patience_ends = now + max(periods.rootless_millis, periods.quiet_millis)
         self._retention_ends = now + periods.closed_retention_millis
+        self._labels_wait_ends = min(now + _LABELS_WAIT_MILLIS, self._retention_ends)
 
     def take(self, trace_id: str, spans: list[Span]) -> None:
         key = trace_id.encode()
@@ -98,12 +101,13 @@ class _Assembly:
         # A request may end long before the agent that it started makes a call. So a trace with nothing to
         # report keeps its root, and the labels on it, for as long as a trace without a root waits.
         trace.deadline = self._quiet_ends if trace.has_root and trace.is_reportable else self._patience_ends
+        trace.is_dormant = False
         self._traces.changes[key] = trace
 
     def fire_deadlines(self, until: int) -> None:
         changes, closed_spans = self._traces.changes, 0
         for key, trace in self._traces.due(until).items():
-            if not isinstance(trace, OpenTrace):
+            if not isinstance(trace, OpenTrace) or trace.is_dormant:
                 changes[key] = None
             elif closed_spans >= _SPANS_CLOSED_AT_ONCE:
                 changes[key] = trace  # stored again, so that it comes due again
@@ -119,6 +123,7 @@ class _Assembly:
         trace.size_bytes += len(packed)
         trace.has_root = trace.has_root or not span.parent
         trace.is_reportable = trace.is_reportable or span.is_reportable
+        trace.has_labels = trace.has_labels or bool(span.attribution and span.attribution.labels)
         trace.expects_calls = trace.expects_calls or bool(span.observation_count)
         if trace.size_bytes // _PAGE_BYTES > before // _PAGE_BYTES:
             self._traces.changes[page_key(key, trace.pages)] = Page(None, trace.recent)
@@ -133,11 +138,12 @@ class _Assembly:
                 yield page.spans
         yield trace.recent
 
-    def _close(self, key: bytes, trace: OpenTrace) -> ClosedTrace | None:
+    def _close(self, key: bytes, trace: OpenTrace) -> ClosedTrace | OpenTrace | None:
         if not (trace.is_reportable or trace.expects_calls):
             self.result.empty_traces += 1
-            return None  # nothing was reported, so later spans may start it again
-        spans = list(map(unpack_span, chain.from_iterable(self._pages(key, trace))))
+            # Nothing was reported, so later spans may start it again.
+            return self._dormant(self._spans(key, trace)) if trace.has_labels else None
+        spans = self._spans(key, trace)
         earlier = trace.earlier
         found = TraceReport(
             key.decode(), spans, earlier.reported if earlier else None, is_cut=trace.over_capacity
@@ -146,6 +152,21 @@ class _Assembly:
         self.result.reported_traces += not earlier
         ids = earlier.span_ids if earlier else [span.id for span in spans if span.is_reportable]
         return ClosedTrace(self._retention_ends, ids[:_REMEMBERED_SPANS], found.left_behind())
+
+    def _spans(self, key: bytes, trace: OpenTrace) -> list[Span]:
+        return list(map(unpack_span, chain.from_iterable(self._pages(key, trace))))
+
+    def _dormant(self, spans: list[Span]) -> OpenTrace:
+        """Keeps what gives labels, for a first call that waits in a queue or for someone's approval."""
+        tree = Tree(spans)
+        labelling = [span for span in spans if span.attribution or not span.parent]
+        ids = {span.id for span in labelling} | tree.above(labelling)
+        packed = [pack(span) for span in spans if span.id in ids]
+        if sum(map(len, packed)) > _PAGE_BYTES:
+            packed = list(map(pack, tree.roots[:1]))
+        trace = OpenTrace(self._labels_wait_ends, packed, has_labels=True, is_dormant=True)
+        trace.spans, trace.size_bytes, trace.has_root = len(packed), sum(map(len, packed)), bool(tree.roots)
+        return trace
 
     def _late(self, trace_id: str, trace: ClosedTrace, spans: list[Span]) -> list[Span]:
         """Those that the trace is not known to have had."""

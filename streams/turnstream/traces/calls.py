@@ -26,6 +26,7 @@ class Tree:
             if known is not span and known != span:
                 self.spans[span.id] = _reconciled(known, span)
         self.roots = [span for span in self.spans.values() if not span.parent]
+        self.only_root = self.roots[0] if len(self.roots) == 1 else None
 
     def ancestry(self, span: Span, until: Container[bytes]) -> Iterator[Span]:
         """The span and its ancestors, up to the first whose id is in `until`, which ends a circle."""

@@ -36,6 +36,9 @@ class OpenTrace(Stored, tag="trace.1"):
     """Its root has counted some."""
     earlier: ClosedTrace | None = None
     """Late spans have opened it again."""
+    has_labels: bool = False
+    is_dormant: bool = False
+    """It ended with nothing to report, and holds only the spans that give labels."""
 
 
 class Page(Stored, tag="page.1"):
@@ -84,6 +87,6 @@ def stored_deadline(stored: bytes) -> int | None:
 
 
 def cached_bytes(value: Value) -> int:
-    if not isinstance(value, OpenTrace) or value.earlier:
+    if not isinstance(value, OpenTrace) or value.earlier or value.is_dormant:
         return 0
     return 400 + sum(map(len, value.recent)) + 50 * len(value.recent)

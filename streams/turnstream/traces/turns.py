@@ -7,7 +7,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from turnstream.model.events import Event, ModelUsage, ObservationEvent, Outcome
+from turnstream.model.events import Event, ModelUsage, Observation, ObservationEvent, Outcome
 from turnstream.model.limits import MAX_LABELS
 from turnstream.model.times import to_datetime
 from turnstream.model.tool_call import ToolCall
@@ -38,14 +38,14 @@ class TraceReport:
         self.records: list[Event | ToolCall] = []
         self._trace_id = trace_id
         self._tree = tree = Tree(chain(earlier.outline, spans) if earlier else spans)
-        self._root = tree.roots[0] if len(tree.roots) == 1 else None
-        self._attribution_of = _attributing(tree, self._root)
+        self._root = tree.only_root
+        self._attribution_of = _attributing(tree)
         self._jobs = dict(earlier.jobs) if earlier else {}
         self._forgotten_until = earlier.forgotten_until if earlier else 0
         found, has_doubt = find_calls(tree)
         self._calls = [one for one in not_yet_counted(tree, found) if one.start >= self._forgotten_until]
         if earlier:
-            self._report_late()
+            self._report_late(earlier)
             return
         # The spans that came prove nothing of those that did not. Only the root's count can.
         declared = self._root.observation_count if self._root else None
@@ -86,22 +86,38 @@ class TraceReport:
             self._end(recorder)
         self.records += _tool_calls(self._trace_id, self._tree, tools)
 
-    def _report_late(self) -> None:
+    def _report_late(self, earlier: Reported) -> None:
         """A summary's labels cannot change, so calls with new ones form a child of the trace's first turn."""
         turns, first_job = self._by_attribution(self._calls), next(iter(self._jobs.values()), None)
-        if self._jobs:
-            # Calls that were reported before their labels came: sums by those labels must not look exact.
-            counted = [span for span in self._tree.spans.values() if span.is_counted and span.work]
-            for digest, (whose, _) in self._by_attribution(counted).items():
-                turns.setdefault(digest, (whose, []))
-        for digest, (whose, own) in turns.items():
-            if job_id := self._jobs.get(digest):
-                self.records += _late_observations(self._trace_id, job_id, whose, own)
+        relabelled = self._by_attribution(self._relabelled(earlier)) if first_job else {}
+        for digest, (whose, _) in (turns | relabelled).items():
+            own = turns[digest][1] if digest in turns else []
+            job_id, since = f"{self._trace_id}.{digest:016x}", None
+            if digest in relabelled:
+                # Sums by these labels lack the earlier calls, so the child's doubt must reach back to them.
+                first = min(relabelled[digest][1], key=lambda span: (span.start or span.end, span.id))
+                since = _time(first.start or first.end)
+                job_id += f".{first.id.hex()}" if digest in self._jobs else ""
+            elif known := self._jobs.get(digest):
+                self.records += _late_observations(self._trace_id, known, whose, own)
                 continue
-            job_id = self._jobs[digest] = f"{self._trace_id}.{digest:016x}"
-            recorder = _recorded(self._trace_id, job_id, whose, own, first_job)
+            self._jobs.setdefault(digest, job_id)
+            recorder = _recorded(self._trace_id, job_id, whose, own, first_job, since)
             recorder.doubt()
             self._end(recorder)
+
+    def _relabelled(self, earlier: Reported) -> list[Span]:
+        """The calls that were reported before their labels came. A new root stands for forgotten ones."""
+        before = Tree(earlier.outline)
+        whose_before = _attributing(before)
+        spans = [
+            span
+            for span in earlier.outline
+            if span.is_counted and span.work and whose_before(span) != self._attribution_of(span)
+        ]
+        if earlier.forgotten_until:
+            spans += [root for root in self._tree.roots if root.attribution and not before.roots]
+        return spans
 
     def _by_attribution(self, calls: list[Span]) -> dict[int, tuple[Attribution, list[Span]]]:
         turns: dict[int, tuple[Attribution, list[Span]]] = {}
@@ -137,8 +153,14 @@ def _late_observations(trace_id: str, job_id: str, whose: Attribution, calls: li
 
 
 def _recorded(
-    trace_id: str, job_id: str, whose: Attribution, calls: list[Span], parent_job_id: str | None = None
+    trace_id: str,
+    job_id: str,
+    whose: Attribution,
+    calls: list[Span],
+    parent_job_id: str | None = None,
+    since: datetime | None = None,
 ) -> Recorder:
+    """`since` starts the turn before its calls, with a snapshot, which adds to no figure."""
     recorder = Recorder(
         {
             "runtime_job_id": job_id,
@@ -150,6 +172,8 @@ def _recorded(
             "labels": whose.labels,
         }
     )
+    if since:
+        recorder.snapshot(Observation("earlier-calls", scope="provider_snapshot"), since)
     for span in calls:
         assert span.work is not None
         given = {"auxiliary": True} if span.work.is_embedding else None
@@ -206,8 +230,9 @@ def _time(micros: int) -> datetime | None:
     return to_datetime(micros // 1000 or None)
 
 
-def _attributing(tree: Tree, root: Span | None) -> Callable[[Span], Attribution]:
+def _attributing(tree: Tree) -> Callable[[Span], Attribution]:
     """A span takes its session, and each label, from the nearest of its ancestors that has it."""
+    root = tree.only_root
     # The root is above every span, also where the spans between them are missing.
     above_all = (root and root.attribution) or _NOBODY
     inherited = tree.inherited(lambda _: above_all, lambda outer, span: _merged(outer, span.attribution))

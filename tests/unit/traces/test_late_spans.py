@@ -1,15 +1,18 @@
 """Spans that come after their trace was reported: new spend is reported once, with its labels."""
 
+from datetime import UTC, datetime
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.otlp import chat, counts, span, trace_id
-from tests.unit.traces.reading import at_least, summarize
+from tests.support.otlp import EPOCH_SECONDS, chat, counts, span, trace_id
+from tests.unit.traces.reading import at_least, records_of, summarize
 from tests.unit.traces.table import Table
 from tests.unit.traces.test_calls import AGENT, agent_runs, replied
 from turnstream.model.events import ObservationEvent
 from turnstream.model.limits import MAX_RECORD_BYTES
+from turnstream.reports.reporting import of_summaries
 
 ACME = {"turnstream.label.customer": "acme"}
 
@@ -34,10 +37,41 @@ def test_calls_after_a_long_wait_for_approval_get_the_labels_of_the_root_that_en
     assert after.usage.input_tokens is None
 
 
-def test_labels_that_come_after_every_call_keep_their_sums_from_looking_exact():
-    _, second = reports([span(2, 1, chat(1000, 10))], [span(1, 0, ACME)])
-    (turn,) = summarize(second)
-    assert (turn.labels, turn.unknown_reason) == ({"customer": "acme"}, "no_observation_count")
+HOUR = 3600
+LABELLED_CALL = span(3, 1, chat(4000, 10) | ACME, during=(2 * HOUR, 2 * HOUR + 1))
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "bound"),
+    [
+        ([], [], 0),
+        ([], [LABELLED_CALL], 4000),
+        ([LABELLED_CALL], [], 4000),
+        ([span(id, 1, chat(1, 1), during=(2, 3)) for id in range(4, 5000)], [], 0),
+    ],
+    ids=["no other call", "a late call", "an earlier turn with those labels", "too long to outline"],
+)
+def test_no_sum_of_a_customer_is_exact_from_the_first_call_that_lacked_its_label(early, late, bound):
+    root = span(1, 0, ACME, during=(0, 3 * HOUR))
+    first, second, resent = reports([span(2, 1, chat(1000, 10)), *early], [*late, root], [root])
+    other_turn = span(1, 0, chat(7, 1) | ACME | {"turnstream.observation_count": 1}, trace=2)
+    turns = summarize(first + second + records_of(other_turn))
+    first_hour = datetime.fromtimestamp(EPOCH_SECONDS + HOUR, UTC).isoformat()
+    for period, least in [({}, bound + 7), ({"until": first_hour}, 7)]:
+        report = of_summaries([turns], {"where": ["label.customer:acme"], **period})
+        ((row,),) = report.batches
+        assert (row["input_tokens"], row["input_tokens_at_least"], resent) == (None, least, [])
+
+
+def test_a_first_call_long_after_the_root_has_its_labels():
+    table = Table()
+    table.send(span(1, 0, ACME), span(2, 1), span(1, 0, ACME, trace=2), span(1, trace=3))
+    assert (table.wait(600).records, table.wait(20 * HOUR).records, len(table.values)) == ([], [], 2)
+    table.send(span(3, 2, chat(1000, 10)))
+    (turn,) = summarize(table.wait(30).records)
+    assert (turn.labels, turn.status, at_least(turn)[1]) == ({"customer": "acme"}, "completed", 1000)
+    table.wait(24 * HOUR)
+    assert table.values == {}
 
 
 def test_a_call_after_the_root_is_a_late_call_of_its_turn():

@@ -125,6 +125,23 @@ def test_with_no_path_both_agents_logs_are_found_in_their_usual_folders(home, mo
     assert len(Reading("claude-code codex").seen) == 1
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda records: lines(records).replace(b"\n", b"\r"),
+        lambda records: json.dumps(records).encode(),
+        lambda records: "".join(json.dumps(one, indent=2) + "\n" for one in records).encode(),
+    ],
+    ids=["CR", "array", "indented"],
+)
+@pytest.mark.parametrize(
+    ("format", "log"), [("codex", Rollout().turn(2)), ("claude-code", Transcript().turn("p"))]
+)
+def test_a_log_in_a_folder_is_reported_if_no_line_of_it_can_be_read(tmp_path, format, log, write):
+    (tmp_path / "log.jsonl").write_bytes(write(log.lines))
+    assert Reading(format, tmp_path).problems
+
+
 def test_both_agents_logs_can_be_named_but_no_other_formats_go_together(tmp_path):
     logs = Transcript().turn("p").save(tmp_path / "s.jsonl"), Rollout().turn(2).save(tmp_path / "r.jsonl")
     run = run_cli({}, "summarize", "--from", "claude-code", "--from", "codex", *logs)

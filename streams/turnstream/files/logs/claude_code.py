@@ -106,6 +106,7 @@ _decode_agent_result = msgspec.json.Decoder(_AgentResult).decode
 class Transcript(LogReader[_Line]):
     FORMAT = "claude-code"
     KINDS = ("user", "assistant")
+    MARK = b'"sessionId"'
     DECODER = msgspec.json.Decoder(_Line)
 
     def __init__(self, file: InputFile, now_millis: int) -> None:

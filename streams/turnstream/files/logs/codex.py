@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Annotated, Any, Literal
 
@@ -33,9 +33,7 @@ _COUNTS = (
 )
 # Tools that newer versions run outside the model's response. The log does not show what they cost.
 _PAID_EXTENSIONS = ("web.", "image_gen.")
-# For months after fast mode came, no log recorded the tier. Even now a thread may begin without it.
-_FAST_MODE_CAME = datetime(2026, 3, 1, tzinfo=UTC)
-_TIERS_WERE_RECORDED = datetime(2026, 7, 10, tzinfo=UTC)
+# Fast mode may be on by default, and many rollouts, new ones too, never record their tier.
 _HIDDEN_TIER = {"service_tier": "unknown"}
 # A fork writes its parent's history at once, with the original times or with that of the fork.
 _REPLAY_TIME = timedelta(seconds=1)
@@ -56,7 +54,6 @@ class _Tagged(Struct, gc=False):
 class _Payload(Struct, gc=False):
     type: Any = None
     id: Any = None
-    cli_version: Any = None
     forked_from_id: Any = None
     parent_thread_id: Any = None
     source: Any = None
@@ -87,6 +84,7 @@ class _Line(Struct, gc=False):
 class CodexLog(LogReader[_Line]):
     FORMAT = "codex"
     KINDS = _ROLLOUT_LINES + _EXEC_LINES
+    MARK = b'"total_token_usage"'
     DECODER = msgspec.json.Decoder(_Line, float_hook=str)
 
     def __init__(self, file: InputFile, now_millis: int) -> None:
@@ -163,7 +161,7 @@ class CodexLog(LogReader[_Line]):
         id = name(marker.compaction_response_id)
         if self._turn and response and id and id == response.response_id and not self._is_inherited(at):
             self._compaction = _counts(response.usage)
-            call = self._call(name(response.model) or self._model, at)
+            call = self._call(name(response.model) or self._model)
             call.usage = usage_of(self._compaction, count(fields(response.usage).get("total_tokens")))
             self._turn.calls.append(LoggedCall(id, call, at))
 
@@ -176,8 +174,6 @@ class CodexLog(LogReader[_Line]):
             self._thread, self._parent = id, name(spawn.get("parent_thread_id") or meta.parent_thread_id)
             self._root = name(meta.forked_from_id) or self._parent or id
             self._log.opened_at, self._copies_history = at, bool(meta.forked_from_id)
-            # A log that names no version is judged by its date.
-            self._knows_tier = not meta.cli_version and at is not None and at >= _TIERS_WERE_RECORDED
             self._provider = meta.model_provider if meta.model_provider in PROVIDERS else None
         elif id != self._thread:
             self._root = id
@@ -258,7 +254,7 @@ class CodexLog(LogReader[_Line]):
         if not last[0] or last == self._compaction:
             turn.is_whole = False
             return
-        call = self._call(self._model, at)
+        call = self._call(self._model)
         call.usage = usage_of(last, count(stated.get("total_tokens")))
         for unit in self._units:
             add_units(call, unit, 1)
@@ -269,9 +265,8 @@ class CodexLog(LogReader[_Line]):
         id = TurnKey(str(scope), f"{total[0]}-{total[1]}").job_id
         turn.calls.append(LoggedCall(id, call, at, count(info.get("model_context_window"))))
 
-    def _call(self, model: str | None, at: datetime | None) -> Call:
-        is_tier_hidden = not self._knows_tier and (at is None or at >= _FAST_MODE_CAME)
-        context = _HIDDEN_TIER if is_tier_hidden else None
+    def _call(self, model: str | None) -> Call:
+        context = None if self._knows_tier else _HIDDEN_TIER
         return Call(None, model, self._tier, provider=self._provider, price_context=context)
 
     def _is_inherited(self, at: datetime | None) -> bool:

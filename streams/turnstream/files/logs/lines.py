@@ -31,6 +31,8 @@ class LogReader(ABC, Generic[Record]):
     FORMAT: ClassVar[str]
     # The values of `type` on the lines that matter.
     KINDS: ClassVar[tuple[str, ...]]
+    # Gives such a log away even if no line of it can be read.
+    MARK: ClassVar[bytes]
     DECODER: ClassVar[msgspec.json.Decoder[Any]]
 
     def __init__(self, file: InputFile, now_millis: int) -> None:
@@ -79,6 +81,7 @@ class LogReader(ABC, Generic[Record]):
         )
 
     def _second_try(self, number: int, line: bytes) -> Any:
+        self._recognised = self._recognised or self.MARK in line
         if not (text := _SURROGATE.sub(rb"\\u00", line.removeprefix(BOM_UTF8)).strip()):
             return None
         try:
@@ -88,7 +91,7 @@ class LogReader(ABC, Generic[Record]):
             if fields(_plain(text)).get("type") in self.KINDS or not isinstance(_plain(text), dict):
                 self._problem(number, f"record: {error}")
         except _NOT_JSON:
-            if line.endswith(b"\n"):  # else the agent is writing it just now
+            if line.endswith(b"\n") or b"\r" in text:  # else the agent is writing it just now
                 self._problem(number, "record: expected one JSON object a line, in UTF-8")
         return None
 

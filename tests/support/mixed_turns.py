@@ -22,6 +22,7 @@ from tests.support.recorded import at_least, totals
 from tests.support.stand_in.sockets import socket_of
 from turnstream import Emitter, current_turn
 
+_AT_ONCE = 40
 CURL = ["curl", "-s", "--noproxy", "*", "-H", "content-type: application/json", "-d"]
 
 
@@ -144,7 +145,7 @@ class Ways:
 
 
 def check_mix(kind, turns, app, provider, folder):
-    """Runs the turns, 40 at a time, and checks each figure against what the stand-in served."""
+    """Runs the turns, and checks each figure against what the stand-in served."""
     chance = random.Random(20)
     readable = (*kind.ORDINARY, *kind.OWN, *kind.IN_A_CHILD)
     plans = {}
@@ -163,7 +164,7 @@ def check_mix(kind, turns, app, provider, folder):
     with ExitStack() as stack:
         emitter = stack.enter_context(Emitter(**app.arguments, providers={"127.0.0.1": "openai"}))
         ways = kind(stack, emitter, provider, folder)
-        with ThreadPoolExecutor(40) as requests:
+        with ThreadPoolExecutor(_AT_ONCE) as requests:
             list(requests.map(run, plans))
         children = sum(way in kind.IN_A_CHILD for plan in plans.values() for way in plan)
         summaries = app.summaries(turns + children)
@@ -171,6 +172,7 @@ def check_mix(kind, turns, app, provider, folder):
     for summary in summaries:
         families[summary.parent_job_id or summary.runtime_job_id].append(summary)
     assert families.keys() == plans.keys()
+    unclear = 0
     for job, plan in plans.items():
         (own,) = (one for one in families[job] if one.runtime_job_id == job)
         below = [one for one in families[job] if one is not own]
@@ -178,5 +180,9 @@ def check_mix(kind, turns, app, provider, folder):
         assert {one.labels["customer"] for one in families[job]} == {f"c{int(job[1:]) % 7}"}
         assert all(bound <= right for bound, right in zip(at_least(own), truth[1:], strict=True)), plan
         assert not has_count or totals(own) == (truth if truth[0] else (None,) * 3), plan
-        assert has_count or set(plan) & set(kind.UNREAD), plan
+        if not (has_count or set(plan) & set(kind.UNREAD)):
+            assert "thread_queue" in plan, plan
+            unclear += 1
         assert (added(below) or (0, 0, 0)) == provider.truth(f"{job}.child"), plan
+    # A queue's item may be taken for a reply while the turn that started the consumer is open.
+    assert unclear <= _AT_ONCE

@@ -46,7 +46,7 @@ def test_a_bad_label_stops_the_turn_from_starting_and_a_late_call_raises(strict)
         strict.turn(session_id="s", labels={"customer": object()})
     with strict.turn(session_id="s") as turn:
         pass
-    with pytest.raises(RecordingError, match="after its turn had ended"):
+    with pytest.raises(RecordingError, match="ended after its turn"):
         turn.observe(USAGE)
 
 

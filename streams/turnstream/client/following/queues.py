@@ -84,7 +84,7 @@ class Consuming(Binding):
             batch[own] = self._around if own else None
         self.claims, self.kind, self.item_id, self._taken_at = batch, kind, id(mark.item), now
         self.has_item, self.is_used, self.is_acknowledged = True, False, False
-        self.outer = next(reversed(mark.claims.values()))
+        self.outer = self._around if own and own in mark.claims else next(reversed(mark.claims.values()))
 
     def note_handed_on(self) -> None:
         self.is_used |= self.has_item
@@ -100,7 +100,7 @@ class Consuming(Binding):
             if _is_open(writer) or not _is_child(writer, own)
         }
         if len(claims) <= 1:
-            self.outer = next(iter(claims.values()), self._around)
+            self.outer = self._around if own and own in claims else next(iter(claims.values()), self._around)
             return
         self.outer = None
         for writer in filter(None, claims):

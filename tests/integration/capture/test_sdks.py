@@ -16,6 +16,7 @@ from tests.support.capturing import MESSAGES, run_turn
 from tests.support.recorded import Recorded, at_least, totals
 from tests.support.stand_in import Reply
 from turnstream import measure_context
+from turnstream.providers.http import requests as model_requests
 
 CHAT = {"model": "m", "messages": MESSAGES}
 CLAUDE = CHAT | {"max_tokens": 9}
@@ -242,3 +243,24 @@ def test_what_is_also_observed_counts_once(emitter, provider):
             if chunk.usage:
                 turn.observe(chunk, format="openai-chat")
     assert emitter.totals(turn) == provider.truth()
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+def test_a_long_request_is_measured_without_a_scan(emitter, provider, monkeypatch, vendor):
+    scanned, decode = [], model_requests._decode_body
+    monkeypatch.setattr(
+        model_requests, "_decode_body", lambda body: scanned.append(len(body)) or decode(body)
+    )
+    messages = [{"role": "user", "content": "Grüße from a long document.\n" * 200}] * 200
+    options = {"base_url": provider.url, "api_key": "none"}
+    sdk = (
+        openai.OpenAI(**options).chat.completions
+        if vendor == "openai"
+        else anthropic.Anthropic(**options).messages
+    )
+    with emitter.turn(session_id="s") as turn:
+        sdk.create(model="m", max_tokens=9, messages=messages, extra_body={"web_search_options": {}})
+    (found,), size = emitter.observations(turn), measure_context(messages=messages)
+    assert (found.model_messages, found.model_messages_bytes) == (200, size.model_messages_bytes)
+    assert (found.price_context["web_search"], emitter.totals(turn)) == ("on", provider.truth())
+    assert max(scanned) < 200

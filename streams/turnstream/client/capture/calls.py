@@ -115,6 +115,13 @@ def begin(request: Request, reader: CallReader | None) -> CapturedCall | None:
 
     Raises `LimitExceeded` if it must not be sent.
     """
+    head = current.innermost()
+    # The usual case needs no search: the code that opened the only turn makes the call.
+    own = head.writer if head and head.is_own_block and not head.outer else None
+    if own and own.is_plain and head and head.runner() is current.runner() and not own.recorder.ended:
+        captured = Captured({}, None, reader, request)
+        own.run_quietly(own.requests.begin, captured)
+        return CapturedCall(reader, [own], [captured])
     head = current.settled(for_call=True)
     if not (turns := _counting(head)):
         return _begin_outside(head, reader)

@@ -78,6 +78,8 @@ class TurnWriter:
         self.state = state
         self.envelope = envelope
         self.allowance = allowance
+        # It takes a captured request as it is, with nothing to check or to look up.
+        self.is_plain = state.captures and not (allowance or state.enforces_budgets or state.providers)
         self.recorder = Recorder(envelope, state.windows)
         self.matcher = Matcher(self.recorder, state.recent_requests)
         self.requests = self.matcher.requests

@@ -20,6 +20,10 @@ _POOLS = ("concurrent.futures.", "multiprocessing.")
 
 def hook(module: ModuleType) -> None:
     if module.__name__.startswith("anyio."):
+        # In a version whose streams differ this fails here, and not in the application.
+        state = getattr(module, "_MemoryObjectStreamState", None) or module.MemoryObjectStreamState
+        with module.MemoryObjectSendStream(state(1)) as stream:
+            _watch_of(stream._state)
         wrap_function_wrapper(module.MemoryObjectSendStream, "send_nowait", _send)
         wrap_function_wrapper(module.MemoryObjectReceiveStream, "receive", _receive)
         wrap_function_wrapper(module.MemoryObjectReceiveStream, "receive_nowait", _receive_nowait)
@@ -76,9 +80,15 @@ def _acknowledge(task_done: Wrapped, queue: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _send(send: Wrapped, stream: Any, args: Any, kwargs: Any) -> Any:
-    if args:  # `send` tries this first, and waits with its item if there is no room
-        _watch_of(stream._state).putting(args[0])
-    return send(*args, **kwargs)
+    if not args:
+        return send(**kwargs)
+    (watch := _watch_of(stream._state)).putting(args[0])
+    try:
+        return send(*args, **kwargs)
+    except Exception:
+        if sys._getframe(1).f_code.co_name != "send":  # which tries this first, and then waits with its item
+            watch.refused(args[0])
+        raise
 
 
 def _receive(receive: Wrapped, stream: Any, args: Any, kwargs: Any) -> Any:

@@ -147,6 +147,13 @@ class QueueWatch:
         if (mark.claims or self._marks) and len(self._marks) < _MOST_MARKS:
             self._marks.setdefault(id(item), deque()).append(mark)
 
+    def refused(self, item: object) -> None:
+        """It was not put in after all."""
+        if marks := self._marks.get(id(item)):
+            marks.pop()
+            if not marks:
+                del self._marks[id(item)]
+
     def trying(self) -> None:
         """Someone looks for an item, and will not wait for one."""
         self._takers.add(current.runner())
@@ -215,7 +222,7 @@ class QueueWatch:
         if block and block.writer:
             self._has_had_turn = True
             self.fed_by.add(block.writer)
-        return _Mark(item, {block and block.writer: block} if self._has_had_turn else {}, kind)
+        return _Mark(item, {block.writer if block else None: block} if self._has_had_turn else {}, kind)
 
 
 def _is_open(writer: TurnWriter | None) -> bool:

@@ -94,7 +94,9 @@ class _Alerter:
             if snapshot.freshness.complete_at is None:
                 return
             found = at_risk(snapshot, budgets, now)
-            changes = self._rules.changes(standing, found.spends, now, is_current=found.is_current)
+            changes = self._rules.changes(
+                standing, found.spends, now, is_current=found.is_current, incomplete=found.incomplete
+            )
         raised = [alert for id, alert in changes.items() if alert and id not in standing]
         self._write(changes)
         for alert in raised:

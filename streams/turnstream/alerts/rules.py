@@ -1,6 +1,6 @@
 """Which alerts to raise, withdraw and post. No I/O, and the time is an argument."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 
 from msgspec.structs import replace
@@ -59,8 +59,15 @@ class AlertRules:
         self._delivered[id] = now
 
     def changes(
-        self, standing: Mapping[str, Alert], spends: Iterable[Spend], now: datetime, *, is_current: bool
+        self,
+        standing: Mapping[str, Alert],
+        spends: Iterable[Spend],
+        now: datetime,
+        *,
+        is_current: bool,
+        incomplete: Container[tuple[str, int]] = (),
     ) -> Changes:
+        """The last two are those of `AtRisk`."""
         changes: Changes = {}
         held = set()
         for alert in (alert for spend in spends for alert in crossings(spend, now)):
@@ -76,10 +83,14 @@ class AlertRules:
             ):
                 changes[alert.id] = replace(known, expires_at=alert.expires_at)
         unheld = standing.keys() - held
-        self._unheld_since = {id: self._unheld_since.get(id, now) for id in unheld if is_current}
+        self._unheld_since = {
+            id: self._unheld_since.get(id, now)
+            for id in unheld
+            if is_current and (standing[id].budget, standing[id].amount_nano_usd) not in incomplete
+        }
         for id in unheld:
-            known = standing[id]
-            has_lapsed = is_current and (id in self._held or now - self._unheld_since[id] >= _REPLICA_LEAD)
+            known, since = standing[id], self._unheld_since.get(id)
+            has_lapsed = since is not None and (id in self._held or now - since >= _REPLICA_LEAD)
             if not self._awaits_posting(known, now):
                 if has_lapsed or known.expires_at <= now:
                     changes[id] = None

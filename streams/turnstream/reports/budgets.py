@@ -74,6 +74,8 @@ class AtRisk:
     """Read them while the snapshot is open."""
     is_current: bool
     """If not, some may be missing."""
+    incomplete: set[tuple[str, int]]
+    """The title and amount of each budget that may lack some too, since records of its period are lost."""
 
 
 def standings(
@@ -86,9 +88,13 @@ def standings(
 def at_risk(snapshot: Snapshot, budgets: Sequence[Budget], now: datetime) -> AtRisk:
     """Every spend that is near or over its budget."""
     checks, lost_until = _checks(snapshot, budgets, now), snapshot.freshness.lost_until
-    has_lost = lost_until and any((one.since or now - WATCHED_FOR) <= lost_until for one in checks)
+    incomplete = {
+        (one.budget.title, one.budget.amount_nano_usd)
+        for one in checks
+        if lost_until and (one.since or now - WATCHED_FOR) <= lost_until
+    }
     spends = (spend for check in checks for spend in check.at_risk())
-    return AtRisk(spends, is_current=not (snapshot.freshness.is_old or has_lost))
+    return AtRisk(spends, not snapshot.freshness.is_old, incomplete)
 
 
 def _checks(snapshot: Snapshot, budgets: Sequence[Budget], now: datetime) -> list["_Check"]:
@@ -111,7 +117,7 @@ class _Check:
     until: datetime | None
 
     def __init__(self, snapshot: Snapshot, budget: Budget, exempt: list[str], now: datetime) -> None:
-        self._snapshot, self._budget, self._exempt, self._now = snapshot, budget, exempt, now
+        self._snapshot, self.budget, self._exempt, self._now = snapshot, budget, exempt, now
         self._near = -(-budget.amount_nano_usd * NEAR_PERCENT // 100)
         self._keys = (LABEL + budget.label,) if budget.label else ()
         self._where = {key: (budget.value,) for key in self._keys if budget.value}
@@ -135,17 +141,17 @@ class _Check:
             spends = self._without_spend()
             states, spends = Counter(spend.state for spend in spends), spends[offset:]
         near = sum(int(near) for *_, near in counts)
-        return BudgetStatus(self._budget, self.since, self.until, spends, states, near)
+        return BudgetStatus(self.budget, self.since, self.until, spends, states, near)
 
     def at_risk(self) -> Iterator[Spend]:
         selection, rows = self._rows(
-            f"turn_cost >= {self._near}" if self._budget.period == "turn" else "true"
+            f"turn_cost >= {self._near}" if self.budget.period == "turn" else "true"
         )
         return self._spends(selection, f"{rows} AND cost_at_least_nano_usd >= {self._near}")
 
     def _rows(self, only: str = "true") -> tuple[Selection, str]:
         """A statement with a row for each spend. It ends in a condition."""
-        period, amount = self._budget.period, self._budget.amount_nano_usd
+        period, amount = self.budget.period, self.budget.amount_nano_usd
         active = f"(is_open OR ended >= {to_millis(self._now - WATCHED_FOR)})"
         subject, watched = {
             "turn": ((TURN,), active),
@@ -171,7 +177,7 @@ class _Check:
     def _spends(self, selection: Selection, statement: str) -> Iterator[Spend]:
         for batch in selection.table(statement).to_batches(_BATCH_ROWS):
             rows = batch.to_pylist()
-            if self._budget.period == "turn":
+            if self.budget.period == "turn":
                 jobs = self._job_ids([row["subject"] for row in rows])
                 rows = [row | {"subject": jobs[row["subject"]]} for row in rows]
             yield from map(self._spend, rows)
@@ -184,7 +190,7 @@ class _Check:
 
     def _without_spend(self) -> list[Spend]:
         """A budget that covers nothing now may be mistyped."""
-        budget, snapshot = self._budget, self._snapshot
+        budget, snapshot = self.budget, self._snapshot
         (nothing,) = Sums(
             snapshot, Query((), self._where, self.since or self._now, self.until), ["cost"]
         ).rows()
@@ -199,7 +205,7 @@ class _Check:
         return [self._spend(_NOTHING | row | {"cost_nano_usd": 0 if state == "ok" else None})]
 
     def _spend(self, row: Row) -> Spend:
-        budget = self._budget
+        budget = self.budget
         return Spend(
             budget=budget.title,
             label=budget.label,

@@ -38,6 +38,7 @@ class Selection:
         self._grains = [key for key in query.by if key in GRAINS]
         filters = [self._filter(key, values) for key, values in query.where.items() if key not in GRAINS]
         self._filters = " AND ".join([only, *filters])
+        self.has_one_turn_a_row = TURN in query.by or len(query.where.get("job", ())) == 1
 
     def run(self, sql: str) -> duckdb.DuckDBPyConnection:
         return self._snapshot.cursor.execute(sql, self._used_by(sql))
@@ -119,11 +120,11 @@ class Selection:
         snapshot = self._snapshot
         if snapshot.freshness.is_old:
             return "false"
-        if TURN in groups or "job" in self._query.where:  # other turns' summaries do not matter to it
-            lost_until = snapshot.contents.sources["revisions"].lost_until
-            return "true" if lost_until is None else f"first_millis > {lost_until}"
         if (lost_until := self.lost_until()) is None:
             return "true"
+        if self.has_one_turn_a_row:  # if that turn is here, other turns' summaries do not matter to it
+            revisions_lost_until = snapshot.contents.sources["revisions"].lost_until
+            return f"coalesce(first_millis > {revisions_lost_until or EARLIEST - 1}, false)"
         later = [f"{groups[key]} > {self.group(key, quarter_at(lost_until))}" for key in self._grains]
         return f"({' OR '.join(later) or 'false'})"
 

@@ -7,7 +7,7 @@ from typing import Any
 from turnstream.errors import BadQuery
 from turnstream.model.limits import MAX_COUNT
 from turnstream.reports.query import Query
-from turnstream.reports.selection import TURN, Selection
+from turnstream.reports.selection import Selection
 from turnstream.store.database import Snapshot
 from turnstream.store.flattening import ALL_GAPS, FIGURES, GAP
 
@@ -123,7 +123,7 @@ class Sums:
         amounts = {name: f"count_if({condition})" for name, condition in counted.items()}
         amounts |= {"calls": "sum(calls)"} | {f"sum_{figure}": f"sum({figure})" for figure in self._figures}
         others = dict(self._extras)
-        if TURN in self._query.by or "job" in self._query.where:
+        if selection.has_one_turn_a_row:
             others["first_millis"] = "min(millis)"
         columns = [
             *groups,

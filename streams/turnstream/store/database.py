@@ -42,6 +42,7 @@ _TABLES: dict[Kind, tuple[str, ...]] = {
     "feed": ("steps",),
 }
 _MAX_LABEL_NAMES = 100
+_IDLE_MILLIS = 86_400_000  # by default, a worker closes a turn that has been silent for this long
 _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -149,6 +150,9 @@ class Store:
                 if start > before.starts.get(partition, start):
                     gone = f"place >= {place(partition, 0)} AND place < {place(partition, start)}"
                     self._expire(stored, kind, gone, contents)
+            # An older worker closes a turn without deleting it, and only its summary hides it then.
+            if lost_until := later(contents.lost_until, contents.sources["summaries"].lost_until):
+                stored.remove_silent(min(lost_until, now_millis() - _IDLE_MILLIS))
 
     def forget(self, kind: Kind, before: Coverage) -> None:
         """Drops what it has of a topic. The other topics' records speak of summaries, and go with them."""

@@ -126,6 +126,10 @@ class Tables:
     def remove_closed(self, before: int) -> None:
         self._remove_open(f"SELECT key FROM stored.closing WHERE seen_at < {before}")
 
+    def remove_silent(self, until: int) -> None:
+        """The open turns that have had no event since then."""
+        self._remove_open(f"SELECT key FROM stored.open_lines WHERE ended <= {until}")
+
     def add_feed(self, batch: pa.Table) -> None:
         self._run(batch, f"INSERT INTO stored.steps {_STEPS}")
 

@@ -30,9 +30,9 @@ class Topic:
             for replica in self.replicas if alert else ():
                 self.standing[id] = replica.as_read(alert, earlier)
 
-    def check(self, seconds, *spends, replica=0, is_current=True):
-        changes = self.replicas[replica].changes(self.standing, spends, at(seconds), is_current=is_current)
-        self.write(changes)
+    def check(self, seconds, *spends, replica=0, is_current=True, incomplete=()):
+        rules, now = self.replicas[replica], at(seconds)
+        self.write(rules.changes(self.standing, spends, now, is_current=is_current, incomplete=incomplete))
         return sorted(alert.threshold for alert in self.standing.values())
 
 
@@ -107,3 +107,11 @@ def test_a_sessions_alert_is_renewed_while_it_goes_on_and_names_only_that_sessio
     assert subject in subjects_of({"customer": "acme"}, "s-1", ["job"])
     assert subject not in subjects_of({"customer": "acme"}, "s-2", ["s-1"])
     assert subject not in subjects_of({"customer": "other"}, "s-1", ["job"])
+
+
+def test_where_records_are_lost_an_alert_stays_until_its_budget_is_raised():
+    topic = Topic()
+    topic.check(0, spend(), spend(budget="whole"))
+    assert topic.check(60, incomplete={("b", 100)}) == [80, 100]
+    topic.check(62, incomplete={("b", 500)})
+    assert topic.check(90, incomplete={("b", 500)}) == []

@@ -119,7 +119,7 @@ def test_open_turns_count_and_alone_make_nothing_unknown(store, tmp_path):
     ]
 
 
-def test_a_budget_whose_records_have_expired_is_not_ok_and_not_current(store, tmp_path):
+def test_a_budget_whose_records_have_expired_is_not_ok_and_not_complete(store, tmp_path):
     store.add_turns(spent("a", 1.5, at=NOW - timedelta(days=1)), spent("a", 1), spent("b", 1))
     wanted = budgets(tmp_path, EACH + EACH + 'value = "gone"\n' + EACH.replace("month", "day"))
     assert states(store, wanted)[0] == {"a": "over", "b": "ok"}
@@ -129,7 +129,9 @@ def test_a_budget_whose_records_have_expired_is_not_ok_and_not_current(store, tm
         {"gone": "unknown"},
         {"a": "ok", "b": "ok"},
     ]
-    assert [store.ask(at_risk, some, NOW).is_current for some in (wanted, wanted[2:])] == [False, True]
+    found = store.ask(at_risk, wanted, NOW)
+    assert found.is_current
+    assert found.incomplete == {(one.title, one.amount_nano_usd) for one in wanted[:2]}
 
 
 def risks(store, wanted, scope=None):

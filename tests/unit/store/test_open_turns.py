@@ -1,7 +1,10 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+
+import pytest
 
 from tests.support.store import as_open
 from tests.support.summaries import START, priced_turn
+from turnstream.model.times import to_millis
 from turnstream.store.contents import now_millis
 
 
@@ -40,3 +43,23 @@ def test_every_period_since_an_open_turn_began_may_still_grow(store):
     store.add_open(priced_turn("a", 10))
     store.add_turns(*(priced_turn(str(days), 1, at=START + timedelta(days=days)) for days in (-1, 1)))
     assert [row["input_tokens"] for row in store.sums("day")] == [1, None, None]
+
+
+@pytest.mark.parametrize("reads_summaries_first", [True, False])
+def test_an_open_turn_that_nobody_deleted_goes_with_its_expired_summary(store, reads_summaries_first):
+    now = datetime.now(UTC)
+    steps = [
+        lambda: store.add([], lost_until=to_millis(now)),
+        lambda: store.add_open(
+            priced_turn("left behind", 10, at=now - timedelta(days=401)), priced_turn("running", 1, at=now)
+        ),
+    ]
+    for step in steps if reads_summaries_first else steps[::-1]:
+        step()
+    assert figures(store) == [(1, 1, 0, None, 1)]
+
+
+def test_a_silent_open_turn_stays_while_its_summary_cannot_have_expired(store):
+    store.add([], lost_until=to_millis(datetime.now(UTC) - timedelta(days=400)))
+    store.add_open(priced_turn("slow", 10, at=datetime.now(UTC) - timedelta(days=30)))
+    assert figures(store) == [(1, 1, 0, None, 10)]

@@ -144,9 +144,7 @@ class _Check:
         return BudgetStatus(self.budget, self.since, self.until, spends, states, near)
 
     def at_risk(self) -> Iterator[Spend]:
-        selection, rows = self._rows(
-            f"turn_cost >= {self._near}" if self.budget.period == "turn" else "true"
-        )
+        selection, rows = self._rows(f"turn_cost >= {self._near}" if self.budget.period == "turn" else "true")
         return self._spends(selection, f"{rows} AND cost_at_least_nano_usd >= {self._near}")
 
     def _rows(self, only: str = "true") -> tuple[Selection, str]:

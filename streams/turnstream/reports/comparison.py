@@ -100,8 +100,7 @@ def _movers(snapshot: Snapshot, key: str, now: Query, before: Query) -> list[Cha
     for period in (now, before):
         sums = Sums(snapshot, replace(period, by=(key,)), ["cost"])
         rows = {row[key]: _cost(row) for row in sums.with_the_rest_together(key, kept)}
-        is_whole = not snapshot.freshness.is_old and sums.selection.lost_until() is None
-        sides.append((rows, _cost(added([])) | ({} if is_whole else {_EXACT: None})))
+        sides.append((rows, _cost(added([], are_all=sums.selection.has_all))))
     return [
         replace(
             _change(*(rows.get(index, none) for rows, none in sides)), value=value, is_the_rest=index is None

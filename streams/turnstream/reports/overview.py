@@ -72,7 +72,8 @@ def overview(snapshot: Snapshot, query: Query) -> Overview:
     for index, value in [*enumerate(kept), (None, None)]:
         if own := [row for row in rows if row[key] == index]:
             by_time = {row[grain]: row for row in own if row[grain]}
-            series.append(Series(value, index is None, added(own) | turn_counts.get(index, {}), by_time))
+            summed = added(own, are_all=by_key.selection.has_all) | turn_counts.get(index, {})
+            series.append(Series(value, index is None, summed, by_time))
             if index is None and key in SHARE_KEYS:  # a turn that used two of them would count twice
                 for row in (series[-1].total, *own):
                     row.update(dict.fromkeys(TURN_COUNTS))

@@ -128,6 +128,11 @@ class Selection:
         later = [f"{groups[key]} > {self.group(key, quarter_at(lost_until))}" for key in self._grains]
         return f"({' OR '.join(later) or 'false'})"
 
+    @property
+    def has_all(self) -> bool:
+        """The store has every record of the query's period, so a row that is absent is empty."""
+        return not self._snapshot.freshness.is_old and self.lost_until() is None
+
     def lost_until(self) -> int | None:
         """Up to when records are missing, if the query reaches back that far."""
         lost_at = self._snapshot.freshness.lost_until

@@ -172,11 +172,11 @@ class Sums:
         return bool(count > MAX_ROWS)
 
 
-def added(rows: Sequence[Row]) -> Row:
-    """The sum of rows. A turn that is in two of them counts twice in `TURN_COUNTS`."""
+def added(rows: Sequence[Row], *, are_all: bool) -> Row:
+    """Only bounds unless these rows `are_all`. A turn that is in two counts twice in `TURN_COUNTS`."""
     total: Row = {}
     for field in FIELDS:
         values = [row[field] for row in rows if field in row]
         if values or not rows:
             total[field] = None if None in values else sum(values)
-    return total
+    return total if are_all else total | {exact: None for exact, _ in FIGURES.values() if exact in total}

@@ -29,14 +29,13 @@ def turn_costs(snapshot: Snapshot, query: Query) -> TurnCosts:
     kept = Sums(snapshot, by_key).leaders(ROWS + 1)
     selection = Selection(snapshot, by_key)
     index = f"list_position({selection.parameter(kept[:ROWS])}::VARCHAR[], {selection.group(key)})::TINYINT"
-    rows = [{key: kept[number - 1], **row} for number, row in _spread(snapshot, selection, index)]
-    whole = _spread(snapshot, Selection(snapshot, replace(query, by=())), "1::TINYINT")
+    rows = [{key: kept[number - 1], **row} for number, row in _spread(selection, index)]
+    whole = _spread(Selection(snapshot, replace(query, by=())), "1::TINYINT")
     total = whole[0][1] if whole else _row(0, 0, [None, None], None, None, is_whole=False)
     return TurnCosts(key, total, rows, has_more=len(kept) > ROWS)
 
 
-def _spread(snapshot: Snapshot, selection: Selection, index: str) -> list[tuple[int, Row]]:
-    is_whole = not snapshot.freshness.is_old and selection.lost_until() is None
+def _spread(selection: Selection, index: str) -> list[tuple[int, Row]]:
     found = selection.run(f"""
         SELECT {index} AS number, count(*), count_if(NOT turn_cost_is_exact)::BIGINT,
             quantile_disc(turn_cost, [0.5, 0.95]), max(turn_cost),
@@ -44,7 +43,7 @@ def _spread(snapshot: Snapshot, selection: Selection, index: str) -> list[tuple[
         {selection.source()} AND NOT is_open AND NOT is_empty AND {selection.once()} AND number IS NOT NULL
         GROUP BY number ORDER BY number
     """)
-    return [(number, _row(*figures, is_whole=is_whole)) for number, *figures in found.fetchall()]
+    return [(number, _row(*figures, is_whole=selection.has_all)) for number, *figures in found.fetchall()]
 
 
 def _row(

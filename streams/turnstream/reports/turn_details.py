@@ -16,6 +16,7 @@ from turnstream.model.summary import TurnUsage
 from turnstream.pricing.loading import load_prices
 from turnstream.reports import turns
 from turnstream.reports.query import Query
+from turnstream.reports.selection import Selection
 from turnstream.reports.sums import Row, Sums, added
 from turnstream.store.database import Snapshot
 from turnstream.store.flattening import FIGURES
@@ -47,7 +48,8 @@ def turn(snapshot: Snapshot, job_id: str) -> Row | None:
         only=turns.rows_of(snapshot, "lines", [key]),
     )
     children, descendants, is_whole = _descendants(snapshot, key)
-    total = added([own, *descendants])
+    # A child ends after its parent has begun, so no summary that was lost before then is one of them.
+    has_all = Selection(snapshot, Query(since=summary.started_at)).has_all
     return own | {
         "is_open": is_open,
         "summary": summary,
@@ -58,7 +60,7 @@ def turn(snapshot: Snapshot, job_id: str) -> Row | None:
         "steps": _steps(snapshot, key, summary),
         "children": turns.described(snapshot, children[:LISTED_CHILDREN]),
         "child_count": len(children),
-        "with_descendants": total if is_whole else total | {exact: None for exact, _ in FIGURES.values()},
+        "with_descendants": added([own, *descendants], are_all=is_whole and has_all),
     }
 
 

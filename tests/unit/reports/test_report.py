@@ -90,7 +90,7 @@ def test_csv_has_the_same_rows_and_exact_dollars():
     "text", ["=1+1", "+1", "-1", "@A1", " =1", "\t=1", "\r=1", "a;=1", 'a;"=1', "a\t@1", "a\n=1"]
 )
 def test_no_cell_of_a_csv_is_a_formula_however_it_is_split(text, delimiter):
-    written = as_csv(["status", "model"], [added([]) | {"status": text, "model": text}])
+    written = as_csv(["status", "model"], [added([], are_all=True) | {"status": text, "model": text}])
     cells = [
         cell for row in csv.reader(io.StringIO(written, newline=""), delimiter=delimiter) for cell in row
     ]
@@ -99,7 +99,7 @@ def test_no_cell_of_a_csv_is_a_formula_however_it_is_split(text, delimiter):
 
 
 def test_a_lower_bound_is_marked_and_never_rounded_up():
-    row = added([]) | {"cost_nano_usd": None, "input_tokens": None}
+    row = added([], are_all=True) | {"cost_nano_usd": None, "input_tokens": None}
     assert (words.cost(row), words.tokens(row, "input")) == ("unknown", "unknown")
     row |= {"cost_at_least_nano_usd": 12_349_000_000, "input_tokens_at_least": 1_999_999}
     assert (words.cost(row), words.short_tokens(row, "input")) == ("≥ $12.34", "≥ 1.9M")

@@ -1,15 +1,17 @@
 """Who is asking: by the header, or by the cookie that the sign-in form sets."""
 
+import json
 import time
 
 from aiohttp import web
 from msgspec.structs import replace
 
-from turnstream.settings import Settings
+from turnstream.settings import PREFIX, Settings
 from turnstream.web.access import Access, bearer_token
-from turnstream.web.serve.tokens import Signer, Viewer
+from turnstream.web.serve.tokens import Signer, Viewer, claims_a_customer
 
 _SIGNED_IN_SECONDS = 7 * 86400
+_CANNOT_CHECK = json.dumps({"error": f"this server needs {PREFIX}SERVE_TOKEN to check a customer's token"})
 
 
 class SignIn:
@@ -23,6 +25,8 @@ class SignIn:
 
     def viewer(self, request: web.Request) -> Viewer | None:
         if self.access.token is None:
+            if claims_a_customer(bearer_token(request)):  # it must not be answered with everyone's turns
+                raise web.HTTPUnauthorized(text=_CANNOT_CHECK, content_type="application/json")
             return Viewer()
         return self.viewer_of(bearer_token(request) or request.cookies.get(self.cookie, ""))
 

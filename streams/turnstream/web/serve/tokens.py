@@ -45,5 +45,10 @@ class Signer:
         return _as_text(hmac.digest(self._key, text.encode(), "sha256"))
 
 
+def claims_a_customer(token: str) -> bool:
+    """Whoever signed it."""
+    return token.startswith(_as_text(b'{"label":'))
+
+
 def _as_text(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -17,6 +17,7 @@ from turnstream.model.times import to_datetime
 from turnstream.settings import EmitterSettings
 
 _BATCH_BYTES = 4 << 20
+_SLOW_BATCH_BYTES = 32 << 10
 _MOST_LISTED = 1000  # with more bad events than this, the gateway does not say which they are
 _RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 30
@@ -40,7 +41,7 @@ class GatewayCourier(Courier):
 
     def __init__(self, settings: EmitterSettings, **options: Any) -> None:
         self._link = GatewayLink(settings)
-        self._batch_bytes = _BATCH_BYTES
+        self._allowed_bytes = self._timely_bytes = _BATCH_BYTES
         super().__init__(self._link.address, **options)
 
     def _recover(self, error: Exception) -> None:
@@ -55,7 +56,7 @@ class GatewayCourier(Courier):
         ready = [lane for lane in lanes if lane.backlog and now >= lane.retry_at]
         for lane in ready:
             with self._lock:
-                while lane.sent_bytes < self._batch_bytes and lane.backlog:
+                while lane.sent_bytes < min(self._allowed_bytes, self._timely_bytes) and lane.backlog:
                     lane.send_next()
                 records = list(lane.sent.values())
             if records:
@@ -68,6 +69,7 @@ class GatewayCourier(Courier):
     def _take_reply(self, lane: Lane, reply: Reply) -> None:
         self._connection_trouble, lane.trouble = None, None
         if (refusals := _refusals(reply, len(lane.sent))) is not None:
+            self._timely_bytes = min(self._timely_bytes + lane.sent_bytes // 4, _BATCH_BYTES)
             for index, record in enumerate(list(map(lane.take_sent, list(lane.sent)))):
                 if index in refusals:
                     self._lose(record, "refused", refusals[index])
@@ -75,7 +77,7 @@ class GatewayCourier(Courier):
                     self._acknowledge(record)
         elif reply.status == 413 or (reply.status == 400 and len(lane.sent) > _MOST_LISTED):
             # A proxy in between may have a lower limit than the gateway's.
-            self._batch_bytes = max(lane.sent_bytes // 2, 1)
+            self._allowed_bytes = max(lane.sent_bytes // 2, 1)
             lane.take_back()
         else:
             lane.trouble, self.is_refused_entry = reply.problem, reply.status in (401, 403)
@@ -84,6 +86,8 @@ class GatewayCourier(Courier):
 
     def _retry(self, lane: Lane, seconds: float) -> None:
         with self._lock:
+            if lane.sent:  # on a slow link, a batch of the same size would time out again
+                self._timely_bytes = max(lane.sent_bytes // 4, _SLOW_BATCH_BYTES)
             lane.take_back()
         # Spread out, so that a fleet of agents does not come back at one moment.
         lane.retry_at = time.monotonic() + max(seconds, _RETRY_SECONDS * random.uniform(0.5, 1))

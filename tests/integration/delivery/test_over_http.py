@@ -47,14 +47,15 @@ def arrived(topics, session):
 
 @contextmanager
 def answering(answer):
-    """A server that is not the gateway. `answer` gives a status and a body for each body."""
+    """A server that is not the gateway. `answer` gives each body a status, or None to hang up, and a body."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             status, body = answer(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(status)
-            self.end_headers()
-            self.wfile.write(body)
+            if status:
+                self.send_response(status)
+                self.end_headers()
+                self.wfile.write(body)
 
         def log_message(self, *_): ...
 
@@ -115,22 +116,23 @@ def test_a_200_from_something_else_is_no_delivery(caplog):
     assert "check TURNSTREAM_URL" in caplog.text
 
 
-def test_batches_shrink_to_what_a_proxy_allows(served):
-    gateway, topics = served
+@pytest.mark.parametrize("status", [413, 408, None], ids=["too large", "too slow", "cut off"])
+def test_batches_shrink_to_what_a_proxy_or_a_slow_link_lets_through(served, status):
+    (gateway, topics), session = served, f"narrow-{status}"
     headers, refused = {"Authorization": f"Bearer {TOKEN}", "Content-Encoding": "gzip"}, []
 
     def narrow(body):
         if len(body) > 4000:
             refused.append(body)
-            return 413, b"too large"
+            return status, b""
         answer = gateway.deliver("/v1/events", body, headers=headers)
         return answer.status, answer.body
 
     with answering(narrow) as url, emitter_for(url) as emitter:
-        report(emitter, "narrow", 300)
+        report(emitter, session, 300)
         assert emitter.flush(60)
     assert refused
-    assert len(arrived(topics, "narrow")) == emitter.delivered == 600
+    assert len(arrived(topics, session)) == emitter.delivered == 600
 
 
 def test_send_needs_no_broker_and_stops_at_a_wrong_token(served):

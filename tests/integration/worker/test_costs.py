@@ -30,7 +30,7 @@ def test_a_turn_that_is_open_over_a_restart_is_priced_at_its_close(environment, 
     events = "\n".join(map(json.dumps, [priced("k", "a"), outcome("k", 1)]))
     (offline,) = rows(run_cli({"TURNSTREAM_PRICES_FILE": str(file)}, "summarize", "-", input=events))
     assert offline["usage"]["cost_nano_usd"] == 360_000
-    assert summary["price_table"].split(", ")[1] == offline["usage"]["price_table"]
+    assert summary["price_table"] == offline["usage"]["price_table"]
 
 
 def test_the_metrics_and_the_doctor_show_what_is_unknown(environment, workers):
@@ -53,7 +53,7 @@ def test_the_metrics_and_the_doctor_show_what_is_unknown(environment, workers):
         lambda: [worker.metric("turn_costs_total", unknown_reason=one) for one in reasons] == [2, 1, 1],
         "the reasons",
     )
-    _, no_provider, no_price = rows(run_cli(environment, "doctor", "--only", "prices"))
+    _, no_price, no_provider = rows(run_cli(environment, "doctor", "--only", "prices"))
     assert (no_provider["status"], no_price["status"]) == ("warn", "warn")
     assert "in-house in 1 of 6 turns" in no_provider["detail"]
     assert "for next-year (anthropic) in 1 of 6 turns" in no_price["detail"]

@@ -28,7 +28,7 @@ def plain(value):
         return {
             name: plain(field) for name, field in msgspec.structs.asdict(value).items() if name != "last_call"
         }  # the feed leaves that out
-    return [plain(item) for item in value] if isinstance(value, list) else value
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def assert_writes_fastavros_bytes(feed):

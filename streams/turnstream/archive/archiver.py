@@ -27,7 +27,8 @@ from turnstream.store.reading import Extent, TopicReader
 # Each round that finds records writes a file to each table.
 _ROUND_SECONDS = 5.0
 _PATIENCE_SECONDS = 60
-_BATCH_BYTES = 40 << 20  # a batch is in memory several times over while it is written
+# A batch is in memory several times over while it is written, and revisions bring their turns along.
+_BATCH_BYTES = {"summaries": 40 << 20, "revisions": 16 << 20}
 
 
 class Archiver:
@@ -91,7 +92,11 @@ class _Session:
                 kind: owned.enter_context(
                     closing(
                         TopicReader(
-                            settings, settings.archive_group, topic, SCHEMAS[kind], batch_bytes=_BATCH_BYTES
+                            settings,
+                            settings.archive_group,
+                            topic,
+                            SCHEMAS[kind],
+                            batch_bytes=_BATCH_BYTES[kind],
                         )
                     )
                 )

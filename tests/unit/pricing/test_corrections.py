@@ -37,6 +37,11 @@ def rate(provider, model, at="2027-01-04T12:00:00Z", tier=None, prices=PRICES, *
         ("google", "gemini-2.5-flash", {"region": "unknown"}, "0.3"),
         ("google", "gemini-2.5-pro", {}, "1.5"),
         ("google", "gemini-2.5-pro", {"region": "global"}, "1.25"),
+        ("google", "gemini-2.0-flash-001", {}, "0.1"),
+        ("google", "gemini-2.0-flash-001", {"region": "us-central1"}, "0.15"),
+        ("google", "gemini-3.1-flash-lite", {"region": "us-east5"}, "0.275"),
+        ("google", "gemini-3.1-flash-lite-preview", {"region": "us-east5"}, "0.25"),
+        ("openai", "gpt-6-cyber", {"region": "eu"}, "≥20"),
         ("azure", "gpt-4o", {}, "≥2.5"),
         ("azure", "gpt-4o", {"region": "eu"}, "2.75"),
         ("aws", BARE, {}, "≥3"),
@@ -58,6 +63,14 @@ def rate(provider, model, at="2027-01-04T12:00:00Z", tier=None, prices=PRICES, *
         ("openai", "gpt-oss-120b", {}, None),
         ("openrouter", "qwen/qwen3-30b-a3b-instruct-2507", {}, None),
         ("openrouter", "openai/gpt-4o", {}, "2.5"),
+        ("mistral", "mistral-small-24b-instruct-2501", {}, None),
+        # Names that have passed to another model
+        ("mistral", "mistral-large-latest", {}, None),
+        ("mistral", "mistral-large-latest", {"at": "2025-12-01T12:00:00Z"}, "2"),
+        ("mistral", "mistral-large-2411", {}, "2"),
+        ("mistral", "magistral-small-latest", {}, None),
+        ("mistral", "mistral-medium-2508", {}, "0.4"),
+        ("x-ai", "grok-code-fast-1", {}, None),
         # Approximate rates
         ("zhipuai", "glm-4.7", {}, "≥0.276"),
         ("perplexity", "sonar", {}, "≥1.05"),
@@ -93,6 +106,12 @@ def test_audio_does_not_pay_as_text():
     assert charge(PRICES, "openai", "gpt-4o-mini-audio-preview", billed_units=units)[1] == "no_price"
 
 
+@pytest.mark.parametrize(("context", "cost"), [({}, 300_000), ({"region": "global"}, 1_000_000)])
+def test_vertex_keeps_the_audio_rate_of_a_model_that_the_gemini_api_reroutes(context, cost):
+    call = {"billed_units": {"input_audio_tokens": 1000}, "price_context": context}
+    assert charge(PRICES, "google", "gemini-2.5-flash", counts(1000, 0), **call) == (cost, None)
+
+
 def test_an_assumption_holds_only_where_nothing_shows_the_truth(tmp_path):
     prices = prices_from(tmp_path, 'assume.google.region = "eu"\nassume.anthropic.cache_ttl = "1h"')
     rates = [rate("google", "gemini-3.5-flash", prices=prices, **one) for one in ({}, {"region": "unknown"})]
@@ -108,6 +127,8 @@ def test_each_correction_has_a_source_and_is_for_a_model_that_the_table_has():
     for one in PRICES.corrections.adjustments:
         providers = [name for name in PRICES.table.providers if any(p.matches(name) for p in one.providers)]
         names = [name for provider in providers for name in PRICES.table.names(provider)]
+        aliases = [pattern.text.removesuffix("*") for pattern in one.models]
+        names += [name for provider in providers for name in aliases if PRICES.table.find(provider, name)]
         assert any(pattern.matches(name) for pattern in one.models for name in names), one.models[0].text
 
 

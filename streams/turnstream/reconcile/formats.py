@@ -42,6 +42,11 @@ class Format:
     lists_idle_periods: bool = False
     is_by_call: bool = False
 
+    @property
+    def has_distinct_rows(self) -> bool:
+        """Its rows have ids. Anthropic's console has only names, which two API keys may share."""
+        return "usage_date_utc" not in self.marks
+
 
 def format_with(fields: Collection[str]) -> Format | None:
     return next((one for one in FORMATS if all(mark in fields for mark in one.marks)), None)

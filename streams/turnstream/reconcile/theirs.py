@@ -111,7 +111,9 @@ def _summed(
         if entry.usd or entry.model or any(entry.figures.values()):
             about = row.text("generation_id") or identity(row)
             amounts = Amounts(Counter(entry.figures), entry.usd or Decimal(0), format.rounding_usd)
-            found[day, entry.model, about].add(amounts)
+            summed = found[day, entry.model, about]
+            if not (format.has_distinct_rows and summed == amounts):  # pages or exports that overlap
+                summed.add(amounts)
     return found, spans
 
 

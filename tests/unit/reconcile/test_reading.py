@@ -57,6 +57,21 @@ def test_each_format_gives_its_totals_and_a_second_copy_adds_nothing(text, expec
 @pytest.mark.parametrize(
     "text",
     [
+        reports.openrouter_calls(),
+        reports.openrouter_days(),
+        reports.openai_csv(reports.openai_usage()),
+        reports.openai_page(reports.openai_cost()),
+        reports.anthropic_page(reports.ANTHROPIC_USAGE),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_pages_or_exports_that_overlap_in_one_file_count_once(text, tmp_path):
+    assert totals(saved(tmp_path, f"{text}\n{text}")) == totals(saved(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
         "\ufeff" + COSTS.replace("\n", "\r\n"),
         "Costs in November\n\n" + COSTS + ",,,\nTotal,,2469,\n",
         COSTS.replace("1234.5", '"$1,234.50"'),

@@ -50,7 +50,7 @@ def of_months(
     lines: ArchiveTable, months: Sequence[str], by: Sequence[str], zone: tzinfo
 ) -> dict[Group, Totals]:
     either = " OR ".join(f"({within(month, month, zone)})" for month in months)
-    columns = {KEY_COLUMNS.get(key, "labels") for key in by} | {"period_start", "kind", "job_key"}
+    columns = {KEY_COLUMNS.get(key, "labels") for key in by} | {"period_start", "kind", "job_key", "sign"}
     return of_rows(lines.batches([*columns, *_SUMMED, *_DECISIVE], either), months, by, zone)
 
 
@@ -60,10 +60,15 @@ def of_rows(
     """Rows of other months are left out."""
     keys = [f"key_{number}" for number in range(len(by))]
     month = " ".join(f"WHEN {within(one, one, zone)} THEN {number}" for number, one in enumerate(months))
-    sql = f"""
-        SELECT (CASE {month} END)::SMALLINT AS month, {"".join(f"{key}, " for key in keys)}
-            count(DISTINCT job_key), {", ".join(f"sum({name})" for name in _SUMMED)}, sum(unknowns)
-        FROM lines WHERE month IS NOT NULL GROUP BY ALL LIMIT {MAX_ROWS + 1}"""
+    groups = ", ".join(["month", *keys])
+    totals = ", ".join(f"sum({name}) AS {name}" for name in (*_SUMMED, "unknowns"))
+    rows = f"SELECT *, (CASE {month} END)::SMALLINT AS month FROM lines WHERE month IS NOT NULL"
+    if "provider" in by:  # repricing can give a line another one, and its turn then leaves the old row
+        turn = "CASE WHEN sum(sign) > 0 THEN job_key END AS job_key"
+        rows = f"SELECT {groups}, {turn}, {totals} FROM ({rows}) AS one GROUP BY {groups}, one.job_key"
+    sql = (
+        f"SELECT {groups}, count(DISTINCT job_key), {totals} FROM ({rows}) GROUP BY ALL LIMIT {MAX_ROWS + 1}"
+    )
     tables = (_keyed(batch, dict(zip(keys, by, strict=True))) for batch in batches)
     schema = _keyed(LINES.empty_table(), dict(zip(keys, by, strict=True))).schema
     with closing(scratch_database()) as database:
@@ -93,7 +98,7 @@ def _keyed(lines: pa.Table, keys: dict[str, str]) -> pa.Table:
     first, second, third = (lines[name] for name in _DECISIVE)
     columns["unknowns"] = pc.add(pc.add(first, second), third)
     columns["job_key"] = pc.if_else(pc.equal(lines["kind"], UNACCOUNTED), None, lines["job_key"])
-    return pa.table(columns | {name: lines[name] for name in ("period_start", *_SUMMED)})
+    return pa.table(columns | {name: lines[name] for name in ("period_start", "sign", *_SUMMED)})
 
 
 def _totals(amounts: Sequence[int], unknowns: int) -> Totals:

@@ -124,6 +124,20 @@ def test_what_changes_a_closed_month_is_in_the_next_statement(filler):
     assert statements.months(filler.settings)[-4:] == [(one, one < "2026-10") for one in MONTHS[3::-1]]
 
 
+def test_a_turn_that_repricing_moves_to_a_provider_leaves_its_old_row(filler):
+    moved, stays = turn("a", JULY, 5), turn("b", JULY, 2)
+    revision = repriced(moved, 1, 3)
+    moved.lines[0].provider = stays.lines[0].provider = None
+    filler.put("summaries", moved, stays)
+    close(filler, "2026-07", ["provider"])
+    filler.put("revisions", revision)
+    rows = close(filler, "2026-08").rows
+    assert [(row["provider"], row["turns"], row[COST] // DOLLAR) for row in rows] == [
+        ("anthropic", 1, 3),
+        (None, -1, -5),
+    ]
+
+
 @pytest.mark.parametrize("is_first", [True, False])
 def test_of_two_closes_at_once_one_is_the_statement(filler, is_first):
     if not is_first:

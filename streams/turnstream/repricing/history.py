@@ -18,6 +18,7 @@ from turnstream.kafka.schemas import packaged
 from turnstream.model.revision import Revision
 from turnstream.model.summary import Summary
 from turnstream.model.summary_lines import with_lines
+from turnstream.model.times import to_millis
 from turnstream.reports.matching import Matcher
 from turnstream.reports.query import Query
 from turnstream.repricing.changes import Turn
@@ -33,7 +34,7 @@ class History:
     def __init__(self, settings: Settings, query: Query) -> None:
         self.unreadable = 0
         """Records of the two topics that were passed over."""
-        self._settings = settings
+        self._settings, self._since = settings, query.since
         self._summaries = AvroTableReader(settings, packaged("TurnUsage"))
         self._revisions = AvroTableReader(settings, packaged("Revision"))
         self._matcher = Matcher(query) if query.where or query.since or query.until else None
@@ -47,6 +48,16 @@ class History:
                 size += sum(offsets.ends(admin, topic, partitions).values())
                 size -= sum(offsets.starts(admin, topic, partitions).values())
         return size
+
+    def has_lost_turns(self) -> bool:
+        """Whether the topic has dropped turns that may be of the period."""
+        admin, topic = clients.admin(self._settings), self._settings.turn_usage_topic
+        partitions = range(topics.require(admin, topic).partitions)
+        with clients.explained(f"read topic {topic}"):
+            starts = offsets.starts(admin, topic, partitions)
+            firsts = offsets.ends(admin, topic, partitions)
+            firsts |= offsets.at_time(admin, topic, partitions, to_millis(self._since) if self._since else 0)
+        return any(start and firsts[partition] <= start for partition, start in starts.items())
 
     def batches(self, advance: Callable[[int], None]) -> Iterator[list[Turn]]:
         """Those that the query selects. Of two summaries of one turn, only the first counts."""

@@ -7,6 +7,7 @@ import time
 from datetime import UTC, datetime
 
 import pytest
+from confluent_kafka import TopicPartition
 from msgspec.structs import replace
 
 from tests.support.cluster import Topics
@@ -79,6 +80,19 @@ def test_a_period_selects_lines_and_late_calls_and_older_turns_are_counted(app, 
     assert "1 of 2 turns changed" in run.stderr and "wholly or in part: 1." in run.stderr
     costs = [row["cost_at_least_nano_usd"] for row in rows_of(run_cli(app, "report", "--by", "day"))]
     assert costs == [450_000, 225_000, 225_000, 10**9]
+
+
+def test_it_says_when_turns_of_the_period_may_have_expired(app):
+    settings = Topics(app).settings
+    publish(settings, summaries_of(priced_turn("j")) * 2)
+    assert "expired" not in run_cli(app, "reprice").stderr
+    admin, topic = clients.admin(settings), settings.turn_usage_topic
+    ends = offsets.ends(admin, topic, range(settings.partitions))
+    before = [TopicPartition(topic, partition, 1) for partition, end in ends.items() if end]
+    for deletion in admin.delete_records(before).values():
+        deletion.result()
+    assert "expired" in run_cli(app, "reprice", "--since", "2020-01-01").stderr
+    assert "expired" not in run_cli(app, "reprice", "--since", "2099-01-01").stderr
 
 
 @pytest.mark.chaos

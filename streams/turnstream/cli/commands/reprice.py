@@ -57,6 +57,11 @@ def command(
     if changes := repricer.by_model:
         output.show([changes], _COLUMNS)
     _conclude(repricer, prices.name, apply)
+    if history.has_lost_turns():
+        output.complain(
+            f"Older turns have expired from {settings.turn_usage_topic}. They are not counted here, "
+            "and keep their costs in the archive."
+        )
     if history.unreadable:
         output.complain(
             f"turnstream: records that could not be read, and were passed over: {history.unreadable:,}"

@@ -55,6 +55,7 @@ export class Emitter {
     const warn = (message: string) => losses.warn(message);
     this.#losses = losses;
     this.#shared = {
+      url: gateway.url,
       queue: new Queue(gateway, losses, room),
       warn,
       providers: new Map(providers.map(([host, provider]) => [host.toLowerCase(), provider])),

@@ -5,7 +5,7 @@ import type { Fetching } from "./hooks/fetch.js";
 import type { Tally } from "./tally.js";
 
 export interface Scope {
-  /** The innermost turn of each Emitter. */
+  /** The innermost turn for each gateway, since Emitters that share one must not both count a call. */
   readonly turns: readonly Tally[];
   /** Set within our `fetch`, so that the hook nearer the wire knows the request again. */
   readonly fetching?: Fetching;
@@ -14,7 +14,7 @@ export interface Scope {
 export const scope = new AsyncLocalStorage<Scope>();
 
 export function runIn<T>(turn: Tally, work: () => T): T {
-  const others = scope.getStore()?.turns.filter((one) => one.shared !== turn.shared) ?? [];
+  const others = scope.getStore()?.turns.filter((one) => one.shared.url !== turn.shared.url) ?? [];
   return scope.run({ turns: [...others, turn] }, work);
 }
 

@@ -10,6 +10,8 @@ import type { Turn } from "./turn.js";
 
 /** What an Emitter's turns have in common. */
 export interface Shared {
+  /** The gateway's. */
+  readonly url: string;
   readonly queue: Queue;
   readonly warn: (message: string) => void;
   readonly providers: ReadonlyMap<string, string>;

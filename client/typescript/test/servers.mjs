@@ -48,6 +48,7 @@ export function scene(run, options) {
       response.end(JSON.stringify(items[0].request ? { replies } : { accepted: items.length, rejected: [] }));
     });
     it.provider = provider;
+    it.gateway = gateway;
     it.url = `${provider.url}/v1/chat/completions`;
     it.emitter = new Emitter({ url: gateway.url, onWarning: (one) => it.warnings.push(one), ...options });
     it.turn = (work, more) => it.emitter.turn({ sessionId: "s", ...more }, work);

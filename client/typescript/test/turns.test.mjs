@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
-import { earlyFetch, LimitExceeded, REPLY, scene, until } from "./servers.mjs";
+import { Emitter, earlyFetch, LimitExceeded, REPLY, scene, until } from "./servers.mjs";
 
 const onNode = { skip: !!process.versions.bun };
 
@@ -38,6 +38,19 @@ test(
       far: [parent.runtimeJobId, "s", true, inherited, 0],
       other: [undefined, "another", false, undefined, 0],
     });
+  }),
+);
+
+test(
+  "a call within the turns of two Emitters that share a gateway counts once",
+  scene(async (it) => {
+    const second = new Emitter({ url: it.gateway.url });
+    await it.turn(async () => {
+      await second.turn({ sessionId: "inner" }, () => it.call());
+      await it.call();
+    });
+    await second.close();
+    assert.deepEqual(await it.counts(), [1, 1]);
   }),
 );
 

@@ -28,7 +28,7 @@ parentPort.on("message", ({ url, headers, body }) =>
 `;
 
 export class Gateway {
-  readonly #url: string;
+  readonly url: string;
   readonly #origin: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
   readonly #client: typeof http | typeof https;
@@ -47,7 +47,7 @@ export class Gateway {
     }
     if (token?.trim()) this.#headers.authorization = `Bearer ${token.trim()}`;
     this.#origin = url.origin;
-    this.#url = url.origin + url.pathname.replace(/\/+$/, "");
+    this.url = url.origin + url.pathname.replace(/\/+$/, "");
     this.#client = url.protocol === "https:" ? https : http;
     this.#agent = new this.#client.Agent({ keepAlive: true });
   }
@@ -62,7 +62,7 @@ export class Gateway {
         resolve(answer);
       };
       const fail = (error: NodeJS.ErrnoException) => settle({ status: 0, text: error.code ?? error.name });
-      const request = scope.exit(() => this.#client.request(this.#url + path, options));
+      const request = scope.exit(() => this.#client.request(this.url + path, options));
       const timers = [
         setTimeout(() => request.socket?.unref?.(), body ? KEEPS_ALIVE_MILLIS : 0).unref(),
         setTimeout(() => {
@@ -85,7 +85,7 @@ export class Gateway {
   /** Blocks, for when the process is ending and its event loop will not run again. */
   postNow(path: string, body: Buffer, millis: number): Answer {
     this.#postOnThread ??= startCourier();
-    const answer = this.#postOnThread({ url: this.#url + path, headers: this.#headers, body }, millis);
+    const answer = this.#postOnThread({ url: this.url + path, headers: this.#headers, body }, millis);
     return answer ?? { status: 0, text: "none in time" };
   }
 

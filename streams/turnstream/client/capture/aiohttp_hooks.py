@@ -7,18 +7,19 @@ from io import BytesIO
 from types import ModuleType
 from typing import Any
 
-from wrapt import ObjectProxy, wrap_function_wrapper
+from wrapt import ObjectProxy
 
 from turnstream.client.capture.exchange import Described, Exchange, begin
+from turnstream.client.wrapping import wrap
 
 # An exchange goes from the request to its response under this attribute.
 _EXCHANGE = "_turnstream_exchange"
 
 
 def hook(aiohttp: ModuleType) -> None:
-    wrap_function_wrapper(aiohttp.BaseConnector, "connect", _connect)
-    wrap_function_wrapper(aiohttp.ClientRequest, "send", _send)
-    wrap_function_wrapper(aiohttp.ClientResponse, "start", _start)
+    wrap(aiohttp.BaseConnector, "connect", _connect)
+    wrap(aiohttp.ClientRequest, "send", _send)
+    wrap(aiohttp.ClientResponse, "start", _start)
 
 
 async def _connect(

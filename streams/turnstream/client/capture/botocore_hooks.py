@@ -4,14 +4,13 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture.exchange import Described, Exchange, begin
 from turnstream.client.capture.urllib3_tap import Tap, is_not_connected
+from turnstream.client.wrapping import wrap
 
 
 def hook(httpsession: ModuleType) -> None:
-    wrap_function_wrapper(httpsession.URLLib3Session, "send", _send)
+    wrap(httpsession.URLLib3Session, "send", _send)
 
 
 def _send(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

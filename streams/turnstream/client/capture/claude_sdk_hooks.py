@@ -7,11 +7,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import agent_runs
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns.writer import TurnWriter
+from turnstream.client.wrapping import wrap
 from turnstream.providers.claude_sdk import ClaudeSdk
 
 # A quote within JSON's text is escaped, so content cannot look like this.
@@ -23,9 +22,9 @@ _CONVERSATION = "_turnstream_conversation"
 
 def hook(sdk: ModuleType) -> None:
     stock = import_module(f"{sdk.__name__}._internal.transport.subprocess_cli").SubprocessCLITransport
-    wrap_function_wrapper(stock, "connect", _connect)
+    wrap(stock, "connect", _connect)
     _hook_transport(stock)
-    wrap_function_wrapper(import_module(f"{sdk.__name__}._internal.query").Query, "__init__", _use_transport)
+    wrap(import_module(f"{sdk.__name__}._internal.query").Query, "__init__", _use_transport)
 
 
 class _Conversation:
@@ -67,8 +66,8 @@ def _hook_transport(kind: type) -> None:
     # A subclass of a hooked one may call its methods, which must not see each message twice.
     if not hasattr(kind, _CONVERSATION):
         setattr(kind, _CONVERSATION, None)
-        wrap_function_wrapper(kind, "write", _write)
-        wrap_function_wrapper(kind, "read_messages", _read)
+        wrap(kind, "write", _write)
+        wrap(kind, "read_messages", _read)
 
 
 def _use_transport(init: Wrapped, query: Any, args: Any, kwargs: Any) -> None:

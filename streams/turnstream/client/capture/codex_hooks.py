@@ -4,11 +4,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import agent_runs
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns.writer import TurnWriter
+from turnstream.client.wrapping import wrap
 from turnstream.providers.agents import Recent
 from turnstream.providers.codex import Codex
 
@@ -18,9 +17,9 @@ _SERVER = "_turnstream_server"
 
 def hook(sdk: ModuleType) -> None:
     client = import_module(f"{sdk.__name__}.client").CodexClient
-    wrap_function_wrapper(client, "start", _start)
-    wrap_function_wrapper(client, "_write_message", _write)
-    wrap_function_wrapper(client, "_read_message", _read)
+    wrap(client, "start", _start)
+    wrap(client, "_write_message", _write)
+    wrap(client, "_read_message", _read)
 
 
 class _AppServer:

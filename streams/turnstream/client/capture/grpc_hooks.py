@@ -3,10 +3,9 @@
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import calls
 from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import wrap
 from turnstream.providers.http.unread import is_model_method
 
 
@@ -15,7 +14,7 @@ def hook(channel: ModuleType) -> None:
         name = f"{kind}MultiCallable"
         stub = getattr(channel, name, None) or getattr(channel, f"_{name}")
         for method in {"__call__", "with_call", "future"} & vars(stub).keys():
-            wrap_function_wrapper(stub, method, _call)
+            wrap(stub, method, _call)
 
 
 def _call(call: Wrapped, stub: Any, args: Any, kwargs: Any) -> Any:

@@ -5,10 +5,9 @@ from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture.exchange import Described, Exchange, begin
 from turnstream.client.capture.sdk_body_hooks import SOURCE
+from turnstream.client.wrapping import wrap
 from turnstream.providers.http.requests import LongBody
 
 _NOT_SENT = {
@@ -60,7 +59,7 @@ def hook(httpx: ModuleType) -> None:
 def _wrap(client_class: type, stock: type, method: str, send: Callable[..., Any]) -> None:
     """Hooks the stock transport, which sees each attempt of one that retries around it, and the client,
     which sees any other. The client's `send` would also count what its auth or an event hook stops."""
-    hooked = wrap_function_wrapper(stock, method, send)
+    hooked = wrap(stock, method, send)
     stock_or_none = {stock, type(None)}
 
     def send_unless_stock(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
@@ -70,7 +69,7 @@ def _wrap(client_class: type, stock: type, method: str, send: Callable[..., Any]
             return wrapped(*args, **kwargs)
         return send(wrapped, client, args, kwargs)
 
-    wrap_function_wrapper(client_class, "_send_single_request", send_unless_stock)
+    wrap(client_class, "_send_single_request", send_unless_stock)
 
 
 def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:

@@ -3,17 +3,16 @@
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import calls
 from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import wrap
 
 _FREE_ROUTES = ("token_counter", "tokenizer")
 
 
 def hook(runtime: ModuleType) -> None:
     for function in ("attempt", "aattempt"):
-        wrap_function_wrapper(runtime, function, _attempt)
+        wrap(runtime, function, _attempt)
 
 
 def _attempt(attempt: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

@@ -3,16 +3,15 @@
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns import current
+from turnstream.client.wrapping import wrap
 
 _MARK = "turnstream.counted"
 
 
 def hook(sdk: ModuleType) -> None:
-    wrap_function_wrapper(sdk.Span, "start", _start)
+    wrap(sdk.Span, "start", _start)
 
 
 def _start(start: Wrapped, span: Any, args: Any, kwargs: Any) -> Any:

@@ -6,10 +6,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture.exchange import Described, Exchange, begin
 from turnstream.client.capture.urllib3_tap import Tap, is_not_connected
+from turnstream.client.wrapping import wrap
 
 
 class _Attempts:
@@ -23,9 +22,9 @@ _ATTEMPTS: ContextVar[_Attempts | None] = ContextVar("turnstream_attempts", defa
 
 
 def hook(requests: ModuleType) -> None:
-    wrap_function_wrapper(requests.adapters.HTTPAdapter, "send", _send)
-    wrap_function_wrapper(requests.Session, "send", _send)  # for any other adapter
-    wrap_function_wrapper(import_module("urllib3").Retry, "increment", _retry)
+    wrap(requests.adapters.HTTPAdapter, "send", _send)
+    wrap(requests.Session, "send", _send)  # for any other adapter
+    wrap(import_module("urllib3").Retry, "increment", _retry)
 
 
 def _send(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -4,9 +4,8 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import wrap
 
 # Below this, a scan is quicker.
 _LONG_BYTES = 16_384
@@ -16,7 +15,7 @@ SOURCE = "_turnstream_source"
 
 def hook(base_client: ModuleType) -> None:
     with suppress(AttributeError):  # only speed depends on it
-        wrap_function_wrapper(base_client.BaseClient, "_build_request", _build)
+        wrap(base_client.BaseClient, "_build_request", _build)
 
 
 def _build(build: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

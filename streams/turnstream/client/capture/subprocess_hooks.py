@@ -4,22 +4,21 @@ import os
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import agent_runs, calls
 from turnstream.client.hooking import Wrapped
 from turnstream.client.signals import raise_if_from_handler
 from turnstream.client.turns import current
+from turnstream.client.wrapping import wrap
 from turnstream.providers.programs import kind_of_command
 
 
 def hook(module: ModuleType) -> None:
     if module.__name__ == "uvloop":  # asyncio's own loop uses `Popen`
-        wrap_function_wrapper(module.Loop, "subprocess_exec", _start_from_words)
-        wrap_function_wrapper(module.Loop, "subprocess_shell", _start_from_words)
+        wrap(module.Loop, "subprocess_exec", _start_from_words)
+        wrap(module.Loop, "subprocess_shell", _start_from_words)
     else:
-        wrap_function_wrapper(module.Popen, "_execute_child", _start)
-        wrap_function_wrapper(os, "system", _start)
+        wrap(module.Popen, "_execute_child", _start)
+        wrap(os, "system", _start)
 
 
 def _start(start: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

@@ -3,14 +3,13 @@
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import exchange
 from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import wrap
 
 
 def hook(module: ModuleType) -> None:
-    wrap_function_wrapper(module.HTTPConnection, "request", _request)
+    wrap(module.HTTPConnection, "request", _request)
 
 
 def _request(request: Wrapped, connection: Any, args: Any, kwargs: Any) -> Any:

@@ -4,21 +4,20 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.capture import calls
 from turnstream.client.hooking import Wrapped
 from turnstream.client.signals import raise_if_from_handler
+from turnstream.client.wrapping import wrap
 from turnstream.providers.http.unread import socket_use
 
 
 def hook(module: ModuleType) -> None:
     if socket := getattr(module, "ClientWebSocketResponse", None):
         for method in ("send_str", "send_bytes"):
-            wrap_function_wrapper(socket, method, partial(_send, _url_in_aiohttp))
+            wrap(socket, method, partial(_send, _url_in_aiohttp))
     else:
         socket = getattr(module, "ClientConnection", None) or module.WebSocketClientProtocol
-        wrap_function_wrapper(socket, "send", partial(_send, _url_in_websockets))
+        wrap(socket, "send", partial(_send, _url_in_websockets))
 
 
 def _send(url_of: Wrapped, send: Wrapped, socket: Any, args: Any, kwargs: Any) -> Any:

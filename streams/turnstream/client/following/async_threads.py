@@ -4,18 +4,17 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns import current
+from turnstream.client.wrapping import wrap
 
 
 def hook(library: ModuleType) -> None:
     if library.__name__ == "trio":
-        wrap_function_wrapper(library.to_thread, "run_sync", _run_in_thread)
+        wrap(library.to_thread, "run_sync", _run_in_thread)
     else:
         with suppress(AttributeError):  # anyio 3
-            wrap_function_wrapper(library.AsyncIOBackend, "run_sync_in_worker_thread", _run_in_thread)
+            wrap(library.AsyncIOBackend, "run_sync_in_worker_thread", _run_in_thread)
 
 
 def _run_in_thread(run: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

@@ -8,12 +8,11 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.following.handover import Handover, to_hand_over
 from turnstream.client.following.threads import starting_pool
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns import current, forks, state
+from turnstream.client.wrapping import wrap
 from turnstream.errors import TurnstreamError
 
 _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered")
@@ -21,14 +20,14 @@ _POOL_METHODS = ("apply_async", "map", "map_async", "starmap", "starmap_async", 
 
 def hook(module: ModuleType) -> None:
     if module.__name__ == "concurrent.futures.process":
-        wrap_function_wrapper(module.ProcessPoolExecutor, "submit", _submit)
+        wrap(module.ProcessPoolExecutor, "submit", _submit)
     elif module.__name__ == "multiprocessing.pool":
-        wrap_function_wrapper(module.Pool, "__init__", starting_pool)
-        wrap_function_wrapper(module.Pool, "_repopulate_pool_static", starting_pool)
+        wrap(module.Pool, "__init__", starting_pool)
+        wrap(module.Pool, "_repopulate_pool_static", starting_pool)
         for method in _POOL_METHODS:
-            wrap_function_wrapper(module.Pool, method, partial(_give, module.ThreadPool))
+            wrap(module.Pool, method, partial(_give, module.ThreadPool))
     else:
-        wrap_function_wrapper(module.BaseProcess, "start", _start)
+        wrap(module.BaseProcess, "start", _start)
         os.register_at_fork(after_in_child=_leave_turns_to_parent)
 
 

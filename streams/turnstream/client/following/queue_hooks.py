@@ -4,16 +4,17 @@
 """
 
 import sys
-from queue import Queue
+from abc import ABC
+from queue import Full, Queue
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.following.queues import QueueWatch
 from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import wrap
 
 _WATCH = "_turnstream_watch"
+_KINDS = ("Queue", "LifoQueue", "PriorityQueue")
 # Their queues feed pools, whose jobs are bound one by one.
 _POOLS = ("concurrent.futures.", "multiprocessing.")
 
@@ -24,26 +25,31 @@ def hook(module: ModuleType) -> None:
         state = getattr(module, "_MemoryObjectStreamState", None) or module.MemoryObjectStreamState
         with module.MemoryObjectSendStream(state(1)) as stream:
             _watch_of(stream._state)
-        wrap_function_wrapper(module.MemoryObjectSendStream, "send_nowait", _send)
-        wrap_function_wrapper(module.MemoryObjectReceiveStream, "receive", _receive)
-        wrap_function_wrapper(module.MemoryObjectReceiveStream, "receive_nowait", _receive_nowait)
+        wrap(module.MemoryObjectSendStream, "send_nowait", _send)
+        wrap(module.MemoryObjectReceiveStream, "receive", _receive)
+        wrap(module.MemoryObjectReceiveStream, "receive_nowait", _receive_nowait)
         return
-    for kind in (module.Queue, module.LifoQueue, module.PriorityQueue):
-        wrap_function_wrapper(kind, "_put", _put)
-        wrap_function_wrapper(kind, "_get", _take)
-    wrap_function_wrapper(module.Queue, "get", _ask)
-    wrap_function_wrapper(module.Queue, "task_done", _acknowledge)
     if module.__name__ == "queue":
-        module.SimpleQueue = _followed(module.SimpleQueue)  # type: ignore[attr-defined]
+        is_gevents = module.Queue.__module__.startswith("gevent")
+        for name in ("SimpleQueue", *(_KINDS if is_gevents else ())):
+            setattr(module, name, _followed(getattr(module, name), name))
+        if is_gevents:
+            wrap(module.Queue, "task_done", _acknowledge)
+            return
     else:
-        wrap_function_wrapper(module.Queue, "get_nowait", _try)
+        wrap(module.Queue, "get_nowait", _try)
+    for kind in (getattr(module, name) for name in _KINDS):
+        wrap(kind, "_put", _put)
+        wrap(kind, "_get", _take)
+    wrap(module.Queue, "get", _ask)
+    wrap(module.Queue, "task_done", _acknowledge)
 
 
 def ask_for(function: Any) -> bool:
     """If `function` is a queue's `get`, which a thread is about to run in the place of the running task."""
     queue = getattr(function, "__self__", None)
     is_get = isinstance(queue, Queue) and getattr(function, "__name__", None) == "get"
-    return is_get and _watch_of(queue).asking() is not None
+    return is_get and hasattr(queue, "__dict__") and _watch_of(queue).asking() is not None
 
 
 def _watch_of(queue: Any) -> QueueWatch:
@@ -108,31 +114,42 @@ def _receive_nowait(receive: Wrapped, stream: Any, args: Any, kwargs: Any) -> An
     return item
 
 
-def _followed(simple_queue: Any) -> type:
-    """It is written in C, so only a subclass can be hooked."""
+def _followed(kind: Any, name: str) -> type:
+    """`SimpleQueue` and gevent's queues are written in C, so only a subclass can be hooked."""
 
-    class SimpleQueue(simple_queue):  # type: ignore[misc]
+    class Followed(kind, ABC):  # type: ignore[misc]
         def __init__(self, *args: Any, **kwargs: Any) -> None:
             super().__init__(*args, **kwargs)
             is_pools = str(sys._getframe(1).f_globals.get("__name__")).startswith(_POOLS)
             self._turnstream_watch = None if is_pools else QueueWatch()
 
+        @classmethod
+        def __subclasshook__(cls, other: type) -> Any:
+            """A queue that is older than the hooks is still an instance."""
+            return issubclass(other, kind) if cls is Followed else NotImplemented
+
         def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
             if watch := getattr(self, _WATCH, None):
                 watch.putting(item)
-            super().put(item, block, timeout)
+            try:
+                super().put(item, block, timeout)
+            except Full:
+                if watch:
+                    watch.refused(item)
+                raise
 
         def get(self, block: bool = True, timeout: float | None = None) -> Any:
-            if not (watch := getattr(self, _WATCH, None)):
+            if not (watch := getattr(self, _WATCH, None)) or watch.lends_connections:
                 return super().get(block, timeout)
             watch.asking()
             watch.taken(item := super().get(block, timeout))
             return item
 
         def put_nowait(self, item: Any) -> None:
-            self.put(item)
+            self.put(item, False)
 
         def get_nowait(self) -> Any:
-            return self.get(block=False)
+            return self.get(False)
 
-    return SimpleQueue
+    Followed.__module__, Followed.__name__, Followed.__qualname__ = "queue", name, name  # for pickle
+    return Followed

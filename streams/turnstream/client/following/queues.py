@@ -6,7 +6,6 @@ a call could be for several turns it counts for none of them, and none of them h
 
 import time
 from collections import deque
-from threading import Thread
 from typing import Any, Literal, NamedTuple
 from weakref import WeakSet, ref
 
@@ -28,6 +27,7 @@ _UNCLEAR = (
 _BATCH_SECONDS = 1.0
 _MOST_CLAIMS = 1000
 _MOST_MARKS = 1_000_000
+_MOST_FOREBEARS = 8
 _NO_WORK = ("NoneType", "LogRecord")
 
 
@@ -48,6 +48,8 @@ class Consuming(Binding):
     item_id = 0
     has_item = is_used = is_acknowledged = False
     _taken_at = 0.0
+    # How many consumers lie behind it, of which each started the next.
+    _forebears = 0
 
     def __init__(self, queue: "QueueWatch", head: Binding | None) -> None:
         super().__init__()
@@ -62,6 +64,13 @@ class Consuming(Binding):
                 self._around, self.item_id = head.outer, 0
             self.outer = head.outer
             head.finish()
+        elif starter := next((one for one in current.chain(head) if isinstance(one, Consuming)), None):
+            self._forebears = starter._forebears + 1
+            # Or a consumer that always starts its successor, as a timer does, would make the chain endless.
+            if self._forebears > _MOST_FOREBEARS and len(starter.claims) <= 1:
+                turns = (one for one in current.chain(head) if one.writer or one.remote_parent)
+                self.base = self._around = self.outer = next(turns, None)
+                self._forebears = 0
         self.queue: QueueWatch = queue
         self.runner = ref(runner)
 
@@ -113,7 +122,7 @@ class Consuming(Binding):
         runner: Any = self.runner()
         if self._is_over or runner is None:
             return True
-        if not isinstance(runner, Thread):
+        if not _is_thread(runner):
             return bool(runner.done())
         is_job_over = self.base and self.base.writer is None and self.base.done()
         return bool(is_job_over or not runner.is_alive())
@@ -134,6 +143,10 @@ class QueueWatch:
         self._has_had_turn = False
         # By the item's id. The same item may be in the queue several times.
         self._marks: dict[int, deque[_Mark]] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of a queue starts afresh, since turns and threads cannot be copied."""
+        return QueueWatch, ()
 
     def putting(self, item: object, was_empty: bool = False) -> None:
         if was_empty:
@@ -161,7 +174,7 @@ class QueueWatch:
     def asking(self) -> Consuming | None:
         """Must be called in the consumer's own context, not in a task that waits in its place."""
         runner, head = current.runner(), current.innermost()
-        if isinstance(runner, Thread) and (asked := self._asked(head)) and asked is not head:
+        if _is_thread(runner) and (asked := self._asked(head)) and asked is not head:
             return asked  # a pool's job, which waits in the place of a task
         self._takers.add(runner)
         block = current.nearest_turn(head.base if isinstance(head, Consuming) else head)
@@ -223,6 +236,11 @@ class QueueWatch:
             self._has_had_turn = True
             self.fed_by.add(block.writer)
         return _Mark(item, {block.writer if block else None: block} if self._has_had_turn else {}, kind)
+
+
+def _is_thread(runner: object) -> bool:
+    """Rather than a task. Under gevent the main thread is no instance of `threading.Thread`."""
+    return hasattr(runner, "is_alive")
 
 
 def _is_open(writer: TurnWriter | None) -> bool:

@@ -5,24 +5,23 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.following.handover import KEY, Handover, to_hand_over
 from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import wrap
 
 _HANDOVER = "_turnstream_handover"
 
 
 def hook(rq: ModuleType) -> None:
-    wrap_function_wrapper(rq.Queue, "create_job", _create)
-    wrap_function_wrapper(import_module(f"{rq.__name__}.job").Job, "perform", _perform)
+    wrap(rq.Queue, "create_job", _create)
+    wrap(import_module(f"{rq.__name__}.job").Job, "perform", _perform)
     # A worker imports a job's module only to run it, so as a rule the Emitter is made within `perform`.
     if (job := rq.get_current_job()) and (handover := _handover_of(job)):
         setattr(job, _HANDOVER, handover)
         handover.begin()
         for method in ("handle_job_success", "handle_job_failure"):
             owner = next(kind for kind in rq.Worker.__mro__ if method in vars(kind))
-            wrap_function_wrapper(owner, method, _conclude)
+            wrap(owner, method, _conclude)
 
 
 def _handover_of(job: Any) -> Handover | None:

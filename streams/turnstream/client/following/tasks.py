@@ -6,17 +6,16 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.following.queue_hooks import ask_for
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns import current
+from turnstream.client.wrapping import wrap
 
 
 def hook(module: ModuleType) -> None:
     loop = getattr(module, "BaseEventLoop", None) or module.Loop
     _hook_tasks(loop)
-    wrap_function_wrapper(loop, "run_in_executor", _run_in_executor)
+    wrap(loop, "run_in_executor", _run_in_executor)
 
 
 def _run_in_executor(run: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

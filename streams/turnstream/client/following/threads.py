@@ -7,19 +7,18 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from types import MethodType, ModuleType
 from typing import Any
 
-from wrapt import wrap_function_wrapper
-
 from turnstream.client.hooking import Wrapped
 from turnstream.client.turns import current, forks
+from turnstream.client.wrapping import wrap
 
 # Their threads are a pool's.
 _POOLS = ("anyio.", "trio.")
 
 
 def hook(threading: ModuleType) -> None:
-    wrap_function_wrapper(threading.Thread, "start", _start)
-    wrap_function_wrapper(ThreadPoolExecutor, "submit", _submit)
-    wrap_function_wrapper(Future, "add_done_callback", _add_callback)
+    wrap(threading.Thread, "start", _start)
+    wrap(ThreadPoolExecutor, "submit", _submit)
+    wrap(Future, "add_done_callback", _add_callback)
 
 
 def starting_pool(start: Wrapped, _: object, args: Any, kwargs: Any) -> Any:

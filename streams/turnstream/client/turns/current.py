@@ -104,7 +104,7 @@ class Binding:
 
     def _adds_nothing_to(self, inner: "Binding") -> bool:
         if (writer := self.writer) is None:
-            return not self.is_borrowed
+            return not self.is_borrowed or inner.writer is not None
         return inner.writer is not None and writer.recorder.ended and writer.state is inner.writer.state
 
     def find_turn(self, for_call: bool) -> None:

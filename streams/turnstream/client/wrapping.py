@@ -1,0 +1,50 @@
+"""Standing in for a library's function, in a way that the program cannot trip over."""
+
+from copy import deepcopy
+from pkgutil import resolve_name
+from types import ModuleType
+from typing import Any
+
+from wrapt import BoundFunctionWrapper, FunctionWrapper, wrap_object
+
+from turnstream.client.hooking import Wrapped
+
+
+class _Method(BoundFunctionWrapper):  # type: ignore[type-arg]
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if self._self_instance is None:
+            return self._self_parent.__reduce_ex__(protocol)
+        return getattr, (self._self_instance, self.__name__)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        if self._self_instance is None:
+            return self
+        return getattr(deepcopy(self._self_instance, memo), self.__name__)
+
+
+class _Function(FunctionWrapper):  # type: ignore[type-arg]
+    """wrapt's own cannot be pickled or copied, as `pool.map(os.system, commands)` needs."""
+
+    __bound_function_wrapper__ = _Method
+
+    def __init__(self, function: Any, wrapper: Wrapped, home: str) -> None:
+        super().__init__(function, wrapper)
+        self._self_home = home
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return resolve_name, (self._self_home,)
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+
+def wrap(owner: ModuleType | type, name: str, wrapper: Wrapped) -> Any:
+    """Gives the stand-in."""
+    within = f"{owner.__module__}:{owner.__qualname__}." if isinstance(owner, type) else f"{owner.__name__}:"
+    return wrap_object(owner, name, _Function, (wrapper, within + name))

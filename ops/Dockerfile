@@ -1,4 +1,4 @@
-# From the repository's root: docker build --file ops/Dockerfile --tag turnstream:0.2.0 .
+# From the repository's root: docker build --file ops/Dockerfile --tag turnstream:0.3.0 .
 # Unlike the slim image, this one has a C compiler.
 FROM python:3.12.12-bookworm AS build
 WORKDIR /src

@@ -12,7 +12,7 @@ resources:
   - gateway.yml  # remove it if all your agents use the Emitter
 
 images:
-  - {name: turnstream, newName: turnstream, newTag: 0.2.0}
+  - {name: turnstream, newName: turnstream, newTag: 0.3.0}
 
 # Generated under a name that follows its content, so that a changed setting restarts the pods.
 configMapGenerator:

@@ -223,7 +223,7 @@ class EmitterSettings(KafkaSettings):
         super().__post_init__()
         if self.url is not None:
             _check_url("url", self.url)
-        token = self.gateway_token.get_secret_value() if self.url and self.gateway_token else ""
+        token = self.gateway_token.get_secret_value().strip() if self.url and self.gateway_token else ""
         if not (token.isascii() and token.isprintable()):
             raise TurnstreamError(f"{PREFIX}GATEWAY_TOKEN: expected printable ASCII, on one line")
 

@@ -2,24 +2,25 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
-from itertools import islice
+from itertools import chain, islice
 
 import msgspec
 
 from turnstream import metrics
-from turnstream.alerts.rules import AlertRules, Changes
+from turnstream.alerts.rules import AFTERMATH, AlertRules, Changes
 from turnstream.alerts.webhook import Webhook
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, topics
 from turnstream.kafka.alerts import AlertReader, NoAlertsTopic
 from turnstream.log_format import ThrottledLog
 from turnstream.model.alert import Alert
-from turnstream.reports.budgets import at_risk, read_budgets
+from turnstream.reports.budgets import Budget, Spend, at_risk, read_budgets
+from turnstream.reports.periods import parse_zone, period_around
 from turnstream.settings import PREFIX, Settings
-from turnstream.store.database import Store
+from turnstream.store.database import Snapshot, Store
 
 _CHECK_SECONDS = 2.0
 _POLL_SECONDS = 0.1
@@ -37,6 +38,15 @@ def alerting(settings: Settings, store: Store) -> list[Callable[[threading.Event
             )
         return []
     return [_Alerter(settings, store, webhook).run, *([webhook.run] if webhook else [])]
+
+
+def _of_periods_just_ended(snapshot: Snapshot, budgets: list[Budget], now: datetime) -> Iterator[Spend]:
+    ended = [
+        one
+        for one in budgets
+        if one.is_by_calendar and period_around(now - AFTERMATH, one.period, parse_zone(one.zone))[1] <= now
+    ]
+    return at_risk(snapshot, ended, now - AFTERMATH).spends if ended else iter(())
 
 
 class _Alerter:
@@ -94,8 +104,9 @@ class _Alerter:
             if snapshot.freshness.complete_at is None:
                 return
             found = at_risk(snapshot, budgets, now)
+            spends = chain(found.spends, _of_periods_just_ended(snapshot, budgets, now))
             changes = self._rules.changes(
-                standing, found.spends, now, is_current=found.is_current, incomplete=found.incomplete
+                standing, spends, now, is_current=found.is_current, incomplete=found.incomplete
             )
         raised = [alert for id, alert in changes.items() if alert and id not in standing]
         self._write(changes)

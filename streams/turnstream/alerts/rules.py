@@ -11,6 +11,9 @@ from turnstream.reports.budgets import Spend
 Changes = dict[str, Alert | None]
 """What to write to the topic. None withdraws."""
 
+AFTERMATH = timedelta(minutes=2)
+"""How long a period is still checked after its end, since its last calls take a while to arrive."""
+
 # Longer than a store that counts as current can be behind, so that this one has seen what a replica saw.
 _REPLICA_LEAD = timedelta(seconds=20)
 _POSTED_FOR = timedelta(days=3)
@@ -74,7 +77,7 @@ class AlertRules:
             held.add(alert.id)
             if (known := standing.get(alert.id)) is None:
                 # A store that is stuck must not bring back what a current one has withdrawn.
-                if alert.expires_at > now and (is_current or alert.id not in self._held):
+                if alert.expires_at > now - AFTERMATH and (is_current or alert.id not in self._held):
                     changes[alert.id] = replace(alert, delivered_at=self._delivered.get(alert.id))
                     self._raised_here.setdefault(alert.id, now)
             elif (

@@ -35,7 +35,7 @@ class GatewayLink:
     def __init__(self, settings: EmitterSettings) -> None:
         self._url = urlsplit(settings.url or "")
         token = settings.gateway_token
-        self._headers = {"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}
+        self._headers = {"Authorization": f"Bearer {token.get_secret_value().strip()}"} if token else {}
         self._prefix = self._url.path.rstrip("/")
         self._connection: HTTPConnection | None = None
 

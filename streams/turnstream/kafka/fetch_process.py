@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from operator import call
 from pathlib import Path
@@ -40,6 +41,7 @@ class Run(NamedTuple):
     end: int
 
 
+_message: Callable[..., Message] = Message
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Run).decode
 
@@ -71,7 +73,7 @@ class FetchProcess:
         while self._link.poll(wait_seconds):
             run = _decode(self._link.recv_bytes())
             if self._grants.get(run.partition) == run.grant:
-                return run, [Message(*fields) for fields in run.records]
+                return run, [_message(*fields) for fields in run.records]
         return None
 
     def close(self) -> None:

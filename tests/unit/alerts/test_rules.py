@@ -115,3 +115,10 @@ def test_where_records_are_lost_an_alert_stays_until_its_budget_is_raised():
     assert topic.check(60, incomplete={("b", 100)}) == [80, 100]
     topic.check(62, incomplete={("b", 500)})
     assert topic.check(90, incomplete={("b", 500)}) == []
+
+
+def test_a_crossing_in_a_periods_last_seconds_is_still_posted():
+    topic = Topic(posts=True)
+    assert topic.check(86405, spend()) == topic.check(86600) == [80, 100]
+    assert len(topic.replicas[0].to_post(topic.standing, at(86600))) == 2
+    assert Topic(posts=True).check(90000, spend()) == []

@@ -41,12 +41,9 @@ def alerting(settings: Settings, store: Store) -> list[Callable[[threading.Event
 
 
 def _of_periods_just_ended(snapshot: Snapshot, budgets: list[Budget], now: datetime) -> Iterator[Spend]:
-    ended = [
-        one
-        for one in budgets
-        if one.is_by_calendar and period_around(now - AFTERMATH, one.period, parse_zone(one.zone))[1] <= now
-    ]
-    return at_risk(snapshot, ended, now - AFTERMATH).spends if ended else iter(())
+    before, dated = now - AFTERMATH, [one for one in budgets if one.is_by_calendar]
+    if any(period_around(before, one.period, parse_zone(one.zone))[1] <= now for one in dated):
+        yield from (spend for spend in at_risk(snapshot, dated, before).spends if spend.expires_at <= now)
 
 
 class _Alerter:

@@ -1,18 +1,20 @@
 """What one provider charges for one model in one context, at any time."""
 
 from bisect import bisect_left
+from fractions import Fraction
 
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.lines import COST, CostSource, Line, set_price
 from turnstream.pricing import gaps
 from turnstream.pricing.card import CONTRADICTORY, Charge, RateCard
 from turnstream.pricing.counts import FIELDS, lacking_tokens
-from turnstream.pricing.offers import Context, changes_after
+from turnstream.pricing.offers import Context, Rate, Rates, changes_after
 from turnstream.pricing.sources import Resolved, Sources
-from turnstream.pricing.units import CACHE_READ, CACHE_WRITE, Units
+from turnstream.pricing.units import CACHE_READ, CACHE_WRITE, INPUT, Units
 
 _DISPUTED = Charge(None, "usage_unknown", (gaps.DISPUTE,))
 _TOO_LARGE = Charge(None, "usage_unknown", (gaps.TOO_LARGE,))
+_NO_CACHE_RATE = gaps.of_unit(CACHE_READ)
 _ONLY_ASSUMED = ("assumed_provider",)
 
 
@@ -58,10 +60,16 @@ def _unrated(line: Line[int], missing: tuple[str, ...]) -> Charge:
     return Charge(None, "no_provider" if gaps.PROVIDER in missing else "no_price", missing)
 
 
+def _with_free_cache(rates: Rates, units: Units) -> Rates:
+    """Also for cached audio and the like, where those have a rate when they are fresh."""
+    parts = (one.name for one in units.values() if one.wholes - rates.keys() == {CACHE_READ})
+    return dict.fromkeys((CACHE_READ, *parts), Rate(Fraction(0))) | dict(rates)
+
+
 class _Terms:
     """Rates that hold for some time. With something `missing`, they are a bound, or there are none."""
 
-    __slots__ = ("_card", "is_offered", "missing", "rates", "shortcuts", "source", "thresholds")
+    __slots__ = ("_card", "free_cache", "is_offered", "missing", "rates", "shortcuts", "source", "thresholds")
 
     def __init__(self, resolved: Resolved, units: Units) -> None:
         self.rates, self.missing = resolved.rates, resolved.missing
@@ -69,11 +77,17 @@ class _Terms:
         self.source: CostSource = "own" if resolved.own else "list"
         self._card = RateCard(self.rates, units)
         self.shortcuts, self.thresholds = self._card.shortcuts(), self._card.thresholds
+        # The table lacks many a model's rate for cache reads. Only a user's own price means it that way.
+        lacks_rate = not resolved.own and INPUT in self.rates and CACHE_READ not in self.rates
+        self.free_cache = RateCard(_with_free_cache(self.rates, units), units) if lacks_rate else None
 
     def charge(self, line: Line[int], cache_ttl: str | None) -> Charge:
         if not self.rates:
             return _unrated(line, self.missing)
         charge = self._card.charge(line, cache_ttl, bool(self.missing))
+        if self.free_cache and line.cache_read_input_tokens and charge is not CONTRADICTORY:
+            least = self.free_cache.charge(line, cache_ttl, True).at_least
+            charge = Charge(least, charge.unknown_reason or "no_price", (*charge.missing, _NO_CACHE_RATE))
         if "multi_pass" in line.traits and "assumed_provider" in line.traits and not line.billed_units:
             # It ran the provider's own tools, and nobody who saw the reply vouches that they were free.
             return Charge(charge.at_least, "usage_unknown", (gaps.TOOLS, *charge.missing, *self.missing))
@@ -124,6 +138,7 @@ class RatedTariff(Tariff):
             and (not line.traits or line.traits == _ONLY_ASSUMED)
             and not line.billed_units
             and line.stated_cost_nano_usd is None
+            and not (terms.free_cache and line.cache_read_input_tokens)
         ):
             tier = bisect_left(terms.thresholds, line.max_input_tokens)
             if (

@@ -117,6 +117,8 @@ def why_it_has_no_price(model, reference, usage, context, at):
         return "its variant has not begun"
     if any(count and not rated & {name, *UNITS[name].wholes} for name, count in usage.items()) or not rated:
         return "a count has no rate"
+    if usage["cache_read_tokens"] and "cache_read_tokens" not in rated:
+        return "the cache has no rate"
     if reference.provider.id == "groq" and "whisper-large" in model.id:
         return "a least length is billed"
     if reference.provider.id != "openrouter" and (model.price_comments or "").startswith(

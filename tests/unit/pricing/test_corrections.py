@@ -112,6 +112,18 @@ def test_vertex_keeps_the_audio_rate_of_a_model_that_the_gemini_api_reroutes(con
     assert charge(PRICES, "google", "gemini-2.5-flash", counts(1000, 0), **call) == (cost, None)
 
 
+def test_cache_reads_that_the_table_has_no_rate_for_leave_a_bound(tmp_path):
+    call = "mistral", "pixtral-large-2411", counts(1000, 0, read=600)
+    line = line_of(PRICES, *call)
+    assert (line.cost_at_least_nano_usd, line.cost_missing) == (800_000, ("unit:cache_read_tokens",))
+    assert charge(PRICES, *call[:2], counts(1000, 0)) == (2_000_000, None)
+    own = '[[price]]\nprovider = "mistral"\nmodel = "pixtral*"\ninput_mtok = 2\noutput_mtok = 6'
+    assert charge(prices_from(tmp_path, own), *call) == (2_000_000, None)
+    audio = {"billed_units": {"input_audio_tokens": 700}}
+    least, reason = charge(PRICES, "openai", "gpt-4o-audio-preview", call[2], **audio)
+    assert reason and least <= 100 * 40_000 + 300 * 2500  # if all that was cached was audio
+
+
 def test_an_assumption_holds_only_where_nothing_shows_the_truth(tmp_path):
     prices = prices_from(tmp_path, 'assume.google.region = "eu"\nassume.anthropic.cache_ttl = "1h"')
     rates = [rate("google", "gemini-3.5-flash", prices=prices, **one) for one in ({}, {"region": "unknown"})]

@@ -27,6 +27,11 @@ def load_prices(prices_file: Path | None = None) -> Prices:
     return Prices(name, _table, own, to_millis(datetime.now(UTC)))
 
 
+def had_prices_file(price_table: str | None) -> bool:
+    """Whether the prices of that name included a user's file."""
+    return "+" in (price_table or "")
+
+
 @cache
 def _table_name() -> str:
     return f"genai-prices {version('genai-prices')}"

@@ -26,8 +26,8 @@ from turnstream.settings import Settings
 
 T = TypeVar("T")
 
-_TURN_FIELDS = ("id", "runtime_job_id", "lines")
-_REVISION_FIELDS = ("id", "kind", "runtime_job_id", "target", "number", "lines")
+_TURN_FIELDS = ("id", "runtime_job_id", "lines", "price_table")
+_REVISION_FIELDS = ("id", "kind", "runtime_job_id", "target", "number", "lines", "price_table")
 
 
 class History:

@@ -65,7 +65,14 @@ def closed(events, prices=LIST_PRICES):
 
 def revised(summary, prices, revisions=(), force=False, selected=None):
     repricer = Repricer(prices, force)
-    turn = Turn(summary.id, summary.runtime_job_id, with_lines(summary).lines, revisions, selected)
+    turn = Turn(
+        summary.id,
+        summary.runtime_job_id,
+        with_lines(summary).lines,
+        summary.price_table,
+        revisions,
+        selected,
+    )
     return [*revisions, *repricer.revise(turn)], repricer
 
 
@@ -131,3 +138,13 @@ def test_a_turn_of_an_older_version_is_counted_and_left_alone(tmp_path):
     older = msgspec.structs.replace(closed([priced("j", "a"), outcome("j", 1)]), lines=[])
     revisions, repricer = revised(older, prices_from(tmp_path, OWN), force=True)
     assert (revisions, repricer.unrepriceable_turns) == ([], 1)
+
+
+def test_a_run_without_the_prices_file_keeps_a_discount(tmp_path):
+    discounted = prices_from(tmp_path, "[discount_percent]\nanthropic = 10\n")
+    events = [priced("j", "a"), outcome("j", 1)]
+    summary, listed = closed(events, discounted), closed(events)
+    assert revised(summary, LIST_PRICES)[0] == []
+    assert cost(summary, revised(summary, LIST_PRICES, force=True)[0]) == 450_000
+    earlier = revised(listed, discounted)[0]
+    assert revised(listed, LIST_PRICES, earlier)[0] == earlier

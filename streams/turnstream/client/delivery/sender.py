@@ -1,6 +1,7 @@
 """Records on their way to Kafka or the gateway. Each one is, in the end, either delivered or dropped."""
 
 import ctypes
+import gc
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -256,6 +257,8 @@ def _log_before_death(warnings: list[str]) -> None:
 
 
 def _after_fork() -> None:
+    # The parent's garbage may hold a Kafka client, which crashes a child that frees it.
+    gc.freeze()
     for sender in _open_senders:
         sender._after_fork()
     for receipt in _receipts:

@@ -143,8 +143,11 @@ class Matcher:
             recorder.finish_reading(slot, polled)
         else:
             recorder.finish(slot, call, None, is_reply)
-        if self.unread.count and type(slot) is Slot and (call.refused or recorder.count >= counted):
-            self.unread.explain_one()
+        if self.unread.count and type(slot) is Slot:
+            # A refusal that capture has seen is that request's, and no unread one's.
+            is_new = not self.requests.was_last_refused() if call.refused else recorder.count >= counted
+            if is_new:
+                self.unread.explain_one(call.model or slot.given.get("model"))
 
     def _decide(self, is_final: bool) -> None:
         """A report is of a new call once every request that it could be about has had a report of its own."""

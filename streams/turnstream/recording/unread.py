@@ -1,8 +1,15 @@
 """Signs that a turn reached a model in a way that capture cannot read."""
 
+import re
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import islice
 
 from turnstream.model.limits import MAX_OBSERVATIONS
+
+_MOST_SEARCHED = 1000
+# What a reply may add to the name that was asked for, or leave out.
+_AROUND_NAME = re.compile(r"^.*/|[-@:](latest|\d{4}-?\d\d-?\d\d|\d{3,4})$")
 
 
 @dataclass(eq=False, slots=True)
@@ -13,6 +20,8 @@ class Sign:
     # An agent's run is any number of calls, so no report of a call accounts for it.
     is_of_agent: bool = False
     is_explained: bool = False
+    # The one that the request asked for, if that could be read.
+    model: str | None = None
 
 
 class UnreadCalls:
@@ -35,12 +44,28 @@ class UnreadCalls:
             self._signs.append(sign)
         return True
 
-    def explain_one(self) -> None:
-        while self._signs and self._signs[-1].is_explained:
-            self._signs.pop()
-        if self._signs and not self._signs[-1].is_of_agent:
-            self._signs.pop().is_explained = True
+    def explain_one(self, model: object = None) -> None:
+        """The latest that can be a call of `model`; one that asked for it before one that named none."""
+        signs = self._signs
+        while signs and signs[-1].is_explained:
+            signs.pop()
+        wanted, found = _family(model) if isinstance(model, str) else None, None
+        for sign in islice(reversed(signs), _MOST_SEARCHED):
+            if sign.is_explained or sign.is_of_agent:
+                continue
+            if not wanted or (sign.model and _family(sign.model) == wanted):
+                found = sign
+                break
+            if not (found or sign.model):
+                found = sign
+        if found:
+            found.is_explained = True
             self.count -= 1
 
     def causes(self) -> list[str]:
         return list(dict.fromkeys(sign.cause for sign in self._signs if not sign.is_explained))
+
+
+@lru_cache(maxsize=256)
+def _family(model: str) -> str:
+    return _AROUND_NAME.sub("", model.lower())

@@ -26,7 +26,7 @@ from tests.support.capturing import MESSAGES, run_turn
 from tests.support.recorded import Recorded, at_least, totals
 from tests.support.stand_in import Reply
 from tests.support.stand_in.sockets import respond, socket_of
-from turnstream import LimitExceeded
+from turnstream import LimitExceeded, ModelUsage
 from turnstream.client import hooking
 
 CHAT = {"model": "m", "messages": MESSAGES}
@@ -84,6 +84,25 @@ def test_another_http_client(emitter, provider, post, send):
     with pytest.raises(LimitExceeded), emitter.turn(session_id="s", max_calls=1):
         send(url), send(url)
     assert len(provider.served) == 4
+
+
+@pytest.mark.parametrize("report", ["another model's", "a captured refusal", "its own"])
+def test_only_a_report_that_can_be_an_unread_requests_accounts_for_it(emitter, provider, report):
+    usage = ModelUsage(True, 100, 10)
+    with emitter.turn(session_id="s") as turn:
+        with_urllib(f"{provider.url}/v1/chat/completions")
+        if report == "a captured refusal":
+            provider.decide = lambda _: Reply(status=429)
+            client = openai.OpenAI(base_url=provider.url, api_key="none", max_retries=0)
+            with pytest.raises(openai.RateLimitError) as refusal:
+                client.chat.completions.create(**CHAT)
+            turn.observe(refusal.value)
+        else:
+            turn.observe(usage, model=f"{CHAT['model']}-2026-01-31" if report == "its own" else "local-8b")
+    if report == "its own":
+        assert emitter.totals(turn) == (1, 100, 10)
+    else:
+        assert_no_total(emitter, turn, "urllib")
 
 
 def test_openais_websocket_client(emitter, provider, socket_url):

@@ -147,9 +147,10 @@ def begin_poll(reader: CallReader) -> CapturedCall | None:
     return CapturedCall(reader, writers, []) if writers else None
 
 
-def sign_of(way: str) -> Sign:
+def sign_of(way: str, model: str | None = None) -> Sign:
     return Sign(
-        f"it reached a model through {way}, which capture cannot read; declare the call with `turn.call`"
+        f"it reached a model through {way}, which capture cannot read; declare the call with `turn.call`",
+        model=model,
     )
 
 

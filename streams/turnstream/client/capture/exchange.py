@@ -211,7 +211,8 @@ def _begin_call(
             call = calls.begin(Request.of(endpoint, request), None)
             exchange = Exchange(call, request, endpoint.provider is not None)
         else:
-            calls.note_unread(sign := calls.sign_of(unread_client or "an API of its provider's"))
+            model = request.model if request else None
+            calls.note_unread(sign := calls.sign_of(unread_client or "an API of its provider's", model))
             exchange = Exchange(
                 calls.CapturedCall(None, [], [], sign), ModelRequest(None, None, False, {}), False
             )

@@ -1,5 +1,6 @@
 """The client's side of a WebSocket, in websockets and aiohttp. The server's side is left alone."""
 
+import re
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -9,6 +10,9 @@ from turnstream.client.hooking import Wrapped
 from turnstream.client.signals import raise_if_from_handler
 from turnstream.client.wrapping import wrap
 from turnstream.providers.http.unread import socket_use
+
+# A quote within JSON's text is escaped, so content cannot look like this.
+_MODEL = re.compile(r'"model": ?"([^"]{1,256})"')
 
 
 def hook(module: ModuleType) -> None:
@@ -22,12 +26,15 @@ def hook(module: ModuleType) -> None:
 
 def _send(url_of: Wrapped, send: Wrapped, socket: Any, args: Any, kwargs: Any) -> Any:
     try:
-        use = calls.wanted() and socket_use(url_of(socket), next(iter(args or kwargs.values())))
+        message = next(iter(args or kwargs.values()))
+        use = calls.wanted() and socket_use(url_of(socket), message)
     except Exception as fault:  # it is not connected, which the library will say
         raise_if_from_handler(fault)
         use = None
     if use:
-        calls.note_unread(calls.sign_of("a WebSocket"), id(socket) if use == "stream" else None)
+        named = _MODEL.findall(message) if use == "request" and isinstance(message, str) else []
+        sign = calls.sign_of("a WebSocket", named[0] if len(named) == 1 else None)
+        calls.note_unread(sign, id(socket) if use == "stream" else None)
     return send(*args, **kwargs)
 
 

@@ -1,5 +1,7 @@
 """The usage of OpenAI's APIs, as OpenAI and the servers that imitate it fill it in."""
 
+from functools import partial
+from operator import is_not
 from typing import NamedTuple
 
 from turnstream.providers.billing import (
@@ -67,6 +69,9 @@ _TOOL_COUNTS = (
 _USUAL = {keys: frozenset({*keys, "total_tokens"}) for keys in (CHAT, RESPONSES, REALTIME)}
 
 
+_is_given = partial(is_not, None)
+
+
 def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     """Puts a usage object's counts into `call`, in place of any earlier ones."""
     call.usage = call.billed_units = call.stated_nano_usd = None
@@ -84,7 +89,7 @@ def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     read = agreed(*reads)
     if read is None and input and any((count(one) or 0) > input for one in reads if one):
         input = None  # it leaves out the cache, whose size is in doubt
-    write = agreed(*_stated(places, _WRITES))
+    write = agreed(*writes) if (writes := _stated(places, _WRITES)) else None
     reasoning = count(outputs.get("reasoning_tokens"))
     if not is_usual:
         places = [usage, *(fields(usage.get(key)) for key in _OUTPUT_DETAILS)]
@@ -122,7 +127,10 @@ def _under_both_names(
 
 
 def _stated(places: list[Fields], keys: tuple[str, ...]) -> list[object]:
-    return [one for place in places if place for one in map(place.get, keys) if one is not None]
+    found: list[object] = []
+    for place in filter(None, places):
+        found += filter(_is_given, map(place.get, keys))
+    return found
 
 
 def _detail(details: Fields, group: str, key: str) -> object:

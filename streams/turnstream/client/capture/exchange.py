@@ -34,6 +34,8 @@ class Exchange:
     """
 
     _reply: Reply | None = None
+    # The reply again, once the call has its reader, and so a piece needs nothing else.
+    _begun: Reply | None = None
     _error_body: WholeJson | None = None
     _inflate: Inflate | None = None
     _status = 0
@@ -88,6 +90,8 @@ class Exchange:
             if self._encoding and not is_decoded:
                 self._inflate = self._inflate or inflater(self._encoding)
                 is_over = any(map(self._take, self._inflate(data)))
+            elif begun := self._begun:
+                is_over = begun.feed(data)
             else:
                 is_over = self._take(data)
         except Exception as fault:
@@ -101,8 +105,8 @@ class Exchange:
     def _take(self, data: bytes) -> bool:
         if (reply := self._reply) and (call := self._call):
             is_over = reply.feed(data)
-            if call.reader is not reply.reader:
-                call.reader = reply.reader
+            if reply.reader and not self._begun:
+                call.reader, self._begun = reply.reader, reply
             return is_over
         return bool(self._error_body and self._error_body.feed(data))
 
@@ -153,7 +157,7 @@ class Exchange:
         raise_if_from_handler(fault)
 
     def _settle(self, how: Callable[..., None], *details: object) -> None:
-        self._call = self._reply = self._error_body = self._inflate = self._sent = None
+        self._call = self._reply = self._begun = self._error_body = self._inflate = self._sent = None
         try:
             how(*details)
         except Exception as fault:  # the call stays open, and so gets null usage

@@ -8,19 +8,10 @@ Records go to a local broker; spans go to the batch processor and an exporter th
 The target is set against OpenTelemetry at its cheapest, with spans and no metrics.
 """
 
-import gc
-import itertools
-import json
 import random
 import statistics
-import time
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 
-import httpcore2
-import httpx2
-import openai
-from openai._base_client import BaseClient
-from openai.resources.chat import Completions
 from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -28,26 +19,10 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 
 from bench import harness
-from tests.support.stand_in import Reply, model, wire
+from bench.capture_calls import CASES, caller, methods, seconds, without_collections
 from turnstream import Emitter
 from turnstream.errors import TurnstreamError
 
-SHORT = [{"role": "user", "content": "What is the weather in Paris?"}]
-LONG = [{"role": "user", "content": "A line of a long document.\n" * 185}] * 200
-STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
-# The request, the reply's chunks, and the calls in a round.
-CASES = {
-    "plain": ({"messages": SHORT}, 20, 10),
-    "stream": ({"messages": SHORT, **STREAMED}, 1000, 1),
-    "large": ({"messages": LONG}, 20, 1),
-}
-# Capture wraps the first three, and OpenTelemetry the last.
-PATCHED = [
-    (httpx2.HTTPTransport, "handle_request"),
-    (httpx2.Client, "_send_single_request"),
-    (BaseClient, "_build_request"),
-    (Completions, "create"),
-]
 BARE, CAPTURE = "call alone, µs", "capture adds, µs"
 SPANS, METRICS = "OpenTelemetry's spans add, µs", "with its metrics, µs"
 
@@ -58,60 +33,6 @@ class Counting(SpanExporter):
     def export(self, spans):
         self.spans += len(spans)
         return SpanExportResult.SUCCESS
-
-
-class MemoryPool:
-    """Stands where httpx2's pool of connections would be."""
-
-    def __init__(self, asked, chunks):
-        request = wire.read_request("/chat/completions", {}, json.dumps({"model": "gpt-5", **asked}).encode())
-        self._headers, self._parts = wire.encode(model.answer(request, Reply(chunks=chunks), 1))
-        self._numbers = itertools.count(1)
-        if not request.streamed:  # a short reply arrives in one read
-            self._parts = [b"".join(self._parts)]
-
-    def handle_request(self, _):
-        id = b"reply-%d" % next(self._numbers)  # a reply that came again would count once
-        parts = [part.replace(b"reply-1", id) for part in self._parts]
-        return httpcore2.Response(200, headers=self._headers, content=iter(parts))
-
-
-def caller(asked, chunks):
-    transport = httpx2.HTTPTransport()
-    transport._pool = MemoryPool(asked, chunks)
-    client = openai.OpenAI(
-        base_url="http://127.0.0.1", api_key="none", http_client=httpx2.Client(transport=transport)
-    )
-
-    def call():
-        reply = client.chat.completions.create(model="gpt-5", **asked)
-        for _ in reply if "stream" in asked else ():
-            pass
-
-    return call
-
-
-def methods():
-    return [(owner, name, vars(owner)[name]) for owner, name in PATCHED]
-
-
-def seconds(call, count, installed, around):
-    for owner, name, method in installed:
-        setattr(owner, name, method)
-    started = time.thread_time()
-    with around():
-        for _ in range(count):
-            call()
-    return (time.thread_time() - started) / count
-
-
-@contextmanager
-def without_collections():
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.enable()
 
 
 def instrumented(**providers):

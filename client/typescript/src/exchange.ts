@@ -11,6 +11,7 @@ import type { Slot, Tally } from "./tally.js";
 const NEVER_CONNECTED =
   /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ConnectionRefused|ERR_INVALID_URL)$|CERT|_VERIFY_/;
 const MOST_UNPACKED_BYTES = 256 << 20;
+const NOTHING = {};
 
 export class Exchange {
   /** Of the answer, once its headers have come. */
@@ -51,7 +52,7 @@ export class Exchange {
         for (const slot of this.#slots ?? []) slot.turn.uncount(slot);
       }
     } else if (status >= 300) this.withdraw();
-    else if (format) this.#body = new BodyReader(REPLIES[format] ?? {}, MARKS[format], isAws);
+    else if (format) this.#body = new BodyReader(REPLIES[format] ?? NOTHING, MARKS[format], isAws);
     else this.end();
   }
 

@@ -11,11 +11,16 @@ export interface Scope {
   readonly fetching?: Fetching;
 }
 
-export const scope = new AsyncLocalStorage<Scope>();
+export const scope = new AsyncLocalStorage<Scope | undefined>();
 
 export function runIn<T>(turn: Tally, work: () => T): T {
   const others = scope.getStore()?.turns.filter((one) => one.shared.url !== turn.shared.url) ?? [];
   return scope.run({ turns: [...others, turn] }, work);
+}
+
+/** Not `scope.exit`, which on older Nodes takes down and sets up the hooks on every promise. */
+export function outsideTurns<T>(work: () => T): T {
+  return scope.run(undefined, work);
 }
 
 /** For what may be a model call that cannot be read. These turns get no total. */

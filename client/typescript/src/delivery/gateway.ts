@@ -3,7 +3,7 @@
 import http from "node:http";
 import https from "node:https";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
-import { scope } from "../scope.js";
+import { outsideTurns } from "../scope.js";
 
 /** Its status is 0 if none came, and then its text says why. */
 export interface Answer {
@@ -62,7 +62,7 @@ export class Gateway {
         resolve(answer);
       };
       const fail = (error: NodeJS.ErrnoException) => settle({ status: 0, text: error.code ?? error.name });
-      const request = scope.exit(() => this.#client.request(this.url + path, options));
+      const request = outsideTurns(() => this.#client.request(this.url + path, options));
       const timers = [
         setTimeout(() => request.socket?.unref?.(), body ? KEEPS_ALIVE_MILLIS : 0).unref(),
         setTimeout(() => {

@@ -1,6 +1,6 @@
 /** Holds records until the gateway has taken them, within a bound, and sends them in batches. */
 
-import { scope } from "../scope.js";
+import { outsideTurns } from "../scope.js";
 import type { Answer, Gateway } from "./gateway.js";
 import type { DropReason, Losses } from "./losses.js";
 
@@ -24,8 +24,6 @@ const BATCH_RECORDS = 1000;
 const LINGER_MILLIS = 100;
 const LONGEST_PAUSE_MILLIS = 5000;
 const WARN_AFTER_MILLIS = 10_000;
-
-const [COMMA, CLOSE] = [Buffer.from(","), Buffer.from("]")];
 
 interface Queued {
   /** Bytes are outside the heap, and a string that was joined from many parts takes several times its length. */
@@ -147,7 +145,7 @@ export class Queue {
 
   #sendIn(millis: number): void {
     if (this.#timer || this.#isSending || this.#isClosed) return;
-    this.#timer = scope.exit(() => setTimeout(() => this.#send(), millis).unref());
+    this.#timer = outsideTurns(() => setTimeout(() => this.#send(), millis).unref());
   }
 
   async #send(): Promise<void> {
@@ -258,8 +256,17 @@ function batchOf({ records, batchRecords }: Lane): Queued[] {
 }
 
 function bodyOf(batch: Queued[]): Buffer {
-  const body = Buffer.concat([...batch.flatMap((record) => [COMMA, record.json]), CLOSE]);
+  const body = Buffer.alloc(
+    batch.reduce((bytes, { json }) => bytes + json.length + 1, 1),
+    ",",
+  );
+  let end = 0;
+  for (const { json } of batch) {
+    body.set(json, end + 1);
+    end += json.length + 1;
+  }
   body.write("[");
+  body.write("]", end);
   return body;
 }
 

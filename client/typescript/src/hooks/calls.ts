@@ -17,7 +17,7 @@ export function beginCall(
 ): Exchange | LimitExceeded | undefined {
   const request = readRequest(endpoint, body);
   if (!request) return void doubtUnknownPath(turns, url);
-  const [refusal] = canStop ? turns.flatMap((turn) => turn.refusal() ?? []) : [];
+  const refusal = canStop && turns.map((turn) => turn.refusal()).find(Boolean);
   if (refusal) return refusal;
   if (request !== "unreadable") return new Exchange(turns, request);
   doubt(turns, `a request to ${endpoint.host} is not JSON, so its usage cannot be read`);

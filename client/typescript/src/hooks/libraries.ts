@@ -54,11 +54,7 @@ function hookQueue(prototype: object): void {
     (original) =>
       function (task: Method, ...rest) {
         const current = scope.getStore();
-        return original.call(
-          this,
-          (...args: unknown[]) => scope.run(current as never, task, ...args),
-          ...rest,
-        );
+        return original.call(this, (...args: unknown[]) => scope.run(current, task, ...args), ...rest);
       },
   );
 }

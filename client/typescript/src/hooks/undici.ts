@@ -11,13 +11,18 @@ import { type Tally, unclosed } from "../tally.js";
 import { beginCall, doubtUnknownPath } from "./calls.js";
 import { awaited } from "./fetch.js";
 
+// On the request itself: a WeakMap is slow to fill, to read for each event of a stream, and to collect.
+const TAP = Symbol("turnstream");
+
 interface WireRequest {
+  [TAP]?: Tap;
   method: string;
   origin: string | URL;
   path: string;
   contentLength: number | null;
   body: unknown;
-  onData?: unknown;
+  onData?: (chunk: Uint8Array) => unknown;
+  onBodySent?: (chunk: Uint8Array) => unknown;
 }
 
 interface Message {
@@ -28,7 +33,6 @@ interface Message {
 }
 
 const MOST_BODY_BYTES = 64 << 20;
-const taps = new WeakMap<WireRequest, Tap>();
 
 /** Follows one request. Unless our `fetch` has counted it, it is counted once its body has been seen. */
 class Tap {
@@ -90,7 +94,7 @@ export function hookUndici(): void {
   });
   // This runs for each event of a stream, and cannot throw.
   subscribe("undici:request:bodyChunkReceived", (message) => {
-    const tap = taps.get((message as Message).request);
+    const tap = (message as Message).request[TAP];
     if (tap && !tap.isPatched) tap.exchange?.feed((message as Message).chunk);
   });
   on("trailers", (tap) => tap.exchange?.end());
@@ -99,7 +103,7 @@ export function hookUndici(): void {
 
 function on(event: string, handle: (tap: Tap, message: Message) => unknown): void {
   subscribe(`undici:request:${event}`, (message) => {
-    const tap = taps.get((message as Message).request);
+    const tap = (message as Message).request[TAP];
     if (tap) guarded(tap.turns, () => handle(tap, message as Message));
   });
 }
@@ -120,7 +124,7 @@ function created(request: WireRequest): void {
   if (fetching) fetching.attempts++;
   const counted = isFirstAttempt ? fetching.exchange : undefined;
   const tap = new Tap(turns, url, endpoint, counted);
-  taps.set(request, tap);
+  request[TAP] = tap;
   const body = request.body as AsyncIterable<Uint8Array> | null;
   if (
     !counted &&
@@ -140,15 +144,16 @@ function hasWaitedInPool(): boolean {
 /** Before Node 24 the channels carry no bodies. */
 function patchForChunks(request: WireRequest, tap: Tap): void {
   tap.isPatched = true;
-  const look = (method: string, see: (chunk: Uint8Array) => void) => {
-    const original = Reflect.get(request, method);
-    Reflect.set(request, method, (chunk: Uint8Array) => {
-      see(chunk);
-      return original.call(request, chunk);
-    });
+  const { onData, onBodySent } = request;
+  request.onData = (chunk) => {
+    tap.exchange?.feed(chunk);
+    return onData?.call(request, chunk);
   };
-  look("onBodySent", (chunk) => guarded(tap.turns, () => tap.sending(chunk)));
-  look("onData", (chunk) => tap.exchange?.feed(chunk));
+  if (tap.exchange) return;
+  request.onBodySent = (chunk) => {
+    guarded(tap.turns, () => tap.sending(chunk));
+    return onBodySent?.call(request, chunk);
+  };
 }
 
 function pairsOf(headers: Message["response"]["headers"]): [string, string][] {
@@ -156,9 +161,9 @@ function pairsOf(headers: Message["response"]["headers"]): [string, string][] {
   const pairs: [string, string][] = [];
   for (let index = 0; index < headers.length; index += 2) {
     // Turning bytes into text is slow, and only `content-…` and `x-…` are of use.
-    if (![0x63, 0x78].includes((headers[index]?.[0] ?? 0) | 0x20) && Buffer.isBuffer(headers[index]))
-      continue;
-    pairs.push([String(headers[index]).toLowerCase(), String(headers[index + 1])]);
+    const name = headers[index] as Buffer;
+    if (Buffer.isBuffer(name) && ![0x63, 0x78].includes((name[0] ?? 0) | 0x20)) continue;
+    pairs.push([name.toString().toLowerCase(), headers[index + 1]?.toString() ?? ""]);
   }
   return pairs;
 }

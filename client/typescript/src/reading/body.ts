@@ -78,7 +78,8 @@ export class BodyReader {
     if (!rest || (this.framing === "events" && this.#isAws)) return;
     try {
       if (this.framing === "events") this.#readEvents(`${rest}\n\n`);
-      else for (const record of [parse(rest)].flat()) this.#keep(record);
+      else if (this.framing === "object") this.#keep(parse(rest));
+      else for (const record of parse(rest) as unknown[]) this.#keep(record);
     } catch (error) {
       if (!(error instanceof SyntaxError)) throw error;
     }

@@ -5,11 +5,24 @@ import { ERROR_PHRASES, ERROR_WORDS, IN_COUNTS, MAX_NAME_BYTES } from "../tables
 export type Rule = string | { readonly [member: string]: Rule };
 type Members = Record<string, unknown>;
 
+/** A rule in one shape, since looking in the table's many shapes of object is slow. */
+interface Branch {
+  readonly members: ReadonlyMap<string, Branch | string>;
+  /** The members for a value of that `type`. */
+  readonly ifType: ReadonlyMap<unknown, Branch["members"]>;
+  readonly oneOf: readonly unknown[];
+  readonly otherwise: string;
+  readonly isFirstOnly: boolean;
+}
+
 const WORD = /^[\w.:+-]{0,64}$/;
 const NUMBER = /^(\d[\d.eE+-]{0,40})?$/;
 const COUNTS_KEY = /^[a-z]\w{0,63}$/;
 const DEEPEST_COUNTS = 6;
 const UNREAD = "?";
+
+const branches = new Map<Rule, Branch>();
+const inCounts = membersOf(IN_COUNTS);
 
 export function isObject(value: unknown): value is Members {
   return typeof value === "object" && value !== null && !Array.isArray(value);
@@ -27,20 +40,24 @@ export class Walker {
   id?: string;
 
   reduce(value: unknown, rule: Rule): unknown {
+    return this.#reduce(value, prepared(rule));
+  }
+
+  #reduce(value: unknown, rule: Branch | string): unknown {
     if (typeof rule === "string") return this.#leaf(value, rule);
     if (Array.isArray(value)) {
-      const items = "$first" in rule ? value.slice(0, 1) : value;
-      return items.map((item) => (Array.isArray(item) ? filled(item) : this.reduce(item, rule)));
+      const items = rule.isFirstOnly ? value.slice(0, 1) : value;
+      return items.map((item) => (Array.isArray(item) ? filled(item) : this.#reduce(item, rule)));
     }
-    if (typeof rule.$one_of === "string" && rule.$one_of.split(" ").includes(value as string)) return value;
-    if (!isObject(value)) return this.#leaf(value, (rule.$otherwise as string | undefined) ?? "filled");
-    const further = typeof value.type === "string" ? own(rule.$if_type, value.type) : undefined;
+    if (rule.oneOf.includes(value)) return value;
+    if (!isObject(value)) return this.#leaf(value, rule.otherwise);
+    const members = (rule.ifType.size && rule.ifType.get(value.type)) || rule.members;
     let kept: Members | undefined;
     for (const key in value) {
-      const below = key[0] === "$" ? undefined : (own(further, key) ?? own(rule, key));
+      const below = members.get(key);
       if (below === undefined) continue;
       kept ??= {};
-      kept[key] = this.reduce(value[key], below);
+      kept[key] = this.#reduce(value[key], below);
     }
     return kept ?? filled(value);
   }
@@ -81,17 +98,35 @@ export class Walker {
     const kept: Members = {};
     let renamed = 0;
     for (const key in value) {
-      const rule = own(IN_COUNTS, key);
+      const rule = inCounts.get(key);
       kept[COUNTS_KEY.test(key) ? key : `_${renamed++}`] = rule
-        ? this.reduce(value[key], rule)
+        ? this.#reduce(value[key], rule)
         : this.#counts(value[key], depth + 1);
     }
     return kept;
   }
 }
 
-function own(rule: Rule | undefined, key: string): Rule | undefined {
-  return typeof rule === "object" && Object.hasOwn(rule, key) ? rule[key] : undefined;
+function prepared(rule: Rule): Branch | string {
+  if (typeof rule === "string") return rule;
+  let branch = branches.get(rule);
+  if (!branch) {
+    const types = Object.entries(rule.$if_type ?? {});
+    branch = {
+      members: membersOf(rule),
+      ifType: new Map(types.map(([type, further]) => [type, membersOf(rule, further)])),
+      oneOf: typeof rule.$one_of === "string" ? rule.$one_of.split(" ") : [],
+      otherwise: typeof rule.$otherwise === "string" ? rule.$otherwise : "filled",
+      isFirstOnly: "$first" in rule,
+    };
+    branches.set(rule, branch);
+  }
+  return branch;
+}
+
+function membersOf(...rules: Rule[]): Branch["members"] {
+  const members = rules.flatMap((rule) => Object.entries(rule)).filter(([key]) => key[0] !== "$");
+  return new Map(members.map(([key, below]) => [key, prepared(below)]));
 }
 
 function isEmpty(value: unknown): boolean {

@@ -3,7 +3,9 @@
 The reply comes from memory, below Node's own `fetch`, so that no network's noise hides the difference.
 Each round times some turns of five calls with neither, with the Emitter and with OpenTelemetry, in a new
 order, in the same process. A figure is the median of the rounds' differences, in the process's CPU time.
-It includes the turn or its root span, and delivery to a real gateway, which both do on the program's thread.
+It includes the turn or its root span, and delivery to a real gateway, which both do on the program's thread
+at the round's end. Neither has a hook in place while another way is timed.
+Both follow a turn with an `AsyncLocalStorage`, so what that adds alone is the least that either could.
 The target is set against OpenTelemetry at its cheapest, with spans and no metrics or logs.
 """
 
@@ -29,7 +31,11 @@ CASES = {
     "plain": (CHAT, 20, 20, 1),
     "stream": (CHAT | {"stream": True, "stream_options": {"include_usage": True}}, 300, 4, 0.5),
 }
-BARE, OURS, THEIRS = "call alone, µs", "the client adds, µs", "OpenTelemetry adds, µs"
+ADDED = {
+    "context": "a context adds, µs",
+    "turnstream": "the client adds, µs",
+    "opentelemetry": "OpenTelemetry adds, µs",
+}
 
 
 def response(asked, chunks):
@@ -63,11 +69,12 @@ def measure(bench):
 
 
 def report(into, case, times, most):
-    ours, theirs = (
-        statistics.median(one - bare for one, bare in zip(times[way], times["bare"], strict=True))
-        for way in ("turnstream", "opentelemetry")
-    )
-    into.add(case, {BARE: statistics.median(times["bare"]), OURS: ours, THEIRS: theirs})
+    added = {
+        title: statistics.median(one - bare for one, bare in zip(times[way], times["bare"], strict=True))
+        for way, title in ADDED.items()
+    }
+    into.add(case, {"call alone, µs": statistics.median(times["bare"]), **added})
+    _, ours, theirs = added.values()
     share = ours / theirs if theirs > 0 else float("inf")
     into.target(f"{case}: the client's cost as a share of OpenTelemetry's", share, "at most", most)
 

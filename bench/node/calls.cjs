@@ -1,4 +1,7 @@
-// Prints the CPU microseconds of a call in each round: alone, in a turn, and with OpenTelemetry.
+// Prints the CPU microseconds of a call in each round: alone, in a context, in a turn, and with OpenTelemetry.
+const { AsyncLocalStorage } = require("node:async_hooks");
+const { randomInt } = require("node:crypto");
+const channels = require("node:diagnostics_channel");
 const { readFileSync } = require("node:fs");
 const { dirname } = require("node:path");
 const { Duplex } = require("node:stream");
@@ -18,7 +21,14 @@ context.setGlobalContextManager(contexts);
 const instrumentation = new OpenAIInstrumentation();
 instrumentation.setTracerProvider(tracing);
 instrumentation.setMeterProvider(metrics.getMeterProvider()); // which records nothing
+
+// The client's hooks cost something outside a turn too, so the other ways must run without them.
+const { subscribe, unsubscribe } = channels;
+const subscriptions = [];
+const bareFetch = fetch;
+channels.subscribe = (...subscription) => subscriptions.push(subscription);
 const { Emitter } = require("turnstream-client");
+channels.subscribe = subscribe;
 const { scope } = require(`${dirname(require.resolve("turnstream-client"))}/scope.js`);
 const { OpenAI } = require("openai");
 
@@ -59,6 +69,7 @@ function dispatcher() {
 const client = new OpenAI({ baseURL: "http://127.0.0.1/v1", apiKey: "none", fetchOptions: { dispatcher: dispatcher() } });
 const emitter = new Emitter();
 const tracer = tracing.getTracer("agent");
+const storage = new AsyncLocalStorage();
 
 async function work() {
   for (let made = 0; made < calls; made++) {
@@ -76,15 +87,22 @@ async function traced() {
 // How to run a turn, and how to deliver what it made.
 const WAYS = {
   bare: [work, () => {}],
+  context: [() => storage.run({}, work), () => {}],
   turnstream: [() => emitter.turn({ sessionId: "s" }, work), () => emitter.flush(60)],
   opentelemetry: [traced, () => tracing.forceFlush()],
 };
 
-async function time(way) {
+function switchTo(way) {
   // On older Nodes, a storage that has been used slows every promise until it is disabled.
-  scope.disable();
-  contexts.disable();
+  for (const one of [scope, contexts, storage]) one.disable();
   way === "opentelemetry" ? instrumentation.enable() : instrumentation.disable();
+  client.fetch = way === "turnstream" ? fetch : bareFetch;
+  for (const one of subscriptions) unsubscribe(...one);
+  if (way === "turnstream") for (const one of subscriptions) subscribe(...one);
+}
+
+async function time(way) {
+  switchTo(way);
   const [turn, flush] = WAYS[way];
   const before = process.cpuUsage();
   for (let run = 0; run < turns; run++) await turn();
@@ -94,11 +112,11 @@ async function time(way) {
 }
 
 async function main() {
-  const times = { bare: [], turnstream: [], opentelemetry: [] };
   const ways = Object.keys(WAYS);
+  const times = Object.fromEntries(ways.map((way) => [way, []]));
   for (let round = -WARMING_ROUNDS; round < rounds; round++) {
-    ways.push(ways.shift());
-    if (round % 3 === 0) ways.reverse();
+    // A new order, since each way leaves its garbage to the next.
+    for (let left = ways.length; left; left--) ways.push(...ways.splice(randomInt(left), 1));
     for (const way of ways) {
       const taken = await time(way);
       if (round >= 0) times[way].push(taken);

@@ -257,7 +257,7 @@ def _log_before_death(warnings: list[str]) -> None:
 
 
 def _after_fork() -> None:
-    # The parent's garbage may hold a Kafka client, which crashes a child that frees it.
+    # The parent's garbage may hold a Kafka client, whose threads the child does not have.
     gc.freeze()
     for sender in _open_senders:
         sender._after_fork()

@@ -36,7 +36,7 @@ def timer(checkout, brokers, app_id):
 
 
 def measure(bench):
-    options, order = bench.options, random.Random(1)
+    options, order = bench.options, random.Random(2)  # with the timers' seed, one would always be favoured
     if not options.checkout:
         raise TurnstreamError("--checkout: expected the folder of another checkout, such as a release's")
     with bench.app() as app, ExitStack() as running:

@@ -100,6 +100,7 @@ def time_rounds(brokers, app_id):
         ways = [(bare, nullcontext), (methods(), lambda: emitter.turn(session_id="s"))]
         print(turnstream.__file__, flush=True)
         for case in map(str.strip, sys.stdin):
+            seconds(calls[case], CASES[case][2], *ways[0])  # the other process has emptied the caches
             with without_collections():
                 took = {at: seconds(calls[case], CASES[case][2], *ways[at]) for at in order.sample([0, 1], 2)}
             print(1e6 * (took[1] - took[0]), flush=True)

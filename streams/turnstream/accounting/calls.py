@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from turnstream.accounting.line_keys import LineKey, Particulars, shared
 from turnstream.accounting.lines import unpriced_line
+from turnstream.accounting.moulds import Mould
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import INPUT, OUTPUT, Sums
 from turnstream.model.events import NO_USAGE, Observation
-from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_COUNT, MAX_LINES_BYTES
+from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_LINES_BYTES
 from turnstream.model.lines import Line, Trait
 from turnstream.model.times import QUARTER_MILLIS
 from turnstream.pricing.prices import Prices
@@ -19,50 +20,45 @@ from turnstream.pricing.tariff import Tariff
 _SUMS_BYTES = 100
 _pack = msgpack.Encoder().encode
 
+Moulds = dict[str | None, Mould]
+"""By model, that of the latest ordinary call that fitted no other. They hold for one set of prices."""
 
-def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices) -> LineKey:
-    """Returns the key of the line that it belongs in."""
+
+def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices, moulds: Moulds) -> Mould:
+    """Returns the mould of the line that it belongs in."""
     usage = call.usage or NO_USAGE
     sums = Sums(usage, call.cache_write_1h_input_tokens)
     if sums.lacking & (INPUT | OUTPUT):
         turn.calls_without_usage += 1
-    # Most calls are like the one before, and comparing with it costs half of what a new key does.
-    if (key := turn.latest_key) is not None and _is_ordinary(call):
-        includes_cache = usage.input_includes_cache
-        sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
-        if (
-            sums.lacking == key.lacking
-            and includes_cache is key.includes_cache
-            and call.model == key.model
-            and call.provider == key.provider
-            and call.service_tier == key.service_tier
-            and key.period_start == (None if at is None else at - at % QUARTER_MILLIS)
-            and turn.latest_floor <= whole_input <= turn.latest_ceiling
-            and not sums.has_part_above_whole(whole_input)
-        ):
+    includes_cache = usage.input_includes_cache
+    sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
+    if _is_ordinary(call) and not sums.has_part_above_whole(whole_input):
+        # Most calls are like the one before, and most others like one of another turn.
+        if (mould := turn.latest_mould) is not None and mould.fits(call, includes_cache, sums, at):
             turn.latest_sums.add(sums)
-            return key
-    return _add_to_its_line(turn, call, sums, at, prices)
-
-
-def _add_to_its_line(
-    turn: OpenTurn, call: Observation, sums: Sums, at: int | None, prices: Prices
-) -> LineKey:
+            return mould
+        if (mould := moulds.get(call.model)) is not None and mould.fits(call, includes_cache, sums, at):
+            _add_to_its_line(turn, mould, sums)
+            return mould
     tariff = prices.tariff(call)
-    key = shared(_judge(call, sums, at, tariff, prices))
+    mould = Mould(shared(_judge(call, sums, at, tariff, prices)), tariff.thresholds)
+    if mould.is_ordinary:
+        moulds[call.model] = mould
+    _add_to_its_line(turn, mould, sums)
+    return mould
+
+
+def _add_to_its_line(turn: OpenTurn, mould: Mould, sums: Sums) -> None:
+    key = mould.key
     if (alike := turn.lines.get(key)) is not None:
         alike.add(sums)
     elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key, sums):
         alike = turn.lines[key] = sums
     else:
         _add_to_overflow(turn, key, sums)
-        return key
-    if key.particulars is None:
-        thresholds, passed = tariff.thresholds, key.thresholds_passed
-        turn.latest_key, turn.latest_sums = key, alike
-        turn.latest_floor = thresholds[passed - 1] + 1 if passed else 0
-        turn.latest_ceiling = thresholds[passed] if passed < len(thresholds) else MAX_COUNT
-    return key
+        return
+    if mould.is_ordinary:
+        turn.latest_mould, turn.latest_sums = mould, alike
 
 
 def line_of_call(call: Observation, at: int | None, prices: Prices) -> Line[int]:

@@ -8,7 +8,7 @@ from msgspec import msgpack
 from msgspec.structs import astuple
 from xxhash import xxh3_64_digest
 
-from turnstream.model.events import Event, Observation, ObservationEvent, TransformEvent
+from turnstream.model.events import Event, Observation, ObservationEvent, Outcome, Transform, TransformEvent
 
 SIZE = 8
 
@@ -31,23 +31,28 @@ class _PackedObservation(Observation, array_like=True):
 
 
 _pack = msgpack.Encoder().encode
+_pack_into = msgpack.Encoder().encode_into
 unpack_observation = msgpack.Decoder(_PackedObservation).decode
 
 
-def of_event(event: Event) -> tuple[bytes, bytes, bytes]:
-    """Its identity, its meaning, and the packed payload that the meaning is the digest of."""
-    if type(event) is ObservationEvent:
-        call = event.observation
-        name, fields = call.id, astuple(call)
-        packed = _pack(fields[:_OBSERVATION_FIELDS])
-        identity = xxh3_64_digest(name.encode())
-    elif type(event) is TransformEvent:
-        packed = _pack(astuple(event.transform)[:_TRANSFORM_FIELDS])
-        identity = xxh3_64_digest(event.transform.id.encode(), _TRANSFORM_SEED)
+def of_event(event: Event) -> tuple[bytes, bytes]:
+    """Its identity and its meaning."""
+    *_, payload = astuple(event)
+    return of_payload(payload, bytearray())
+
+
+def of_payload(payload: Observation | Transform | Outcome, packed: bytearray) -> tuple[bytes, bytes]:
+    """The same. Leaves in `packed` what the meaning is the digest of."""
+    fields = astuple(payload)
+    if type(payload) is Observation:
+        name = payload.id
+        identity, meant = xxh3_64_digest(name.encode()), _OBSERVATION_FIELDS
+    elif type(payload) is Transform:
+        identity, meant = xxh3_64_digest(payload.id.encode(), _TRANSFORM_SEED), _TRANSFORM_FIELDS
     else:
-        packed = _pack(astuple(event.outcome)[:_OUTCOME_FIELDS])  # type: ignore[union-attr]
-        identity = _THE_OUTCOME
-    return identity, xxh3_64_digest(packed), packed
+        identity, meant = _THE_OUTCOME, _OUTCOME_FIELDS
+    _pack_into(fields[:meant], packed)  # a new buffer would have to grow several times
+    return identity, xxh3_64_digest(packed)
 
 
 def meaning_of_call(call: Observation) -> bytes:

@@ -1,3 +1,4 @@
+from turnstream.accounting.calls cimport line_of_call
 from turnstream.accounting.summary cimport occupancy
 
 cpdef of_event(event, at, prices)

@@ -6,8 +6,10 @@ from datetime import datetime
 from itertools import chain, islice
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from msgspec.structs import astuple
+
 from turnstream.accounting import digests, feed, repeats
-from turnstream.accounting.calls import add_call
+from turnstream.accounting.calls import Moulds, add_call
 from turnstream.accounting.chunks import Chunks, chunk_keys
 from turnstream.accounting.context import Objection, context_conflict, gather_context, renaming
 from turnstream.accounting.late_calls import late_call
@@ -116,6 +118,8 @@ class _Ledger:
         self._feeds = rules.projection != "off"
         self._shows = rules.live_millis > 0
         self._prices = rules.prices
+        self._moulds: Moulds = {}
+        self._packed = bytearray()
         self._now = now
         self._grace_ends = (now or 0) + rules.grace_millis
         self._idle_ends = (now or 0) + rules.idle_millis
@@ -183,20 +187,18 @@ class _Ledger:
 
     def _admit(self, key: bytes, turn: OpenTurn, event: Event, timestamp: int | None) -> Objection | None:
         """Adds the event to the turn, counts it as a repeat, or objects."""
-        if (
-            event.session_id != turn.session_id
-            or event.turn_id != turn.turn_id
-            or event.generation != turn.generation
-        ):
+        # Compiled, this costs a third of reading them one by one.
+        _, session_id, turn_id, generation, occurred_at, trace_id, parent, labels, payload = astuple(event)
+        if session_id != turn.session_id or turn_id != turn.turn_id or generation != turn.generation:
             return renaming(turn, event)
         has_new_context = (
-            (event.labels and event.labels != turn.labels)
-            or (event.trace_id and event.trace_id != turn.trace_id)
-            or (event.parent_job_id and event.parent_job_id != turn.parent_job_id)
+            (labels and labels != turn.labels)
+            or (trace_id and trace_id != turn.trace_id)
+            or (parent and parent != turn.parent_job_id)
         )
         if has_new_context and (objection := context_conflict(turn, event)):
             return objection
-        identity, meaning, packed = digests.of_event(event)
+        identity, meaning = digests.of_payload(payload, self._packed)
         if turn.chunks or turn.identities.partition(identity)[1]:  # twice as quick as `find` or `in`
             earlier = self._chunks.meaning_of(key, turn, identity)
             if earlier and earlier != meaning and self._is_other_kinds(key, turn, event, identity):
@@ -204,20 +206,18 @@ class _Ledger:
                 earlier = self._chunks.meaning_of(key, turn, identity)
             if earlier:
                 return self._repeated(key, turn, event, meaning, earlier)
-        if has_new_context and len((turn.labels or {}) | (event.labels or {})) > MAX_LABELS:
+        if has_new_context and len((turn.labels or {}) | (labels or {})) > MAX_LABELS:
             return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
 
-        occurred_at = event.occurred_at
         at = _time_of(occurred_at, timestamp)
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
                 return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
-            call = event.observation
-            self._add_observation(key, turn, call, at)
-            if not (call.auxiliary or call.uncounted):
-                _keep_if_last(turn, call.sequence, packed, at, occurred_at)
+            self._add_observation(key, turn, payload, at)
+            if not (payload.auxiliary or payload.uncounted):
+                _keep_if_last(turn, payload.sequence, self._packed, at, occurred_at)
         elif type(event) is OutcomeEvent:
-            turn.outcome = event.outcome
+            turn.outcome = payload
             self._start_grace(turn)
             self._outcomes += 1
         else:
@@ -254,11 +254,11 @@ class _Ledger:
             turn.has_snapshot = True
             return
         is_first = not turn.lines
-        line_key = add_call(turn, call, at, self._prices)
+        mould = add_call(turn, call, at, self._prices, self._moulds)
         if is_first:
-            turn.first_provider = line_key.provider
-        if line_key.particulars is not None or line_key.provider != turn.first_provider:
-            repeats.remember_pricing(self._chunks, key, turn, call, line_key.provider)
+            turn.first_provider = mould.provider
+        if not mould.is_ordinary or mould.provider != turn.first_provider:
+            repeats.remember_pricing(self._chunks, key, turn, call, mould.provider)
 
     def _is_other_kinds(self, key: bytes, turn: OpenTurn, event: Event, identity: bytes) -> bool:
         """Whether a transform surely holds this observation's identity, or the other way round."""
@@ -346,7 +346,7 @@ class _Ledger:
     ) -> Objection | None:
         is_new = False
         if digests.of_turn(event.session_id, event.turn_id, event.generation) == turn.turn_digest:
-            identity, meaning, _ = digests.of_event(event)
+            identity, meaning = digests.of_event(event)
             if meaning in turn.meanings or meaning in (sealed := self._chunks.of_closed(key, turn)).meanings:
                 self._duplicates += 1
                 return None
@@ -370,7 +370,7 @@ def _time_of(occurred_at: datetime | None, timestamp: int | None) -> int | None:
 
 
 def _keep_if_last(
-    turn: OpenTurn, sequence: int | None, packed: bytes, at: int | None, occurred_at: datetime | None
+    turn: OpenTurn, sequence: int | None, packed: bytearray, at: int | None, occurred_at: datetime | None
 ) -> None:
     # The fraction of its millisecond may decide which call is last.
     finer = at if occurred_at is None or at is None else at + occurred_at.microsecond % 1000 / 1000
@@ -379,6 +379,6 @@ def _keep_if_last(
     if mine == theirs:
         mine, theirs = finer, turn.last_at
     if theirs is None or (mine is not None and mine >= theirs):
-        turn.last = packed
+        turn.last = bytes(packed)
         turn.last_sequence = sequence
         turn.last_at = finer

@@ -24,6 +24,8 @@ from turnstream.pricing.prices import Prices
 _NAMES = dict(zip((INPUT, OUTPUT, CACHE_READ, CACHE_WRITE, REASONING, CACHE_WRITE_1H), COUNTS, strict=True))
 # For the overflow line, and the two that a snapshot may add.
 _RESERVED_BYTES = 2048
+_NO_CONTEXT: dict[str, str] = {}
+_NO_UNITS: dict[str, int] = {}
 _pack = msgpack.Encoder().encode
 
 
@@ -59,23 +61,33 @@ def published(lines: list[Line[int]]) -> list[Line[int]]:
 def unpriced_line(key: LineKey, sums: Sums) -> Line[int]:
     includes_cache = key.includes_cache
     whole_input = sums.whole_input(includes_cache)
-    line: Line[int] = Line("calls", key.period_start, key.provider, key.model, key.service_tier)
-    line.input_includes_cache = includes_cache
-    line.call_count = sums.calls
-    line.min_input_tokens = sums.min_input
-    line.max_input_tokens = sums.max_input
-    line.input_tokens = whole_input
-    line.output_tokens = sums.whole_output()
-    line.cache_read_input_tokens = sums.cache_read
-    line.cache_write_input_tokens = sums.whole_cache_write()
-    line.reasoning_output_tokens = sums.reasoning
-    line.cache_write_1h_input_tokens = sums.cache_write_1h
     unknown = sums.lacking | sums.too_large
+    traits: tuple[str, ...] = ()
     if not (includes_cache or unknown & INPUT) and (
         unknown & CACHE or (includes_cache is None and (sums.cache_read or sums.cache_write))
     ):
         unknown |= INPUT
-        line.traits = ("cache_unknown",)
+        traits = ("cache_unknown",)
+    line: Line[int] = Line(
+        "calls",
+        key.period_start,
+        key.provider,
+        key.model,
+        key.service_tier,
+        _NO_CONTEXT,
+        includes_cache,
+        traits,
+        sums.calls,
+        sums.min_input,
+        sums.max_input,
+        whole_input,
+        sums.whole_output(),
+        sums.cache_read,
+        sums.whole_cache_write(),
+        sums.reasoning,
+        sums.cache_write_1h,
+        _NO_UNITS,
+    )
     if unknown:
         line.unknown = _names_of(unknown)
     if key.particulars is not None:

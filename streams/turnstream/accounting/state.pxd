@@ -1,6 +1,7 @@
 cimport cython
 
-from turnstream.accounting.sums cimport Count, Sums, restored
+from turnstream.accounting.moulds cimport Mould
+from turnstream.accounting.sums cimport Sums, restored
 
 @cython.final
 @cython.no_gc
@@ -12,9 +13,8 @@ cdef class OpenTurn:
     cdef public dict labels, lines, sealed
     cdef public Py_ssize_t chunks, observations, calls_without_usage, uncounted, lines_bytes
     cdef public Py_ssize_t transforms, marked_transforms
-    cdef public object latest_key
+    cdef public Mould latest_mould
     cdef public Sums latest_sums
-    cdef public Count latest_floor, latest_ceiling
     cdef public bint in_grace, has_snapshot, has_conflict, over_capacity, was_shown
 
 @cython.locals(turn=OpenTurn, sums=Sums)

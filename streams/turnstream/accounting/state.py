@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from turnstream.accounting.line_keys import LineKey
+from turnstream.accounting.moulds import Mould
 from turnstream.accounting.open_1 import Open1, carried_lines
 from turnstream.accounting.sums import StoredSums, Sums, restored
 from turnstream.errors import TurnstreamError
@@ -25,7 +26,7 @@ _PLAIN_FIELDS = (
     *("in_grace", "has_snapshot", "has_conflict", "over_capacity"),
     *("first_provider", "lines_bytes", "carried_table", "shown_by", "was_shown"),
 )
-_LATEST_LINE = ("latest_key", "latest_sums", "latest_floor", "latest_ceiling")
+_LATEST_LINE = ("latest_mould", "latest_sums")
 
 ModelAndTier = tuple[str | None, str | None]
 
@@ -66,10 +67,9 @@ class OpenTurn:
         self.last_at: float | None = None
 
         self.lines: dict[LineKey, Sums] = {}
-        # The last ordinary line to take a call, and the inputs on its side of the thresholds. In memory only.
-        self.latest_key: LineKey | None = None
+        # The last ordinary line to take a call. In memory only.
+        self.latest_mould: Mould | None = None
         self.latest_sums: Any = None
-        self.latest_floor = self.latest_ceiling = 0
         # What the lines beyond those that always fit take up.
         self.lines_bytes = 0
         # A call of any other provider has a digest of its own for that.

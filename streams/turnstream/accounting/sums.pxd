@@ -6,6 +6,7 @@ cdef Count _MOST
 
 @cython.final
 @cython.no_gc
+@cython.freelist(8)
 cdef class Sums:
     cdef public Py_ssize_t calls
     cdef public int lacking, absent, too_large

@@ -3,6 +3,7 @@
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from turnstream.model.events import ModelUsage
 from turnstream.model.limits import MAX_COUNT
@@ -51,26 +52,27 @@ class Sums:
     __slots__ = StoredSums.__struct_fields__
 
     def __init__(self, usage: ModelUsage, cache_write_1h: int | None) -> None:
+        _, input, output, cache_read, cache_write, reasoning = astuple(usage)
         # Spelled out: this runs for every call, and a loop over the fields takes three times as long.
         lacking = 0
-        if (count := usage.input_tokens) is None:
-            count, lacking = 0, lacking | INPUT
-        self.input = count
-        if (count := usage.output_tokens) is None:
-            count, lacking = 0, lacking | OUTPUT
-        self.output = count
-        if (count := usage.cache_read_input_tokens) is None:
-            count, lacking = 0, lacking | CACHE_READ
-        self.cache_read = count
-        if (count := usage.cache_write_input_tokens) is None:
-            count, lacking = 0, lacking | CACHE_WRITE
-        self.cache_write = count
-        if (count := usage.reasoning_output_tokens) is None:
-            count, lacking = 0, lacking | REASONING
-        self.reasoning = count
-        if (count := cache_write_1h) is None:
-            count, lacking = 0, lacking | CACHE_WRITE_1H
-        self.cache_write_1h = count
+        if input is None:
+            input, lacking = 0, lacking | INPUT
+        self.input = input
+        if output is None:
+            output, lacking = 0, lacking | OUTPUT
+        self.output = output
+        if cache_read is None:
+            cache_read, lacking = 0, lacking | CACHE_READ
+        self.cache_read = cache_read
+        if cache_write is None:
+            cache_write, lacking = 0, lacking | CACHE_WRITE
+        self.cache_write = cache_write
+        if reasoning is None:
+            reasoning, lacking = 0, lacking | REASONING
+        self.reasoning = reasoning
+        if cache_write_1h is None:
+            cache_write_1h, lacking = 0, lacking | CACHE_WRITE_1H
+        self.cache_write_1h = cache_write_1h
         self.calls = 1
         self.lacking = self.absent = lacking
         self.too_large = self.min_input = self.max_input = 0

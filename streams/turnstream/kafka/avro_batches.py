@@ -2,10 +2,11 @@
 
 import json
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, compress, repeat
-from operator import is_not
+from functools import reduce
+from itertools import accumulate, repeat
+from operator import iadd, is_not
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +20,7 @@ from turnstream.kafka.schemas import Schema
 pa.set_memory_pool(pa.system_memory_pool())
 
 _MANY = 64
+_STRUCT_CODES = {pa.int32().id: "i", pa.int64().id: "q", pa.timestamp("ms").id: "q", pa.float64().id: "d"}
 
 
 class AvroWriter:
@@ -48,34 +50,44 @@ def column_of(values: Sequence[Any], type: pa.DataType) -> pa.Array:
         return pa.nulls(len(values), type)
     if isinstance(type, pa.StructType):
         return _structs(values, type)
+    is_long = len(values) >= _MANY
+    if is_long and _is_constant(values):
+        zeros = pa.Array.from_buffers(pa.int8(), len(values), [None, pa.py_buffer(bytes(len(values)))])
+        return column_of(values[:1], type).take(zeros)  # for text, far faster than `pa.repeat`
     if isinstance(type, pa.ListType) and not isinstance(type, pa.MapType):
-        offsets = pa.array(list(accumulate(map(len, values), initial=0)), pa.int32())
-        items = column_of(list(chain.from_iterable(values)), type.value_type)
-        return pa.ListArray.from_arrays(offsets, items, type)
-    if len(values) >= _MANY:
-        if values[0] == values[-1] == values[len(values) // 2] and values.count(values[0]) == len(values):
-            zeros = _numbers(pa.int8(), len(values), bytes(len(values)))
-            return pa.array(values[:1], type).take(zeros)  # for text, far faster than `pa.repeat`
-        if type == pa.int64() or pa.types.is_timestamp(type):
-            with suppress(struct.error):  # one of them is None, or a datetime
-                return _numbers(type, len(values), struct.pack(f"{len(values)}q", *values))
+        offsets = _numbers(list(accumulate(map(len, values), initial=0)), pa.int32())
+        return pa.ListArray.from_arrays(offsets, column_of(_end_to_end(values), type.value_type), type)
+    if is_long and type.id in _STRUCT_CODES:
+        with suppress(struct.error):  # one of them is None, or a datetime
+            return _numbers(values, type)
     return pa.array(values, type)
 
 
-def _numbers(type: pa.DataType, count: int, packed: bytes) -> pa.Array:
-    return pa.Array.from_buffers(type, count, [None, pa.py_buffer(packed)])
+def _is_constant(values: Sequence[Any]) -> bool:
+    return values[0] == values[-1] == values[len(values) // 2] and values.count(values[0]) == len(values)
+
+
+def _numbers(values: Sequence[Any], type: pa.DataType) -> pa.Array:
+    packed = struct.Struct(f"{len(values)}{_STRUCT_CODES[type.id]}").pack(*values)
+    return pa.Array.from_buffers(type, len(values), [None, pa.py_buffer(packed)])
+
+
+def _end_to_end(parts: Iterable[Sequence[Any]]) -> list[Any]:
+    """Unlike `chain`, it copies each part in one step."""
+    return reduce(iadd, parts, [])
 
 
 def _structs(values: Sequence[Any], type: pa.StructType) -> pa.Array:
-    is_present = bytes(map(is_not, values, repeat(None)))
-    present = list(compress(values, is_present))
-    fields = list(type)
-    by_name = dict(zip(present[0].__struct_fields__, zip(*map(astuple, present), strict=True), strict=True))
-    dense = pa.StructArray.from_arrays(
-        [column_of(by_name[one.name], one.type) for one in fields], fields=fields
-    )
+    present = list(filter(None, values))
+    fields, names = list(type), present[0].__struct_fields__
+    cells = _end_to_end(map(astuple, present))
+    if len(cells) != len(present) * len(names):
+        raise ValueError("expected structs that all have the same fields")
+    columns = [column_of(cells[names.index(one.name) :: len(names)], one.type) for one in fields]
+    dense = pa.StructArray.from_arrays(columns, fields=fields)
     if len(present) == len(values):
         return dense
+    is_present = bytes(map(is_not, values, repeat(None)))
     first, past = is_present.find(1), is_present.rfind(1) + 1
     if past - first == len(present):
         return pa.concat_arrays([pa.nulls(first, type), dense, pa.nulls(len(values) - past, type)])

@@ -1,1 +1,4 @@
-# No C types: compiling spares each record an interpreted call.
+cdef Py_ssize_t _PLAIN_BYTES
+cdef char _BACKSLASH
+
+cdef bint _needs_no_more_checks(bytes raw) except -1

@@ -66,12 +66,7 @@ class _Decoder(Generic[T]):
 
     def decode(self, raw: bytes | None) -> T:
         """Raises `Unreadable` or `UnknownKind`, and nothing else, whatever the bytes."""
-        # In ASCII without escapes a character is a byte, so msgspec's own checks are the whole of it.
-        if (
-            raw
-            and len(raw) <= _PLAIN_BYTES
-            and ((raw.isascii() and _BACKSLASH not in raw) or _is_short_text(raw))
-        ):
+        if raw and _needs_no_more_checks(raw):
             try:
                 return self._strict(raw)  # type: ignore[no-any-return]
             except (msgspec.DecodeError, RecursionError):
@@ -95,6 +90,11 @@ class _Decoder(Generic[T]):
         except ValueError as error:
             detail = str(error)
         raise Unreadable(detail, _job_id(document))
+
+
+def _needs_no_more_checks(raw: bytes) -> bool:
+    """In ASCII without escapes a character is a byte, so msgspec's own checks are the whole of it."""
+    return len(raw) <= _PLAIN_BYTES and ((raw.isascii() and _BACKSLASH not in raw) or _is_short_text(raw))
 
 
 def _is_short_text(raw: bytes) -> bool:

@@ -1,0 +1,14 @@
+cimport cython
+
+from turnstream.accounting.sums cimport Count, Sums
+
+@cython.final
+@cython.no_gc
+cdef class Mould:
+    cdef readonly object key, provider
+    cdef readonly bint is_ordinary
+    cdef object _model, _service_tier, _includes_cache, _period_start, _period_end
+    cdef int _lacking
+    cdef Count _floor, _ceiling
+
+    cpdef bint fits(self, call, includes_cache, Sums sums, at) except -1

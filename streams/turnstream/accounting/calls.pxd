@@ -5,14 +5,17 @@ from turnstream.accounting.moulds cimport Mould
 from turnstream.accounting.state cimport OpenTurn
 from turnstream.accounting.sums cimport Count, Sums
 
-@cython.locals(sums=Sums, whole_input=Count, mould=Mould)
+@cython.locals(sums=Sums, mould=Mould)
 cpdef Mould add_call(OpenTurn turn, call, at, prices, dict moulds)
 
 @cython.locals(alike=Sums)
 cdef _add_to_its_line(OpenTurn turn, Mould mould, Sums sums)
 
-@cython.locals(sums=Sums)
-cpdef line_of_call(call, at, prices)
+@cython.locals(whole_input=Count, mould=Mould)
+cdef Mould _mould_of(call, includes_cache, Sums sums, at, prices, dict moulds, Mould likely)
+
+@cython.locals(sums=Sums, mould=Mould)
+cpdef line_of_call(call, at, prices, dict moulds=*)
 
 cdef bint _is_ordinary(call) except -1
 

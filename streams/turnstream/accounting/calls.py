@@ -30,21 +30,34 @@ def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices, 
     sums = Sums(usage, call.cache_write_1h_input_tokens)
     if sums.lacking & (INPUT | OUTPUT):
         turn.calls_without_usage += 1
-    includes_cache = usage.input_includes_cache
+    mould = _mould_of(call, usage.input_includes_cache, sums, at, prices, moulds, turn.latest_mould)
+    if mould is turn.latest_mould:
+        turn.latest_sums.add(sums)
+    else:
+        _add_to_its_line(turn, mould, sums)
+    return mould
+
+
+def _mould_of(
+    call: Observation,
+    includes_cache: bool | None,
+    sums: Sums,
+    at: int | None,
+    prices: Prices,
+    moulds: Moulds,
+    likely: Mould | None,
+) -> Mould:
+    """Completes the call's `sums`. Most calls are like the one before, or else like one of another turn."""
     sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
     if _is_ordinary(call) and not sums.has_part_above_whole(whole_input):
-        # Most calls are like the one before, and most others like one of another turn.
-        if (mould := turn.latest_mould) is not None and mould.fits(call, includes_cache, sums, at):
-            turn.latest_sums.add(sums)
-            return mould
+        if likely is not None and likely.fits(call, includes_cache, sums, at):
+            return likely
         if (mould := moulds.get(call.model)) is not None and mould.fits(call, includes_cache, sums, at):
-            _add_to_its_line(turn, mould, sums)
             return mould
     tariff = prices.tariff(call)
     mould = Mould(shared(_judge(call, sums, at, tariff, prices)), tariff.thresholds)
     if mould.is_ordinary:
         moulds[call.model] = mould
-    _add_to_its_line(turn, mould, sums)
     return mould
 
 
@@ -61,10 +74,16 @@ def _add_to_its_line(turn: OpenTurn, mould: Mould, sums: Sums) -> None:
         turn.latest_mould, turn.latest_sums = mould, alike
 
 
-def line_of_call(call: Observation, at: int | None, prices: Prices) -> Line[int]:
+def line_of_call(
+    call: Observation, at: int | None, prices: Prices, moulds: Moulds | None = None
+) -> Line[int]:
     """The priced line that it would have alone."""
-    sums = Sums(call.usage or NO_USAGE, call.cache_write_1h_input_tokens)
-    line = unpriced_line(_judge(call, sums, at, prices.tariff(call), prices), sums)
+    usage = call.usage or NO_USAGE
+    sums = Sums(usage, call.cache_write_1h_input_tokens)
+    mould = _mould_of(
+        call, usage.input_includes_cache, sums, at, prices, {} if moulds is None else moulds, None
+    )
+    line = unpriced_line(mould.key, sums)
     prices.price(line)
     return line
 

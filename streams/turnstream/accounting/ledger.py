@@ -242,7 +242,7 @@ class _Ledger:
         if key not in self._reminders:
             self._show_later(key, turn)
         if self._feeds:
-            self._result.feed.append(feed.of_event(event, at, self._prices))
+            self._result.feed.append(feed.of_event(event, at, self._prices, self._moulds))
         return None
 
     def _add_observation(self, key: bytes, turn: OpenTurn, call: Observation, at: int | None) -> None:
@@ -379,6 +379,6 @@ def _keep_if_last(
     if mine == theirs:
         mine, theirs = finer, turn.last_at
     if theirs is None or (mine is not None and mine >= theirs):
-        turn.last = bytes(packed)
+        turn.last = b"" + packed  # a third of the cost of `bytes`
         turn.last_sequence = sequence
         turn.last_at = finer

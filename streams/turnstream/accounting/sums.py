@@ -57,22 +57,22 @@ class Sums:
         lacking = 0
         if input is None:
             input, lacking = 0, lacking | INPUT
-        self.input = input
+        self.input: int = input
         if output is None:
             output, lacking = 0, lacking | OUTPUT
-        self.output = output
+        self.output: int = output
         if cache_read is None:
             cache_read, lacking = 0, lacking | CACHE_READ
-        self.cache_read = cache_read
+        self.cache_read: int = cache_read
         if cache_write is None:
             cache_write, lacking = 0, lacking | CACHE_WRITE
-        self.cache_write = cache_write
+        self.cache_write: int = cache_write
         if reasoning is None:
             reasoning, lacking = 0, lacking | REASONING
-        self.reasoning = reasoning
+        self.reasoning: int = reasoning
         if cache_write_1h is None:
             cache_write_1h, lacking = 0, lacking | CACHE_WRITE_1H
-        self.cache_write_1h = cache_write_1h
+        self.cache_write_1h: int = cache_write_1h
         self.calls = 1
         self.lacking = self.absent = lacking
         self.too_large = self.min_input = self.max_input = 0

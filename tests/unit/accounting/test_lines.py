@@ -188,6 +188,25 @@ def test_calls_of_any_kind_come_to_the_same_together_as_in_a_turn_each(prices):
     assert len(reasons) == 4
 
 
+def test_turns_that_share_a_batch_get_what_each_gets_alone(prices):
+    @settings(max_examples=100)
+    @given(alike_calls())
+    def check(calls):
+        turns = [
+            ([observation(str(job), "a", **fields), outcome(str(job), 1)], [at, at])
+            for job, (fields, at) in enumerate(calls)
+        ]
+        apart, together = Books("whole", prices), Books("whole", prices)
+        for events, times in turns:
+            apart.take(*events, timestamps=times)
+        events, times = ([item for part in parts for item in part] for parts in zip(*turns, strict=True))
+        together.take(*events, timestamps=times)
+        assert len(together.typed) == len(calls)
+        assert (together.typed, together.feed) == (apart.typed, apart.feed)
+
+    check()
+
+
 def test_a_call_in_peak_hours_shares_no_line_with_one_outside_them():
     call = {"provider": "deepseek", "model": "deepseek-chat"}
     moments = [int(CHEAP_FROM) - 1, int(CHEAP_FROM), int(CHEAP_FROM)]

@@ -96,12 +96,13 @@ class Scene:
 
     def open_transactions(self):
         """The topics whose readers an open transaction holds up."""
-        return [
-            topic
-            for topic in self.settings.topics.values()
-            if offsets.ends(self.admin, topic, numbers := self.partitions(topic))
-            != offsets.stable_ends(self.admin, topic, numbers)
-        ]
+
+        def is_held_up(topic):
+            ends = offsets.ends(self.admin, topic, numbers := self.partitions(topic))
+            stable = offsets.stable_ends(self.admin, topic, numbers)  # asked later, so it may have moved on
+            return any(stable[number] < end for number, end in ends.items())
+
+        return list(filter(is_held_up, self.settings.topics.values()))
 
     def until(self, condition, what):
         """Waits through an outage, but not for a worker that has exited by itself."""

@@ -18,6 +18,7 @@ def summary(job):
     known |= {"accounting": "per_call_sum", "usage": USAGE, "status": "completed"}
     known |= {"observed_by_model": [ModelTotals("m", None, 1, USAGE, None)]}
     known |= {"ended_at": datetime(2026, 1, 1, tzinfo=UTC)}
+    known |= {"lines": [], "lines_are_complete": False}
     return TurnUsage(**dict.fromkeys(TurnUsage.__struct_fields__) | known)
 
 

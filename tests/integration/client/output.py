@@ -10,6 +10,7 @@ from tests.integration.client.app import USAGE, App
 from turnstream import ModelTotals, TurnUsage, read_summaries
 from turnstream.kafka import clients, framing
 from turnstream.kafka.schemas import packaged
+from turnstream.model.summary_lines import with_lines
 
 
 def summary(job):
@@ -19,7 +20,7 @@ def summary(job):
     known |= {"observed_by_model": [ModelTotals("m", None, 1, USAGE, None)]}
     known |= {"ended_at": datetime(2026, 1, 1, tzinfo=UTC)}
     known |= {"lines": [], "lines_are_complete": False}
-    return TurnUsage(**dict.fromkeys(TurnUsage.__struct_fields__) | known)
+    return with_lines(TurnUsage(**dict.fromkeys(TurnUsage.__struct_fields__) | known))
 
 
 class Output(App):

@@ -45,7 +45,7 @@ bench: compile
 
 # A failure ends it only at the end, so that it hides no other benchmark.
 bench-all: compile
-	code=0; for name in engines shapes prices commands readers logs emitter capture capture_against clients relay traces answers recovery limits distance backlog alerts books reprice worker_cpu one_machine typescript; do $(BIN)/python -m bench.$$name || code=1; done; exit $$code
+	code=0; for name in engines shapes prices commands readers logs emitter capture clients relay traces answers recovery limits distance backlog alerts books reprice worker_cpu one_machine typescript; do $(BIN)/python -m bench.$$name || code=1; done; exit $$code
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from tests.support.cluster import Topics
+from tests.support.events import outcome
 from tests.support.proxy import Proxy
 from turnstream.kafka import clients
 from turnstream.kafka.backlog_fetcher import BacklogFetcher
@@ -81,8 +82,9 @@ def test_each_record_comes_once_and_in_order_across_pauses_and_the_childs_death(
 
 def test_input_that_unpacks_to_gigabytes_ends_only_the_child(settings, proxy):
     producer = clients.producer(settings, {"compression.type": "zstd"})
+    padded = json.dumps(outcome("job", 0) | {"unknown": "a" * 900_000}).encode()
     for _ in range(30):
-        clients.deliver(producer, settings.observations_topic, [(None, b"a" * 900_000)] * 100, 0)
+        clients.deliver(producer, settings.observations_topic, [(None, padded)] * 100, 0)
     peaks = {}
 
     def meanwhile(fetcher, count):

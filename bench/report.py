@@ -17,7 +17,7 @@ from rich.table import Column, Table
 
 _COMPARISONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 _LEAST_SHARE = 0.8
-_PAGE = Path(__file__).parents[1] / "docs/performance.md"
+_PAGE = Path(__file__).parents[1] / "docs/reference/performance.md"
 
 
 def _documented_figures():

@@ -19,7 +19,7 @@ tests:
           - exp_labels: {severity: critical, group: app.relay}
             exp_annotations:
               summary: No worker holds a partition of group app.relay.
-              runbook: docs/runbook.md#turnstreamnoworker
+              runbook: docs/reference/runbook.md#turnstreamnoworker
 
   # Partition 0 is stuck, 1 is behind but moving, 2 is idle, and a reader's group may rest.
   - interval: 1m
@@ -41,7 +41,7 @@ tests:
           - exp_labels: {severity: critical, group: app, topic: in, partition: "0"}
             exp_annotations:
               summary: Group app has work on partition 0 and does none.
-              runbook: docs/runbook.md#turnstreamstalled
+              runbook: docs/reference/runbook.md#turnstreamstalled
 
   # Two sources of one partition's lag are not added up.
   - interval: 1m
@@ -57,7 +57,7 @@ tests:
           - exp_labels: {severity: warning, group: bill, topic: out}
             exp_annotations:
               summary: Group bill is 12m 0s behind on out.
-              runbook: docs/runbook.md#turnstreamlaghigh
+              runbook: docs/reference/runbook.md#turnstreamlaghigh
 
   # Partition 0 is held back. Partition 1 has a busy transactional producer.
   - interval: 1m
@@ -73,7 +73,7 @@ tests:
           - exp_labels: {severity: warning, topic: in, partition: "0"}
             exp_annotations:
               summary: An open transaction holds back in, partition 0.
-              runbook: docs/runbook.md#turnstreamopentransaction
+              runbook: docs/reference/runbook.md#turnstreamopentransaction
 
   # The exporter measures until 5m and is gone at 13m. A worker that goes on measuring does not hide that.
   - interval: 1m
@@ -89,7 +89,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: The lag exporter is down, or cannot measure.
-              runbook: docs/runbook.md#turnstreamlagunknown
+              runbook: docs/reference/runbook.md#turnstreamlagunknown
       - {alertname: TurnstreamLagUnknown, eval_time: 20m, exp_alerts: *unknown}
 
   - interval: 1m
@@ -103,7 +103,7 @@ tests:
           - exp_labels: {severity: warning, job: w, reason: invalid}
             exp_annotations:
               summary: Records were rejected as invalid.
-              runbook: docs/runbook.md#turnstreamrejects
+              runbook: docs/reference/runbook.md#turnstreamrejects
       - {alertname: TurnstreamRejects, eval_time: 25m, exp_alerts: []}
 
   # 10% unknown, 1% unknown, and too few turns to tell. Turns without a call count neither way.
@@ -123,7 +123,7 @@ tests:
           - exp_labels: {severity: warning, job: bad}
             exp_annotations:
               summary: 10% of turns close without known totals.
-              runbook: docs/runbook.md#turnstreamunknownshare
+              runbook: docs/reference/runbook.md#turnstreamunknownshare
 
   # 20% without a provider or a price; unknown usage, which has its own alert; and too few turns to tell.
   - interval: 1m
@@ -141,7 +141,7 @@ tests:
           - exp_labels: {severity: warning, job: bad}
             exp_annotations:
               summary: 20% of turns have a call with no provider or no price.
-              runbook: docs/runbook.md#turnstreamunpricedshare
+              runbook: docs/reference/runbook.md#turnstreamunpricedshare
 
   # One count is there at the first scrape, and one rises later.
   - interval: 1m
@@ -155,14 +155,14 @@ tests:
           - exp_labels: {severity: warning, job: w, reason: expired}
             exp_annotations:
               summary: Tool calls will never reach Temporal (expired).
-              runbook: docs/runbook.md#turnstreammirrordrops
+              runbook: docs/reference/runbook.md#turnstreammirrordrops
       - alertname: TurnstreamMirrorDrops
         eval_time: 32m
         exp_alerts:
           - exp_labels: {severity: warning, job: w, reason: refused}
             exp_annotations:
               summary: Tool calls will never reach Temporal (refused).
-              runbook: docs/runbook.md#turnstreammirrordrops
+              runbook: docs/reference/runbook.md#turnstreammirrordrops
       - {alertname: TurnstreamMirrorDrops, eval_time: 55m, exp_alerts: []}
 
   # A loss before the first scrape, and another at 100m.
@@ -176,7 +176,7 @@ tests:
           - exp_labels: {severity: critical, topic: in}
             exp_annotations:
               summary: Records left in before they were read.
-              runbook: docs/runbook.md#turnstreaminputlost
+              runbook: docs/reference/runbook.md#turnstreaminputlost
       - {alertname: TurnstreamInputLost, eval_time: 70m, exp_alerts: []}
       - {alertname: TurnstreamInputLost, eval_time: 105m, exp_alerts: *lost}
 
@@ -193,14 +193,14 @@ tests:
           - exp_labels: {severity: warning, job: w, reason: late}
             exp_annotations:
               summary: Records were rejected as late.
-              runbook: docs/runbook.md#turnstreamrejects
+              runbook: docs/reference/runbook.md#turnstreamrejects
       - alertname: TurnstreamMirrorDrops
         eval_time: 72m
         exp_alerts:
           - exp_labels: {severity: warning, job: w, reason: expired}
             exp_annotations:
               summary: Tool calls will never reach Temporal (expired).
-              runbook: docs/runbook.md#turnstreammirrordrops
+              runbook: docs/reference/runbook.md#turnstreammirrordrops
       - {alertname: TurnstreamInputLost, eval_time: 72m, exp_alerts: *lost}
       - {alertname: TurnstreamRejects, eval_time: 90m, exp_alerts: []}
       - {alertname: TurnstreamMirrorDrops, eval_time: 90m, exp_alerts: []}
@@ -222,18 +222,18 @@ tests:
           - exp_labels: {severity: critical, job: a}
             exp_annotations:
               summary: Agents of job a ended turns that never reached Kafka.
-              runbook: docs/runbook.md#turnstreamturnslost
+              runbook: docs/reference/runbook.md#turnstreamturnslost
           - exp_labels: {severity: critical, job: b}
             exp_annotations:
               summary: Agents of job b ended turns that never reached Kafka.
-              runbook: docs/runbook.md#turnstreamturnslost
+              runbook: docs/reference/runbook.md#turnstreamturnslost
       - alertname: TurnstreamEmitterDrops
         eval_time: 12m
         exp_alerts:
           - exp_labels: {severity: warning, job: a, reason: queue_full}
             exp_annotations:
               summary: Agents of job a drop records (queue_full).
-              runbook: docs/runbook.md#turnstreamemitterdrops
+              runbook: docs/reference/runbook.md#turnstreamemitterdrops
       - {alertname: TurnstreamEmitterDrops, eval_time: 30m, exp_alerts: []}
       - {alertname: TurnstreamTurnsLost, eval_time: 75m, exp_alerts: []}
 
@@ -259,7 +259,7 @@ tests:
           - exp_labels: {severity: warning, job: lossy}
             exp_annotations: &half
               summary: 50% of turns close without known totals.
-              runbook: docs/runbook.md#turnstreamunknownshare
+              runbook: docs/reference/runbook.md#turnstreamunknownshare
           - exp_labels: {severity: warning, job: events}
             exp_annotations: *half
 
@@ -278,18 +278,18 @@ tests:
           - exp_labels: {severity: critical, job: down}
             exp_annotations:
               summary: The gateway turns requests away, and exporters soon drop what they cannot send.
-              runbook: docs/runbook.md#turnstreamgatewayunavailable
+              runbook: docs/reference/runbook.md#turnstreamgatewayunavailable
       - alertname: TurnstreamGatewayRefusals
         eval_time: 12m
         exp_alerts:
           - exp_labels: {severity: warning, job: big, route: traces}
             exp_annotations:
               summary: The gateway refused traces that will not be sent again.
-              runbook: docs/runbook.md#turnstreamgatewayrefusals
+              runbook: docs/reference/runbook.md#turnstreamgatewayrefusals
           - exp_labels: {severity: warning, job: bad, route: events}
             exp_annotations:
               summary: The gateway refused events that will not be sent again.
-              runbook: docs/runbook.md#turnstreamgatewayrefusals
+              runbook: docs/reference/runbook.md#turnstreamgatewayrefusals
 
   # One rebalance is nothing, while commits that keep failing are. A topic is deleted at 3m.
   - interval: 1m
@@ -305,7 +305,7 @@ tests:
           - exp_labels: {severity: warning, job: worker, cause: kafka}
             exp_annotations:
               summary: Workers keep dropping their uncommitted work (kafka).
-              runbook: docs/runbook.md#turnstreamaborts
+              runbook: docs/reference/runbook.md#turnstreamaborts
       - {alertname: TurnstreamTopicDeleted, eval_time: 2m, exp_alerts: []}
       - alertname: TurnstreamTopicDeleted
         eval_time: 5m
@@ -313,7 +313,7 @@ tests:
           - exp_labels: {severity: critical, topic: out}
             exp_annotations:
               summary: Topic out was deleted, with its records.
-              runbook: docs/runbook.md#turnstreamtopicdeleted
+              runbook: docs/reference/runbook.md#turnstreamtopicdeleted
   # A budget fills, is passed, and starts its next period.
   - interval: 1m
     input_series:
@@ -328,7 +328,7 @@ tests:
           - exp_labels: {severity: warning, budget: b}
             exp_annotations:
               summary: At least 90% of the budget "b" is spent.
-              runbook: docs/runbook.md#turnstreambudgetnear
+              runbook: docs/reference/runbook.md#turnstreambudgetnear
       - {alertname: TurnstreamBudgetOver, eval_time: 7m, exp_alerts: []}
       - {alertname: TurnstreamBudgetNear, eval_time: 12m, exp_alerts: []}
       - alertname: TurnstreamBudgetOver
@@ -337,7 +337,7 @@ tests:
           - exp_labels: {severity: warning, budget: b}
             exp_annotations:
               summary: 'Over the budget "b": 2 of its label values.'
-              runbook: docs/runbook.md#turnstreambudgetover
+              runbook: docs/reference/runbook.md#turnstreambudgetover
       - {alertname: TurnstreamBudgetOver, eval_time: 17m, exp_alerts: []}
 
   # The store stands still from 10m to 30m, and the budgets file is broken from 40m on.
@@ -353,7 +353,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The page and the budgets are not up to date.
-              runbook: docs/runbook.md#turnstreamanswersold
+              runbook: docs/reference/runbook.md#turnstreamanswersold
       - {alertname: TurnstreamAnswersOld, eval_time: 35m, exp_alerts: []}
       - {alertname: TurnstreamAnswersOld, eval_time: 55m, exp_alerts: *old}
 
@@ -368,7 +368,7 @@ tests:
           - exp_labels: {severity: critical, job: w}
             exp_annotations:
               summary: A batch too large to unpack holds up a partition.
-              runbook: docs/runbook.md#turnstreampartitionblocked
+              runbook: docs/reference/runbook.md#turnstreampartitionblocked
 
   - interval: 1m
     input_series:
@@ -382,7 +382,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Budget alerts are not reaching the webhook.
-              runbook: docs/runbook.md#turnstreamwebhookfailing
+              runbook: docs/reference/runbook.md#turnstreamwebhookfailing
 
   - interval: 1m
     input_series:
@@ -395,7 +395,7 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Budget alerts are not being written.
-              runbook: docs/runbook.md#turnstreamalertsfailing
+              runbook: docs/reference/runbook.md#turnstreamalertsfailing
 
   - interval: 1m
     input_series:
@@ -409,11 +409,11 @@ tests:
           - exp_labels: {severity: warning, job: a}
             exp_annotations:
               summary: The archive is behind, or its process is gone.
-              runbook: docs/runbook.md#turnstreamarchivebehind
+              runbook: docs/reference/runbook.md#turnstreamarchivebehind
           - exp_labels: {severity: warning, job: b}
             exp_annotations:
               summary: The archive is behind, or its process is gone.
-              runbook: docs/runbook.md#turnstreamarchivebehind
+              runbook: docs/reference/runbook.md#turnstreamarchivebehind
 
   - interval: 1m
     input_series:
@@ -426,4 +426,4 @@ tests:
           - exp_labels: {severity: critical, job: a}
             exp_annotations:
               summary: Records were lost before they were archived.
-              runbook: docs/runbook.md#turnstreamarchivegap
+              runbook: docs/reference/runbook.md#turnstreamarchivegap

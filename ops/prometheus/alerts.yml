@@ -10,7 +10,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No worker holds a partition of group {{ $labels.group }}.
-          runbook: docs/runbook.md#turnstreamnoworker
+          runbook: docs/reference/runbook.md#turnstreamnoworker
 
       - alert: TurnstreamStalled
         expr: |
@@ -21,7 +21,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Group {{ $labels.group }} has work on partition {{ $labels.partition }} and does none.
-          runbook: docs/runbook.md#turnstreamstalled
+          runbook: docs/reference/runbook.md#turnstreamstalled
 
       - alert: TurnstreamLagHigh
         expr: max by (group, topic) (turnstream_consumer_lag_seconds) > 300
@@ -29,7 +29,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}.
-          runbook: docs/runbook.md#turnstreamlaghigh
+          runbook: docs/reference/runbook.md#turnstreamlaghigh
 
       # What a transaction holds back only ever grows. A busy producer's comes and goes.
       - alert: TurnstreamOpenTransaction
@@ -43,7 +43,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: An open transaction holds back {{ $labels.topic }}, partition {{ $labels.partition }}.
-          runbook: docs/runbook.md#turnstreamopentransaction
+          runbook: docs/reference/runbook.md#turnstreamopentransaction
 
       # Only the lag exporter has turnstream_worker_group.
       - alert: TurnstreamLagUnknown
@@ -56,7 +56,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The lag exporter is down, or cannot measure.
-          runbook: docs/runbook.md#turnstreamlagunknown
+          runbook: docs/reference/runbook.md#turnstreamlagunknown
 
       # A worker counts as it starts, before its first scrape, where `increase` cannot see it. So this rule
       # and the last two also fire on a count that differs from the last one before their window.
@@ -70,7 +70,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Records were rejected as {{ $labels.reason }}.
-          runbook: docs/runbook.md#turnstreamrejects
+          runbook: docs/reference/runbook.md#turnstreamrejects
 
       # A trace has no count unless its root states one, so those two reasons are no fault where traces arrive.
       - alert: TurnstreamUnknownShare
@@ -86,7 +86,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | humanizePercentage }} of turns close without known totals.'
-          runbook: docs/runbook.md#turnstreamunknownshare
+          runbook: docs/reference/runbook.md#turnstreamunknownshare
 
       - alert: TurnstreamUnpricedShare
         expr: |
@@ -96,7 +96,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $value | humanizePercentage }} of turns have a call with no provider or no price.'
-          runbook: docs/runbook.md#turnstreamunpricedshare
+          runbook: docs/reference/runbook.md#turnstreamunpricedshare
 
       - alert: TurnstreamMirrorDrops
         expr: |
@@ -109,7 +109,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Tool calls will never reach Temporal ({{ $labels.reason }}).
-          runbook: docs/runbook.md#turnstreammirrordrops
+          runbook: docs/reference/runbook.md#turnstreammirrordrops
 
       - alert: TurnstreamInputLost
         expr: |
@@ -122,14 +122,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Records left {{ $labels.topic }} before they were read.
-          runbook: docs/runbook.md#turnstreaminputlost
+          runbook: docs/reference/runbook.md#turnstreaminputlost
 
       - alert: TurnstreamTopicDeleted
         expr: sum by (topic) (increase(turnstream_topics_deleted_total[1h])) > 0
         labels: {severity: critical}
         annotations:
           summary: Topic {{ $labels.topic }} was deleted, with its records.
-          runbook: docs/runbook.md#turnstreamtopicdeleted
+          runbook: docs/reference/runbook.md#turnstreamtopicdeleted
 
       - alert: TurnstreamAborts
         expr: sum by (job, cause) (increase(turnstream_aborts_total[5m])) > 0
@@ -137,7 +137,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Workers keep dropping their uncommitted work ({{ $labels.cause }}).
-          runbook: docs/runbook.md#turnstreamaborts
+          runbook: docs/reference/runbook.md#turnstreamaborts
 
       - alert: TurnstreamGatewayUnavailable
         expr: sum by (job) (increase(turnstream_gateway_requests_total{status=~"429|5.."}[2m])) > 0
@@ -145,7 +145,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The gateway turns requests away, and exporters soon drop what they cannot send.
-          runbook: docs/runbook.md#turnstreamgatewayunavailable
+          runbook: docs/reference/runbook.md#turnstreamgatewayunavailable
 
       - alert: TurnstreamGatewayRefusals
         expr: |
@@ -154,7 +154,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The gateway refused {{ $labels.route }} that will not be sent again.
-          runbook: docs/runbook.md#turnstreamgatewayrefusals
+          runbook: docs/reference/runbook.md#turnstreamgatewayrefusals
 
       # These two come from your agents' processes, so Prometheus must scrape those too.
       - alert: TurnstreamTurnsLost
@@ -168,28 +168,28 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Agents of job {{ $labels.job }} ended turns that never reached Kafka.
-          runbook: docs/runbook.md#turnstreamturnslost
+          runbook: docs/reference/runbook.md#turnstreamturnslost
 
       - alert: TurnstreamEmitterDrops
         expr: sum by (job, reason) (increase(turnstream_emitter_drops_total[15m])) > 0
         labels: {severity: warning}
         annotations:
           summary: Agents of job {{ $labels.job }} drop records ({{ $labels.reason }}).
-          runbook: docs/runbook.md#turnstreamemitterdrops
+          runbook: docs/reference/runbook.md#turnstreamemitterdrops
 
       - alert: TurnstreamBudgetOver
         expr: max by (budget) (turnstream_budget_values{state="over"}) > 0
         labels: {severity: warning}
         annotations:
           summary: 'Over the budget "{{ $labels.budget }}": {{ $value }} of its label values.'
-          runbook: docs/runbook.md#turnstreambudgetover
+          runbook: docs/reference/runbook.md#turnstreambudgetover
 
       - alert: TurnstreamBudgetNear
         expr: 0.8 <= max by (budget) (turnstream_budget_used_ratio) <= 1
         labels: {severity: warning}
         annotations:
           summary: At least {{ $value | humanizePercentage }} of the budget "{{ $labels.budget }}" is spent.
-          runbook: docs/runbook.md#turnstreambudgetnear
+          runbook: docs/reference/runbook.md#turnstreambudgetnear
 
       - alert: TurnstreamAnswersOld
         expr: time() - turnstream_serve_complete_timestamp_seconds > 300 or turnstream_budgets_checked == 0
@@ -197,14 +197,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The page and the budgets are not up to date.
-          runbook: docs/runbook.md#turnstreamanswersold
+          runbook: docs/reference/runbook.md#turnstreamanswersold
 
       - alert: TurnstreamPartitionBlocked
         expr: sum by (job) (turnstream_blocked_partitions) > 0
         labels: {severity: critical}
         annotations:
           summary: A batch too large to unpack holds up a partition.
-          runbook: docs/runbook.md#turnstreampartitionblocked
+          runbook: docs/reference/runbook.md#turnstreampartitionblocked
 
       - alert: TurnstreamWebhookFailing
         expr: |
@@ -214,7 +214,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Budget alerts are not reaching the webhook.
-          runbook: docs/runbook.md#turnstreamwebhookfailing
+          runbook: docs/reference/runbook.md#turnstreamwebhookfailing
 
       - alert: TurnstreamAlertsFailing
         expr: turnstream_alerts_failing == 1
@@ -222,7 +222,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Budget alerts are not being written.
-          runbook: docs/runbook.md#turnstreamalertsfailing
+          runbook: docs/reference/runbook.md#turnstreamalertsfailing
 
       - alert: TurnstreamArchiveBehind
         expr: |
@@ -233,11 +233,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The archive is behind, or its process is gone.
-          runbook: docs/runbook.md#turnstreamarchivebehind
+          runbook: docs/reference/runbook.md#turnstreamarchivebehind
 
       - alert: TurnstreamArchiveGap
         expr: max by (job) (turnstream_archive_gaps) > 0
         labels: {severity: critical}
         annotations:
           summary: Records were lost before they were archived.
-          runbook: docs/runbook.md#turnstreamarchivegap
+          runbook: docs/reference/runbook.md#turnstreamarchivegap

@@ -1,4 +1,4 @@
-"""`make spark`: the SQL of docs/books.md in real PySpark, which has an environment of its own."""
+"""`make spark`: the SQL of docs/reference/books.md in real PySpark, which has an environment of its own."""
 
 import json
 import os

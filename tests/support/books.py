@@ -21,7 +21,7 @@ from turnstream.model.times import to_datetime, to_millis
 from turnstream.settings import Settings
 from turnstream.store.contents import SCHEMAS
 
-PAGE = (Path(__file__).parents[2] / "docs/books.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/books.md").read_text()
 (SQL,) = re.findall(r"```sql\n(.*?)```", PAGE, re.DOTALL)
 WITH_DUCKDB, WITH_SPARK = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 DOLLAR = 10**9

@@ -18,7 +18,7 @@ def part_of(whole, like):
 
 
 def test_the_summary_pages_example_runs_and_every_field_is_explained():
-    page = (ROOT / "docs/summary.md").read_text()
+    page = (ROOT / "docs/reference/summary.md").read_text()
     events, shown = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     printed = json.loads(run_cli({}, "summarize", "-", input=events).stdout)
     assert part_of(printed, json.loads(shown)) == json.loads(shown)

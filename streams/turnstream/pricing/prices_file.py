@@ -1,4 +1,4 @@
-"""Prices, adjustments, discounts and assumptions, from a TOML file. docs/cost.md has its form."""
+"""Prices, adjustments, discounts and assumptions, from a TOML file. docs/reference/cost.md has its form."""
 
 import re
 from collections.abc import Collection

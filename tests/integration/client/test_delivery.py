@@ -152,6 +152,6 @@ if not parent:
 
 
 def test_the_delivery_pages_example(app):
-    page = (Path(__file__).parents[3] / "docs/delivery.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/delivery.md").read_text()
     (code,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     assert app.python(code) == code.rpartition("# ")[2]

@@ -34,7 +34,7 @@ def test_the_librarys_examples(app, options, monkeypatch):
     )
     summaries = []
     try:
-        for code in examples("producing.md", "python"):
+        for code in examples("reference/producing.md", "python"):
             exec(code, names)
             summaries += [app.summary(names.pop(turn)) for turn in ("turn", "child") if turn in names]
     finally:
@@ -49,25 +49,25 @@ def test_the_librarys_examples(app, options, monkeypatch):
 
     printed, saved = [], []
     names = {"print": lambda *words: printed.append(words), "save": saved.extend}
-    for code in examples("reading.md", "python"):
+    for code in examples("guides/read-the-topic.md", "python"):
         exec(code, names)
     assert ("acme", 100, None) in printed
     assert all(one in saved for one in summaries)
 
 
 def test_the_wire_format_is_valid_and_complete():
-    turn, tool_call = examples("producing.md", "json")
+    turn, tool_call = examples("reference/producing.md", "json")
     summary = json.loads(run_cli({}, "summarize", "-", input=turn).stdout)["usage"]
     assert (summary["usage"]["input_tokens"], summary["transform_count"]) == (900, 1)
     assert decode_tool_call(tool_call.encode()).tool == "read"
     fields = {
         field for kind in (ModelUsage, Observation, Outcome, Transform) for field in kind.__struct_fields__
     }
-    assert fields | FAILURE_CAUSES <= set(re.findall(r"`(\w+)`", (DOCS / "producing.md").read_text()))
+    assert fields | FAILURE_CAUSES <= set(re.findall(r"`(\w+)`", (DOCS / "reference/producing.md").read_text()))
 
 
 def test_the_file_example():
-    (session,) = examples("formats.md", "console")
+    (session,) = examples("reference/formats.md", "console")
     file, format, shown = re.fullmatch(r".*?\n(.*)\$ .* --from (\S+).*'\n(.*)", session, re.DOTALL).groups()
     usage = json.loads(run_cli({}, "summarize", "--from", format, "-", input=file).stdout)["usage"]["usage"]
     assert [usage["input_tokens"], usage["output_tokens"]] == json.loads(shown)
@@ -93,7 +93,7 @@ def test_the_bill(app, tmp_path, monkeypatch):
         app.summary(one[0]["runtime_job_id"])
     (tmp_path / "summaries.jsonl").write_text(run_cli(app.environment, "tail").stdout * 2)
     monkeypatch.chdir(tmp_path)
-    (query,) = examples("reading.md", "sql")
+    (query,) = examples("guides/read-the-topic.md", "sql")
     assert duckdb.connect().execute(query).fetchall() == [
         ("acme", "large", "exact", 3, 400, 40),
         ("acme", "large", "unknown: at least", 2, 100, 10),

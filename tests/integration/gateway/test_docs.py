@@ -23,11 +23,11 @@ def example(page, language, number=0):
 def test_posting_events_and_replies(environment, gateways):
     gateway = gateways(environment).wait_ready()
     for number, start in enumerate((b'{"accepted"', b'{"replies"')):
-        script = example("gateway.md", "sh", number).replace(
+        script = example("reference/gateway.md", "sh", number).replace(
             "http://127.0.0.1:4318", f"--noproxy '*' --retry 9 {gateway.url}"
         )
         printed = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
-        shown = example("gateway.md", "json", number)
+        shown = example("reference/gateway.md", "json", number)
         assert json.loads(printed[printed.rindex(start) :]) == json.loads(shown)
 
 
@@ -36,7 +36,7 @@ def test_a_root_with_a_count():
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     tracer = provider.get_tracer("agent")
     calls = "[tracer.start_span('chat', attributes=chat(100, 10)).end() for _ in range(2)]"
-    exec(example("traces.md", "python").replace("...", calls), {"tracer": tracer, "chat": chat})
+    exec(example("reference/traces.md", "python").replace("...", calls), {"tracer": tracer, "chat": chat})
     records, _ = records_of_files(encode_spans(exporter.get_finished_spans()).SerializeToString())
     [summary] = summarize(records)
     assert (summary.session_id, summary.labels, summary.usage.input_tokens) == (

@@ -1,4 +1,4 @@
-"""The probes, and the ways to rebuild state that docs/operations.md gives."""
+"""The probes, and the ways to rebuild state that docs/reference/operations.md gives."""
 
 import shutil
 import sys

@@ -1,4 +1,4 @@
-"""A broker with TLS, SCRAM and an authorizer, set up as docs/operations.md says and no further."""
+"""A broker with TLS, SCRAM and an authorizer, set up as docs/reference/operations.md says and no further."""
 
 import json
 import re
@@ -35,7 +35,7 @@ from turnstream.kafka.topics import ensure, specs
 from turnstream.local import Kafka, free_port
 
 DOCS = Path(__file__).parents[3] / "docs"
-PAGE = (DOCS / "operations.md").read_text()
+PAGE = (DOCS / "reference/operations.md").read_text()
 USERS = ("worker", "producer", "reader", "monitor", "gateway", "serve", "archive")
 RESOURCES = {"Topic": "TOPIC", "Group": "GROUP", "TransactionalId": "TRANSACTIONAL_ID"}
 READ_SUMMARIES = """
@@ -197,7 +197,7 @@ def test_traces_need_only_their_documented_acls_which_a_running_worker_can_be_gi
     topics = Topics(app.as_administrator)
     app.grant(documented_acls())
     worker = workers(app.as_user("worker"), trace_quiet_seconds=1).wait_ready()
-    app.grant(documented_acls((DOCS / "traces.md").read_text()))
+    app.grant(documented_acls((DOCS / "reference/traces.md").read_text()))
     with Gateway(tmp_path, app.as_user("gateway")) as gateway:
         gateway.wait_ready().export(
             span(1, 0, counted(1)), span(2, 1, chat(100, 10)), span(3, 1, tool("read"))
@@ -213,7 +213,7 @@ def test_traces_need_only_their_documented_acls_which_a_running_worker_can_be_gi
 
 def test_a_worker_that_may_not_join_the_group_for_traces_stays_ready(app, workers):
     ensure(Topics(app.as_administrator).admin, app.settings, [app.settings.spans_topic])
-    for_traces = documented_acls((DOCS / "traces.md").read_text())
+    for_traces = documented_acls((DOCS / "reference/traces.md").read_text())
     app.grant([*documented_acls(), *(acl for acl in for_traces if acl[2] != "Group")])
     worker = workers(app.as_user("worker"))
     worker.wait_until(lambda: "authorization" in worker.log().lower())

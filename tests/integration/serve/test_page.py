@@ -256,7 +256,7 @@ def test_each_empty_view_says_how_to_get_data(dev, tmp_path):
 
 
 def test_the_requests_in_the_docs_are_answered(dev):
-    requests = re.findall(r"^GET (.*)", (DOCS / "page.md").read_text(), re.MULTILINE)
+    requests = re.findall(r"^GET (.*)", (DOCS / "reference/page.md").read_text(), re.MULTILINE)
     assert requests and all({"rows", "movers"} & dev.json(path).keys() for path in requests)
 
 

@@ -8,7 +8,7 @@ from tests.unit.test_docs import part_of
 from turnstream.model.lines import Line, LineKind, Trait
 from turnstream.model.revision import Revision
 
-PAGE = (Path(__file__).parents[3] / "docs/lines.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/reference/lines.md").read_text()
 
 
 def test_its_example_gives_the_lines_that_it_shows():

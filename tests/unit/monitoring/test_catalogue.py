@@ -1,4 +1,4 @@
-"""docs/metrics.md is the catalogue, and `ops/` asks for nothing else."""
+"""docs/reference/metrics.md is the catalogue, and `ops/` asks for nothing else."""
 
 import re
 from pathlib import Path
@@ -28,12 +28,12 @@ def table():
 
 
 def test_the_page_lists_the_catalogue():
-    page = (ROOT / "docs/metrics.md").read_text()
+    page = (ROOT / "docs/reference/metrics.md").read_text()
     assert re.findall(r"^\| `\w+` \| (?:counter|gauge|histogram) .*$", page, re.MULTILINE) == table()
 
 
 def test_alerts_dashboard_and_runbook_name_only_metrics_that_exist():
-    files = [*(ROOT / "ops").rglob("*.*"), ROOT / "docs/runbook.md", ROOT / "docs/operations.md"]
+    files = [*(ROOT / "ops").rglob("*.*"), ROOT / "docs/reference/runbook.md", ROOT / "docs/reference/operations.md"]
     named = {name for file in files for name in re.findall(r"turnstream_[a-z_]+", file.read_text())}
     assert len(named) > 20
     assert {name.removesuffix("_bucket") for name in named} <= {name for name, *_ in catalogue()}

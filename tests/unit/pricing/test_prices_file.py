@@ -9,7 +9,7 @@ from tests.unit.pricing.calls import charge, counts
 from turnstream.errors import TurnstreamError
 from turnstream.pricing.loading import load_prices
 
-DOC = Path(__file__).parents[3] / "docs/cost.md"
+DOC = Path(__file__).parents[3] / "docs/reference/cost.md"
 OWN = '[[price]]\nprovider = "openai"\nmodel = "gpt-4o"\ninput_mtok = 2\noutput_mtok = 8\n'
 ADJUST = '[[adjust]]\nprovider = "openai"\nmodel = "gpt-4o"\npercent = 10\n'
 LISTED, NEGOTIATED = 3_500_000, 2_800_000

@@ -19,7 +19,7 @@ def test_the_payload_is_the_five_fields():
 
 
 def test_the_manual_shows_the_whole_payload():
-    page = (Path(__file__).parents[3] / "docs" / "temporal-mirror.md").read_text()
+    page = (Path(__file__).parents[3] / "docs" / "reference/temporal-mirror.md").read_text()
     [example] = re.findall(r"```json\n(.*?)```", page, re.DOTALL)
     assert json.loads(payload(decode_tool_call(example.encode())).data) == json.loads(example)
 

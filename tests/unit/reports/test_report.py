@@ -185,7 +185,7 @@ def test_it_says_what_the_cache_saved_and_cost():
 
 
 def test_the_documented_commands_and_budgets_work_and_every_field_is_explained(tmp_path, monkeypatch):
-    page = (Path(__file__).parents[3] / "docs/answers.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/reference/answers.md").read_text()
     assert set(FIELDS) <= set(re.findall(r"`(\w+)`", page))
     (tmp_path / "budgets.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
     assert len(read_budgets(tmp_path / "budgets.toml")) == 3

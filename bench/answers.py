@@ -37,9 +37,9 @@ from turnstream.kafka.scanning import scan
 from turnstream.model.times import to_millis
 from turnstream.model.tool_call import ToolCall
 from turnstream.reports.query import Query
-from turnstream.reports.sums import Sums
+from turnstream.reports.sums import ReportSums
 from turnstream.store.contents import SCHEMAS, Coverage
-from turnstream.store.database import Store
+from turnstream.store.database import UsageStore
 from turnstream.store.folder import StoreFolder
 from turnstream.store.follower import Follower
 from turnstream.store.reading import BATCH_RECORDS
@@ -136,11 +136,11 @@ def measure_load(bench):
                 expect(sum(1 for _ in reader), count)
             report.add("read_summaries", {"summaries/s": count / (time.perf_counter() - began)})
             began = time.perf_counter()
-            with closing(Store(app.folder / f"store-{run}")) as store:
+            with closing(UsageStore(app.folder / f"store-{run}")) as store:
                 Follower(app.settings, store, "summaries").catch_up()
                 report.add("the store", {"summaries/s": count / (time.perf_counter() - began)})
                 with store.snapshot() as snapshot:
-                    expect(Sums(snapshot, Query()).rows()[0]["turns"], count)
+                    expect(ReportSums(snapshot, Query()).rows()[0]["turns"], count)
         for step, seconds in steps_apart(app).items():
             report.add(f"its {step} alone", {"summaries/s": count / seconds})
     ratio = report.ratio("the store", "read_summaries", "summaries/s")
@@ -167,7 +167,7 @@ def steps_apart(app):
         with step("decoding"):
             parts.append(placed(avro.read(values).table, places))
     whole = pa.concat_tables(parts)
-    with closing(Store(app.folder / "store-alone")) as store:
+    with closing(UsageStore(app.folder / "store-alone")) as store:
         for first, end in batches(len(whole)):
             table = whole[first:end].combine_chunks()
             with step("storing"):
@@ -178,7 +178,7 @@ def steps_apart(app):
 def fill(folder, topic_id, turns, count):
     """Under a partition that the topic does not have, so that `serve` neither expires nor rereads them."""
     source = Coverage(topic_id)
-    with closing(Store(folder)) as store, ThreadPoolExecutor(1) as writer:
+    with closing(UsageStore(folder)) as store, ThreadPoolExecutor(1) as writer:
         writing = writer.submit(store.advance, "summaries", Coverage(), source)
         for first, end in batches(count):
             places = range(place(UNUSED_PARTITION, first), place(UNUSED_PARTITION, end))

@@ -43,10 +43,10 @@ def build(settings: Settings, only: Agent | None = None) -> App:
 
 def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
     # Imported here so that a worker with only the relay loads neither Arrow nor RocksDB.
-    from turnstream.pipeline.intake import Intake
+    from turnstream.pipeline.intake import EventReader
     from turnstream.pipeline.outputs import Outputs
     from turnstream.pipeline.table import TURN_CODEC, show_open_turns
-    from turnstream.runtime.table import Table
+    from turnstream.runtime.table import TransactionalTable
     from turnstream.runtime.transactional import TransactionalSource
 
     rules = accounting.Rules(
@@ -58,8 +58,8 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
         live_millis=math.ceil(settings.live_seconds * 1000),
     )
     outputs = patiently(lambda: Outputs(settings))
-    intake = Intake(settings, outputs)
-    turns = Table(app, "turns", codec=TURN_CODEC)
+    intake = EventReader(settings, outputs)
+    turns = TransactionalTable(app, "turns", codec=TURN_CODEC)
     stage = Stage(
         group=settings.app_id,
         input_topic=settings.observations_topic,
@@ -85,7 +85,7 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
 def _add_assembly(app: App, settings: Settings) -> None:
     """It waits, and needs nothing of Kafka, until a gateway has created the spans topic."""
     from turnstream.pipeline.spans import TRACE_CODEC, SpanRecords
-    from turnstream.runtime.table import Table
+    from turnstream.runtime.table import TransactionalTable
     from turnstream.runtime.transactional import TransactionalSource
     from turnstream.traces import assembly
 
@@ -94,7 +94,7 @@ def _add_assembly(app: App, settings: Settings) -> None:
         closed_retention_millis=round(settings.closed_retention_seconds * 1000),
     )
     records = SpanRecords(settings)
-    traces = Table(app, "traces", codec=TRACE_CODEC)
+    traces = TransactionalTable(app, "traces", codec=TRACE_CODEC)
     stage = Stage(
         group=settings.assemble_group,
         input_topic=settings.spans_topic,

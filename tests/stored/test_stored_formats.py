@@ -39,7 +39,7 @@ from turnstream.model.summary import TurnUsage
 from turnstream.pipeline.table import TURN_CODEC
 from turnstream.runtime.codec import RESERVED
 from turnstream.runtime.state import PartitionState
-from turnstream.runtime.store import Store
+from turnstream.runtime.store import StateStore
 
 RELEASES = ["release-0.1.0", "release-0.2.0"]
 
@@ -117,7 +117,7 @@ def assert_finished_rightly(summaries, endings):
 def test_the_data_folder_opens_with_its_digests_deadlines_and_tally(recorded, story, tmp_path):
     events, endings = story
     shutil.copytree(recorded / "data/turnstream.member/partition-0", tmp_path / "store")
-    with closing(Store(tmp_path / "store", 1 << 20)) as store:
+    with closing(StateStore(tmp_path / "store", 1 << 20)) as store:
         assert store.checkpoint.offset > 0
         books = Books()
         books.turns = PartitionState(store, TURN_CODEC, 1 << 20)

@@ -7,7 +7,7 @@ import msgspec
 from confluent_kafka import Producer
 
 from tests.support.waiting import wait_for
-from turnstream.cli.decoded import Decoded
+from turnstream.cli.decoded import DecodedTopic
 from turnstream.kafka import clients, topics
 from turnstream.settings import PREFIX, Settings
 
@@ -51,7 +51,7 @@ class Topics:
         assert not any(errors), next(filter(None, errors))
 
     def read(self, topic):
-        rows = [row for batch in Decoded(self.settings, topic).batches() for row in batch]
+        rows = [row for batch in DecodedTopic(self.settings, topic).batches() for row in batch]
         if topic == "tool-calls":
             return rows
         return msgspec.to_builtins(rows, builtin_types=None if topic == "observations" else [datetime])

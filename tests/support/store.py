@@ -13,13 +13,13 @@ from turnstream.model.figures import FIGURES, figures_of, why_unknown
 from turnstream.model.revision import Revision, late_call_id, repriced_id
 from turnstream.model.times import QUARTER_MILLIS, quarter_of, to_datetime, to_millis
 from turnstream.reports.query import Query
-from turnstream.reports.sums import Sums
+from turnstream.reports.sums import ReportSums
 from turnstream.store.contents import SCHEMAS
-from turnstream.store.database import Store
+from turnstream.store.database import UsageStore
 from turnstream.store.tables import placed
 
 
-class FilledStore(Store):
+class FilledStore(UsageStore):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.is_final = True
@@ -45,7 +45,7 @@ class FilledStore(Store):
             return question(snapshot, *arguments)
 
     def sums(self, *by, scope=None, **words):
-        return self.ask(lambda snapshot: Sums(snapshot, Query.parse(by, **words)).rows(), scope=scope)
+        return self.ask(lambda snapshot: ReportSums(snapshot, Query.parse(by, **words)).rows(), scope=scope)
 
 
 @pytest.fixture

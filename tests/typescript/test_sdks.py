@@ -103,7 +103,11 @@ def examples(page):
 def test_the_examples_in_the_docs_have_the_right_types_and_run(service, project):
     names = ("agent.mts", "reference.mts")
     files = dict(
-        zip(names, (examples("tutorial-typescript.md")[0], examples("reference/typescript.md")[0]), strict=True)
+        zip(
+            names,
+            (examples("tutorial-typescript.md")[0], examples("reference/typescript.md")[0]),
+            strict=True,
+        )
     )
     for name, text in files.items():
         (project / name).write_text(text)

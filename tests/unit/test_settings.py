@@ -90,7 +90,9 @@ def test_trace_labels_are_a_list(monkeypatch):
 
 
 def test_the_docs_list_every_setting_and_every_refused_property():
-    quoted = set(re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs/reference/settings.md").read_text()))
+    quoted = set(
+        re.findall(r"`([\w.]+)`", (Path(__file__).parents[2] / "docs/reference/settings.md").read_text())
+    )
     assert {one.name.upper() for one in fields(Settings)} - {"KAFKA"} <= quoted
     assert quoted >= RESERVED_KAFKA_PROPERTIES
 

@@ -9,7 +9,7 @@ from turnstream.accounting.line_keys import LineKey, Particulars, shared
 from turnstream.accounting.lines import unpriced_line
 from turnstream.accounting.moulds import Mould
 from turnstream.accounting.state import OpenTurn
-from turnstream.accounting.sums import INPUT, OUTPUT, Sums
+from turnstream.accounting.sums import INPUT, OUTPUT, CallSums
 from turnstream.model.events import NO_USAGE, Observation
 from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_LINES_BYTES
 from turnstream.model.lines import Line, Trait
@@ -27,7 +27,7 @@ Moulds = dict[str | None, Mould]
 def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices, moulds: Moulds) -> Mould:
     """Returns the mould of the line that it belongs in."""
     usage = call.usage or NO_USAGE
-    sums = Sums(usage, call.cache_write_1h_input_tokens)
+    sums = CallSums(usage, call.cache_write_1h_input_tokens)
     if sums.lacking & (INPUT | OUTPUT):
         turn.calls_without_usage += 1
     mould = _mould_of(call, usage.input_includes_cache, sums, at, prices, moulds, turn.latest_mould)
@@ -41,7 +41,7 @@ def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices, 
 def _mould_of(
     call: Observation,
     includes_cache: bool | None,
-    sums: Sums,
+    sums: CallSums,
     at: int | None,
     prices: Prices,
     moulds: Moulds,
@@ -61,7 +61,7 @@ def _mould_of(
     return mould
 
 
-def _add_to_its_line(turn: OpenTurn, mould: Mould, sums: Sums) -> None:
+def _add_to_its_line(turn: OpenTurn, mould: Mould, sums: CallSums) -> None:
     key = mould.key
     if (alike := turn.lines.get(key)) is not None:
         alike.add(sums)
@@ -79,7 +79,7 @@ def line_of_call(
 ) -> Line[int]:
     """The priced line that it would have alone."""
     usage = call.usage or NO_USAGE
-    sums = Sums(usage, call.cache_write_1h_input_tokens)
+    sums = CallSums(usage, call.cache_write_1h_input_tokens)
     mould = _mould_of(
         call, usage.input_includes_cache, sums, at, prices, {} if moulds is None else moulds, None
     )
@@ -99,11 +99,11 @@ def _is_ordinary(call: Observation) -> bool:
     )
 
 
-def _judge(call: Observation, sums: Sums, at: int | None, tariff: Tariff, prices: Prices) -> LineKey:
+def _judge(call: Observation, sums: CallSums, at: int | None, tariff: Tariff, prices: Prices) -> LineKey:
     """Completes the call's `sums`, which so far hold only the counts that it gave."""
     includes_cache = (call.usage or NO_USAGE).input_includes_cache
     if certain := call.usage_at_least:
-        sums.fill_in(Sums(certain, None))
+        sums.fill_in(CallSums(certain, None))
         if sums.lacking & INPUT and certain.input_tokens is not None:
             includes_cache = certain.input_includes_cache
     if call.uncounted and call.scope != "per_call" and call.sequence is None:
@@ -120,7 +120,7 @@ def _judge(call: Observation, sums: Sums, at: int | None, tariff: Tariff, prices
     return key
 
 
-def _with_particulars(key: LineKey, sums: Sums, call: Observation, is_contradictory: bool) -> LineKey:
+def _with_particulars(key: LineKey, sums: CallSums, call: Observation, is_contradictory: bool) -> LineKey:
     units = sorted((call.billed_units or {}).items())
     sums.billed_units = {unit: count or 0 for unit, count in units}
     sums.stated_cost = call.stated_cost_nano_usd
@@ -141,7 +141,7 @@ def _with_particulars(key: LineKey, sums: Sums, call: Observation, is_contradict
     return replace(key, particulars=particulars)
 
 
-def _comparisons(sums: Sums, includes_cache: bool | None) -> tuple[bool, ...]:
+def _comparisons(sums: CallSums, includes_cache: bool | None) -> tuple[bool, ...]:
     answers, cached = [], sum((sums.cache_read, sums.whole_cache_write()))
     if sums.lacking != sums.absent:  # a bound is the larger of what was certain and its parts
         answers += [sums.whole_output() > sums.output, sums.whole_cache_write() > sums.cache_write]
@@ -152,7 +152,7 @@ def _comparisons(sums: Sums, includes_cache: bool | None) -> tuple[bool, ...]:
     return tuple(answers)
 
 
-def _take_room(turn: OpenTurn, key: LineKey, sums: Sums) -> bool:
+def _take_room(turn: OpenTurn, key: LineKey, sums: CallSums) -> bool:
     """This bounds the stored turn. The summary's lines are measured again, once they have their prices."""
     size = len(_pack((key, sums.billed_units))) + _SUMS_BYTES
     if turn.lines_bytes + size > MAX_LINES_BYTES:
@@ -161,7 +161,7 @@ def _take_room(turn: OpenTurn, key: LineKey, sums: Sums) -> bool:
     return True
 
 
-def _add_to_overflow(turn: OpenTurn, key: LineKey, sums: Sums) -> None:
+def _add_to_overflow(turn: OpenTurn, key: LineKey, sums: CallSums) -> None:
     """Apart by convention, so that the turn's totals keep their meaning. The summary has them as one line."""
     sums.stated_cost = sums.billed_units = None
     overflow = LineKey(None, None, None, None, key.includes_cache, 0, 0, Particulars("overflow"))

@@ -56,7 +56,7 @@ class Rules:
     """How long a change of an open turn waits until the turn is shown. With 0 none is."""
 
 
-class Refusal(NamedTuple):
+class RefusedEvent(NamedTuple):
     origin: Any
     event: Event
     reason: Literal["conflict", "late", "capacity"]
@@ -72,7 +72,7 @@ class Result:
     no_longer_open: list[bytes] = field(default_factory=list)
     """The keys of the turns that have closed, if they were ever shown."""
     feed: list[JobEvent] = field(default_factory=list)
-    refusals: list[Refusal] = field(default_factory=list)
+    refusals: list[RefusedEvent] = field(default_factory=list)
     observations: int = 0
     transforms: int = 0
     outcomes: int = 0
@@ -155,7 +155,7 @@ class _Ledger:
             else:
                 objection = self._after_close(key, stored, event, timestamp)
             if objection:
-                self._result.refusals.append(Refusal(origin, event, *objection))
+                self._result.refusals.append(RefusedEvent(origin, event, *objection))
 
     def fire_deadlines(self, until: int) -> None:
         chunks_deleted = 0

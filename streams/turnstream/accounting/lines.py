@@ -15,7 +15,7 @@ from turnstream.accounting.sums import (
     INPUT,
     OUTPUT,
     REASONING,
-    Sums,
+    CallSums,
 )
 from turnstream.model.limits import LINES_THAT_ALWAYS_FIT, MAX_COUNT, MAX_LINES_BYTES
 from turnstream.model.lines import COUNTS, UNIT_PREFIX, Line, set_price
@@ -58,7 +58,7 @@ def published(lines: list[Line[int]]) -> list[Line[int]]:
     return kept
 
 
-def unpriced_line(key: LineKey, sums: Sums) -> Line[int]:
+def unpriced_line(key: LineKey, sums: CallSums) -> Line[int]:
     includes_cache = key.includes_cache
     whole_input = sums.whole_input(includes_cache)
     unknown = sums.lacking | sums.too_large
@@ -102,7 +102,7 @@ def _names_of(counts: int) -> tuple[str, ...]:
     return tuple([name for count, name in _NAMES.items() if counts & count])
 
 
-def _add_particulars(line: Line[int], particulars: Particulars, sums: Sums) -> None:
+def _add_particulars(line: Line[int], particulars: Particulars, sums: CallSums) -> None:
     line.kind = particulars.kind
     line.traits = particulars.traits + line.traits
     line.price_context = dict(particulars.price_context)

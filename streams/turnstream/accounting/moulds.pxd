@@ -1,6 +1,6 @@
 cimport cython
 
-from turnstream.accounting.sums cimport Count, Sums
+from turnstream.accounting.sums cimport Count, CallSums
 
 @cython.final
 @cython.no_gc
@@ -11,4 +11,4 @@ cdef class Mould:
     cdef int _lacking
     cdef Count _floor, _ceiling
 
-    cpdef bint fits(self, call, includes_cache, Sums sums, at) except -1
+    cpdef bint fits(self, call, includes_cache, CallSums sums, at) except -1

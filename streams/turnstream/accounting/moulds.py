@@ -1,7 +1,7 @@
 """Telling quickly that a call belongs in the same line as an earlier one."""
 
 from turnstream.accounting.line_keys import LineKey
-from turnstream.accounting.sums import Sums
+from turnstream.accounting.sums import CallSums
 from turnstream.model.events import Observation
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.times import QUARTER_MILLIS
@@ -29,7 +29,7 @@ class Mould:
         self._floor = thresholds[passed - 1] + 1 if passed else 0
         self._ceiling = thresholds[passed] if passed < len(thresholds) else MAX_COUNT
 
-    def fits(self, call: Observation, includes_cache: bool | None, sums: Sums, at: int | None) -> bool:
+    def fits(self, call: Observation, includes_cache: bool | None, sums: CallSums, at: int | None) -> bool:
         """For an ordinary key, and an ordinary call with these `sums`."""
         start = self._period_start
         return (

@@ -10,8 +10,8 @@ from turnstream.accounting.sums import (
     INPUT,
     OUTPUT,
     REASONING,
+    CallSums,
     StoredSums,
-    Sums,
     restored,
 )
 from turnstream.model.events import Outcome
@@ -78,7 +78,7 @@ class Open1(Struct, array_like=True, gc=False, tag="open.1"):
     marked_transforms: int = 0
 
 
-def carried_lines(turn: Open1) -> dict[LineKey, Sums]:
+def carried_lines(turn: Open1) -> dict[LineKey, CallSums]:
     """The calls' own times were not kept, so they are placed at the latest event."""
     period_start = None if turn.ended_at is None else quarter_of(turn.ended_at)
     reason = _cost_unknown_reason(turn)
@@ -103,7 +103,7 @@ def carried_lines(turn: Open1) -> dict[LineKey, Sums]:
     return lines
 
 
-def _sums(old: _ModelSums) -> Sums:
+def _sums(old: _ModelSums) -> CallSums:
     counts = {
         INPUT: old.input,
         OUTPUT: old.output,

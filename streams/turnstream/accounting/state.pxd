@@ -1,7 +1,7 @@
 cimport cython
 
 from turnstream.accounting.moulds cimport Mould
-from turnstream.accounting.sums cimport Sums, restored
+from turnstream.accounting.sums cimport CallSums, restored
 
 @cython.final
 @cython.no_gc
@@ -14,10 +14,10 @@ cdef class OpenTurn:
     cdef public Py_ssize_t chunks, observations, calls_without_usage, uncounted, lines_bytes
     cdef public Py_ssize_t transforms, marked_transforms
     cdef public Mould latest_mould
-    cdef public Sums latest_sums
+    cdef public CallSums latest_sums
     cdef public bint in_grace, has_snapshot, has_conflict, over_capacity, was_shown
 
-@cython.locals(turn=OpenTurn, sums=Sums)
+@cython.locals(turn=OpenTurn, sums=CallSums)
 cpdef encode(value)
 
 @cython.locals(turn=OpenTurn)

@@ -12,7 +12,7 @@ from msgspec import Struct
 from turnstream.accounting.line_keys import LineKey
 from turnstream.accounting.moulds import Mould
 from turnstream.accounting.open_1 import Open1, carried_lines
-from turnstream.accounting.sums import StoredSums, Sums, restored
+from turnstream.accounting.sums import CallSums, StoredSums, restored
 from turnstream.errors import TurnstreamError
 from turnstream.model.events import Outcome
 from turnstream.model.summary import Projection
@@ -66,7 +66,7 @@ class OpenTurn:
         self.last_sequence: int | None = None
         self.last_at: float | None = None
 
-        self.lines: dict[LineKey, Sums] = {}
+        self.lines: dict[LineKey, CallSums] = {}
         # The last ordinary line to take a call. In memory only.
         self.latest_mould: Mould | None = None
         self.latest_sums: Any = None
@@ -88,18 +88,18 @@ class OpenTurn:
         return self.closes_at if self.shown_by is None else min(self.closes_at, self.shown_by)
 
 
-class Stored(Struct, array_like=True, gc=False):
+class StoredTurn(Struct, array_like=True, gc=False):
     deadline: int | None
 
 
-class _Open2(Stored, tag="open.2"):
+class _Open2(StoredTurn, tag="open.2"):
     plain_fields: tuple[Any, ...]
     outcome: Outcome | None
     lines: list[tuple[LineKey, StoredSums]]
     disputed: frozenset[ModelAndTier] | None
 
 
-class ClosedTurn(Stored, tag="closed.1"):
+class ClosedTurn(StoredTurn, tag="closed.1"):
     """Enough to tell a repeat from a late event, and a late call that is new from one that may not be."""
 
     turn_digest: bytes
@@ -111,7 +111,7 @@ class ClosedTurn(Stored, tag="closed.1"):
     """It was still waiting for observations, and nothing else in it holds their usage."""
 
 
-class Chunk(Stored, tag="chunk.1"):
+class Chunk(StoredTurn, tag="chunk.1"):
     """Written once, and deleted with its turn's marker."""
 
     identities: bytes
@@ -148,7 +148,8 @@ _encode = msgspec.msgpack.Encoder().encode
 _Format = Open1 | _Open2 | ClosedTurn | Chunk
 _decode = msgspec.msgpack.Decoder(_Format).decode
 _HEADS = [
-    msgspec.defstruct("Head", [], bases=(Stored,), tag=one.__struct_config__.tag) for one in get_args(_Format)
+    msgspec.defstruct("Head", [], bases=(StoredTurn,), tag=one.__struct_config__.tag)
+    for one in get_args(_Format)
 ]
 _decode_head: Callable[[bytes], Any] = msgspec.msgpack.Decoder(reduce(or_, _HEADS)).decode
 

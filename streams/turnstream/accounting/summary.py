@@ -4,7 +4,7 @@ from turnstream.accounting.digests import unpack_observation
 from turnstream.accounting.line_keys import LineKey
 from turnstream.accounting.lines import priced_lines, published
 from turnstream.accounting.state import OpenTurn
-from turnstream.accounting.sums import CACHE_WRITE_1H, INPUT, Sums, added_up
+from turnstream.accounting.sums import CACHE_WRITE_1H, INPUT, CallSums, added_up
 from turnstream.model.events import ModelUsage, Observation, Outcome
 from turnstream.model.limits import MAX_COUNT, MAX_MODEL_ENTRIES
 from turnstream.model.lines import CostUnknownReason, Line
@@ -159,7 +159,7 @@ def _by_model(turn: OpenTurn, lines: list[Line[int]]) -> list[ModelTotals]:
     if len(lines) == 1:  # the usual turn
         ((key, sums),) = turn.lines.items()
         return [_model_totals(_entry_of(key), sums, lines)]
-    groups: dict[_Entry, tuple[list[Sums], list[Line[int]]]] = {}
+    groups: dict[_Entry, tuple[list[CallSums], list[Line[int]]]] = {}
     for (key, sums), line in zip(turn.lines.items(), lines, strict=True):
         entry = _entry_of(key)
         if entry not in groups and len(groups) >= MAX_MODEL_ENTRIES:
@@ -177,7 +177,7 @@ def _entry_of(key: LineKey) -> _Entry:
     return key.model, key.service_tier, key.includes_cache, key.provider
 
 
-def _model_totals(entry: _Entry, sums: Sums, lines: list[Line[int]]) -> ModelTotals:
+def _model_totals(entry: _Entry, sums: CallSums, lines: list[Line[int]]) -> ModelTotals:
     model, tier, includes_cache, provider = entry
     usage = sums.usage(includes_cache, sums.absent)
     is_1h_known = not (sums.absent | sums.too_large) & CACHE_WRITE_1H

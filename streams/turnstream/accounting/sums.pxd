@@ -7,17 +7,17 @@ cdef Count _MOST
 @cython.final
 @cython.no_gc
 @cython.freelist(8)
-cdef class Sums:
+cdef class CallSums:
     cdef public Py_ssize_t calls
     cdef public int lacking, absent, too_large
     cdef public Count input, output, cache_read, cache_write, reasoning, cache_write_1h, min_input, max_input
     cdef public object stated_cost
     cdef public dict billed_units
 
-    cpdef fill_in(self, Sums certain)
+    cpdef fill_in(self, CallSums certain)
 
     @cython.locals(tokens=Count)
-    cpdef add(self, Sums other)
+    cpdef add(self, CallSums other)
 
     cpdef cap(self)
     cpdef Count whole_output(self)
@@ -32,8 +32,8 @@ cdef class Sums:
     cpdef usage(self, includes_cache, int left_out)
     cpdef stored(self)
 
-@cython.locals(sums=Sums)
-cpdef Sums restored(stored)
+@cython.locals(sums=CallSums)
+cpdef CallSums restored(stored)
 
-@cython.locals(total=Sums)
-cpdef Sums added_up(list parts)
+@cython.locals(total=CallSums)
+cpdef CallSums added_up(list parts)

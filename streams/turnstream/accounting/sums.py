@@ -41,7 +41,7 @@ class StoredSums(Struct, array_like=True, gc=False):
     billed_units: dict[str, int] | None = None
 
 
-class Sums:
+class CallSums:
     """Of one call, or of several. The counts are as the producer gave them, so input may leave out the cache.
 
     `lacking` are the counts that some call did not give, so their sums are only bounds. `absent` are those
@@ -79,7 +79,7 @@ class Sums:
         self.stated_cost: int | None = None
         self.billed_units: dict[str, int] | None = None
 
-    def fill_in(self, certain: "Sums") -> None:
+    def fill_in(self, certain: "CallSums") -> None:
         """Takes what was certain of the counts that the call lacks. They stay bounds."""
         if self.lacking & INPUT:
             self.input = certain.input
@@ -93,7 +93,7 @@ class Sums:
             self.reasoning = certain.reasoning
         self.absent &= certain.absent
 
-    def add(self, other: "Sums") -> None:
+    def add(self, other: "CallSums") -> None:
         self.calls += other.calls
         self.lacking |= other.lacking
         self.absent &= other.absent
@@ -178,8 +178,8 @@ class Sums:
         )
 
 
-def restored(stored: StoredSums) -> Sums:
-    sums: Any = Sums.__new__(Sums)
+def restored(stored: StoredSums) -> CallSums:
+    sums: Any = CallSums.__new__(CallSums)
     sums.calls = stored.calls
     sums.lacking = stored.lacking
     sums.absent = stored.absent
@@ -197,7 +197,7 @@ def restored(stored: StoredSums) -> Sums:
     return sums  # type: ignore[no-any-return]
 
 
-def added_up(parts: list[Sums]) -> Sums:
+def added_up(parts: list[CallSums]) -> CallSums:
     """Leaves them as they are."""
     if len(parts) == 1:
         return parts[0]

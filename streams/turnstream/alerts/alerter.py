@@ -20,7 +20,7 @@ from turnstream.model.alert import Alert
 from turnstream.reports.budgets import Budget, Spend, at_risk, read_budgets
 from turnstream.reports.periods import parse_zone, period_around
 from turnstream.settings import PREFIX, Settings
-from turnstream.store.database import Snapshot, Store
+from turnstream.store.database import Snapshot, UsageStore
 
 _CHECK_SECONDS = 2.0
 _POLL_SECONDS = 0.1
@@ -28,7 +28,7 @@ _QUERY_SECONDS = 60
 _WRITTEN_AT_ONCE = 20_000
 
 
-def alerting(settings: Settings, store: Store) -> list[Callable[[threading.Event], None]]:
+def alerting(settings: Settings, store: UsageStore) -> list[Callable[[threading.Event], None]]:
     """What to run, each on a thread until its event is set. Raises `TurnstreamError` for a bad setting."""
     webhook = Webhook(settings.webhook_url, settings.webhook_secret) if settings.webhook_url else None
     if settings.budgets_file is None:  # and a `serve` without budgets withdraws nobody else's alerts
@@ -47,7 +47,7 @@ def _of_periods_just_ended(snapshot: Snapshot, budgets: list[Budget], now: datet
 
 
 class _Alerter:
-    def __init__(self, settings: Settings, store: Store, webhook: Webhook | None) -> None:
+    def __init__(self, settings: Settings, store: UsageStore, webhook: Webhook | None) -> None:
         self._settings = settings
         self._store = store
         self._webhook = webhook

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from turnstream import metrics
 from turnstream.archive.delta import Overtaken
-from turnstream.archive.tables import KINDS, Archive, Progress, RecordKind, topic_key
+from turnstream.archive.tables import KINDS, Archive, RecordKind, TopicProgress, topic_key
 from turnstream.archive.writer import ArchiveWriter, scratch_database
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients
@@ -82,7 +82,7 @@ class _Session:
         self._archiver, self._stop, self._advance = archiver, stop, advance
         self._writer = archiver.writer()
         self._archive = self._writer.archive
-        self._progress: dict[RecordKind, Progress] = {}
+        self._progress: dict[RecordKind, TopicProgress] = {}
         self._writing: Future[None] | None = None
 
     def __enter__(self) -> Self:
@@ -151,7 +151,7 @@ class _Session:
             one: had[one] if start <= had.get(one, -1) <= extent.ends[one] else start
             for one, start in extent.starts.items()
         }
-        wanted = Progress(stored.topic, topic_key(extent.topic_id), positions)
+        wanted = TopicProgress(stored.topic, topic_key(extent.topic_id), positions)
         if wanted != stored:
             self._write(kind, arrow_schema(SCHEMAS[kind]).empty_table(), wanted)
         if reader.positions and wanted != stored:
@@ -186,12 +186,12 @@ class _Session:
             gaps.append(pa.Table.from_pylist([row], gaps.schema))
             log.warning("records were lost before they were archived", topic=topic, cause=cause)
 
-    def _write(self, kind: RecordKind, records: pa.Table, after: Progress) -> None:
+    def _write(self, kind: RecordKind, records: pa.Table, after: TopicProgress) -> None:
         self._finish_writing()
         before, self._progress[kind] = self._progress[kind], after
         self._writing = self._thread.submit(self._add, kind, records, before, after)
 
-    def _add(self, kind: RecordKind, records: pa.Table, before: Progress, after: Progress) -> None:
+    def _add(self, kind: RecordKind, records: pa.Table, before: TopicProgress, after: TopicProgress) -> None:
         metrics.ARCHIVE_RECORDS.labels(kind).inc(self._writer.add(kind, records, before, after))
         self._readers[kind].show_lag(after.positions)
         self._advance(len(records))

@@ -4,7 +4,7 @@ import time
 
 from confluent_kafka.admin import AdminClient
 
-from turnstream.archive.tables import KINDS, Archive, Progress, RecordKind, topic_key
+from turnstream.archive.tables import KINDS, Archive, RecordKind, TopicProgress, topic_key
 from turnstream.errors import TurnstreamError
 from turnstream.kafka import clients, offsets, topics
 from turnstream.settings import Settings
@@ -37,16 +37,16 @@ def wait_until_current(settings: Settings, archive: Archive, patience: float, sl
         time.sleep(_POLL_SECONDS)
 
 
-def _needed(admin: AdminClient, name: str, slack: float) -> Progress:
+def _needed(admin: AdminClient, name: str, slack: float) -> TopicProgress:
     topic = topics.require(admin, name)
     with clients.explained(f"find the end of topic {name}"):
         ends = offsets.ends(admin, name, range(topic.partitions))
         if slack:
             ends |= offsets.at_time(admin, name, ends, int(1000 * (time.time() - slack)))
-    return Progress(name, topic_key(topic.id), ends)
+    return TopicProgress(name, topic_key(topic.id), ends)
 
 
-def _has(archive: Archive, kind: RecordKind, needed: Progress) -> bool:
+def _has(archive: Archive, kind: RecordKind, needed: TopicProgress) -> bool:
     progress = archive.progress(kind)
     return (
         progress.topic_key == needed.topic_key

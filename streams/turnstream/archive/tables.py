@@ -30,7 +30,7 @@ _BATCH = "batch"
 
 
 @dataclass(frozen=True)
-class Progress:
+class TopicProgress:
     """How far one topic has been read."""
 
     topic: str
@@ -79,10 +79,10 @@ class Archive:
         for table in self.tables:
             table.refresh()
 
-    def progress(self, kind: RecordKind) -> Progress:
+    def progress(self, kind: RecordKind) -> TopicProgress:
         table, topic = self.records[kind], self.topics[kind]
         partitions = range(table.mark(f"{topic}/partitions") or 0)
-        return Progress(
+        return TopicProgress(
             topic, table.mark(f"{topic}/id"), {one: table.mark(f"{topic}/{one}") or 0 for one in partitions}
         )
 
@@ -92,7 +92,7 @@ class Archive:
     def last_batch_in_lines(self, kind: RecordKind) -> int:
         return self.lines.mark(kind) or 0
 
-    def append(self, kind: RecordKind, records: pa.Table, progress: Progress) -> pa.Table:
+    def append(self, kind: RecordKind, records: pa.Table, progress: TopicProgress) -> pa.Table:
         """Gives the records back with their batch's number. Raises `Overtaken`."""
         number = self.last_batch(kind) + bool(records)
         records = records.append_column(_BATCH, pa.repeat(number, len(records)))

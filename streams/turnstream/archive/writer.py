@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from turnstream.archive import lines
 from turnstream.archive.delta import Overtaken
 from turnstream.archive.job_index import JobIndex, among, job_keys, of_jobs
-from turnstream.archive.tables import KINDS, Archive, Progress, RecordKind
+from turnstream.archive.tables import KINDS, Archive, RecordKind, TopicProgress
 
 
 def scratch_database() -> duckdb.DuckDBPyConnection:
@@ -36,7 +36,7 @@ class ArchiveWriter:
         self.archive, self._database = archive, database
         self._indexes = {kind: JobIndex(database, archive, kind) for kind in KINDS}
 
-    def add(self, kind: RecordKind, records: pa.Table, before: Progress, after: Progress) -> int:
+    def add(self, kind: RecordKind, records: pa.Table, before: TopicProgress, after: TopicProgress) -> int:
         """The records that lie between the two. Returns how many of them were the first with their id."""
         self.finish()
         if self.archive.progress(kind) != before:

@@ -59,10 +59,10 @@ def _redis(settings: Settings) -> Iterator[Verdict]:
     if settings.redis_url is None:
         yield "ok", "not used"
         return
-    from turnstream.relay.rate import NoPermit, Shared
+    from turnstream.relay.rate import NoPermit, SharedRateBound
 
     # A key of its own, so that the relay's schedule is left alone.
-    schedule = Shared(settings.redis_url.get_secret_value(), f"{settings.relay_group}.doctor", 1000)
+    schedule = SharedRateBound(settings.redis_url.get_secret_value(), f"{settings.relay_group}.doctor", 1000)
     try:
         asyncio.run(schedule.take(1))
     except NoPermit as error:

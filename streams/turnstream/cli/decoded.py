@@ -50,7 +50,7 @@ _JSON_DECODERS: dict[str, Callable[[Message], Any]] = {
 }
 
 
-class Decoded:
+class DecodedTopic:
     """`topic` is a key of `COLUMNS`. A record that cannot be read is reported, counted and passed over."""
 
     def __init__(self, settings: Settings, topic: str, mask: _Mask | None = None) -> None:

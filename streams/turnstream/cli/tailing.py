@@ -8,7 +8,7 @@ from typing import Any
 
 from confluent_kafka import Message
 
-from turnstream.cli.decoded import Decoded
+from turnstream.cli.decoded import DecodedTopic
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.scanning import scan
 from turnstream.model.times import to_datetime, to_millis
@@ -24,7 +24,7 @@ _Pair = tuple[Message, Any]
 class Tail:
     """The records of `decoded` from `since` on."""
 
-    def __init__(self, settings: Settings, decoded: Decoded, since: datetime | None) -> None:
+    def __init__(self, settings: Settings, decoded: DecodedTopic, since: datetime | None) -> None:
         self._has_summaries = decoded.name == settings.turn_usage_topic
         self._settings = settings
         self._decoded = decoded

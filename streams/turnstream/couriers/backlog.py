@@ -8,12 +8,12 @@ from typing import NamedTuple, Protocol
 import msgspec
 
 
-class Listener(Protocol):
+class DeliveryListener(Protocol):
     def answer(self, failure: str | None) -> None:
         """Called once for each of its records: with None if Kafka has it, else with why not."""
 
 
-Record = tuple[int, bytes | None, bytes, int, bool, Listener | None]
+Record = tuple[int, bytes | None, bytes, int, bool, DeliveryListener | None]
 """A rising number, the key, the value, the timestamp in ms, whether it ends a turn, and who waits for it."""
 
 OVERHEAD_BYTES = 300  # what Python's objects add to a record's value
@@ -28,7 +28,7 @@ class Block(NamedTuple):
     first_timestamp: int
     records: int
     turns: int
-    listeners: dict[int, Listener]
+    listeners: dict[int, DeliveryListener]
 
 
 def size(record: Record) -> int:

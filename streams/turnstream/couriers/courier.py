@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from typing import Literal
 
-from turnstream.couriers.backlog import OVERHEAD_BYTES, Backlog, Block, Lane, Listener, Record, size
+from turnstream.couriers.backlog import OVERHEAD_BYTES, Backlog, Block, DeliveryListener, Lane, Record, size
 from turnstream.kafka import native
 
 LossReason = Literal["timeout", "refused", "closed"]
@@ -90,7 +90,7 @@ class Courier(ABC):
         return self._connection_trouble or next(of_topics, f"no answer from {self._address}")
 
     def put(
-        self, topic: str, key: bytes | None, value: bytes, listener: Listener | None, ends_turn: bool
+        self, topic: str, key: bytes | None, value: bytes, listener: DeliveryListener | None, ends_turn: bool
     ) -> None:
         """For one thread at a time. It does not wake the courier, which comes by within milliseconds."""
         lane = self._lanes.get(topic) or self._lanes.setdefault(topic, Lane(topic, Backlog(self._free)))

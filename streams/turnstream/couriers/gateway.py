@@ -10,7 +10,7 @@ import msgspec
 
 from turnstream.couriers.backlog import Lane, Record
 from turnstream.couriers.courier import BUSY_SECONDS, Courier
-from turnstream.couriers.link import GatewayLink, Reply
+from turnstream.couriers.link import GatewayLink, GatewayReply
 from turnstream.errors import TurnstreamError
 from turnstream.kafka.properties import message_timeout_seconds
 from turnstream.model.times import to_datetime
@@ -66,7 +66,7 @@ class GatewayCourier(Courier):
         if not ready:
             self._rest(now)
 
-    def _take_reply(self, lane: Lane, reply: Reply) -> None:
+    def _take_reply(self, lane: Lane, reply: GatewayReply) -> None:
         self._connection_trouble, lane.trouble = None, None
         if (refusals := _refusals(reply, len(lane.sent))) is not None:
             self._timely_bytes = min(self._timely_bytes + lane.sent_bytes // 4, _BATCH_BYTES)
@@ -99,7 +99,7 @@ def _dated(record: Record) -> bytes:
     return b'{"occurred_at":%b,%b' % (msgspec.json.encode(to_datetime(millis)), value[1:])
 
 
-def _refusals(reply: Reply, records: int) -> dict[int, str] | None:
+def _refusals(reply: GatewayReply, records: int) -> dict[int, str] | None:
     """Why records were left out, by their place. None unless the reply accounts for every record."""
     if reply.status == 413 and records == 1:
         return {0: "the gateway, or a proxy before it, takes no request of its size"}

@@ -14,7 +14,7 @@ _SECONDS = 15  # the gateway itself waits up to 6 for Kafka
 _MOST_REPLY_BYTES = 64 << 20
 
 
-class Reply(NamedTuple):
+class GatewayReply(NamedTuple):
     status: int
     headers: dict[str, str]
     body: bytes
@@ -43,12 +43,12 @@ class GatewayLink:
     def address(self) -> str:
         return self._url.netloc
 
-    def post(self, path: str, body: bytes) -> Reply:
+    def post(self, path: str, body: bytes) -> GatewayReply:
         """Raises `TurnstreamError` if no answer comes."""
         headers = {"Content-Type": "application/x-ndjson", "Content-Encoding": "gzip"}
         return self._exchange("POST", path, gzip.compress(body, 1), headers)
 
-    def get(self, path: str, headers: dict[str, str]) -> Reply:
+    def get(self, path: str, headers: dict[str, str]) -> GatewayReply:
         return self._exchange("GET", path, None, headers)
 
     def close(self) -> None:
@@ -56,14 +56,14 @@ class GatewayLink:
             self._connection.close()
         self._connection = None
 
-    def _exchange(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> Reply:
+    def _exchange(self, method: str, path: str, body: bytes | None, headers: dict[str, str]) -> GatewayReply:
         was_open = self._connection is not None
         try:
             connection = self._connection = self._connection or self._connect()
             connection.request(method, self._prefix + path, body, self._headers | headers)
             response = connection.getresponse()
             named = {name.lower(): value for name, value in response.getheaders()}
-            return Reply(response.status, named, response.read(_MOST_REPLY_BYTES))
+            return GatewayReply(response.status, named, response.read(_MOST_REPLY_BYTES))
         except (OSError, HTTPException) as error:
             self.close()
             if was_open and not isinstance(error, TimeoutError):  # servers close idle connections

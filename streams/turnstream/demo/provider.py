@@ -16,7 +16,7 @@ class Answer(NamedTuple):
     tools: tuple[str, ...] = ()
 
 
-class Refusal(NamedTuple):
+class ErrorReply(NamedTuple):
     status: int
     code: str
 
@@ -24,7 +24,7 @@ class Refusal(NamedTuple):
 class DemoProvider(HTTPServer):
     """Gives `replies` in order, whatever it is asked, within its `with` block."""
 
-    def __init__(self, replies: Iterator[Answer | Refusal]) -> None:
+    def __init__(self, replies: Iterator[Answer | ErrorReply]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.replies = replies
         self.host = f"127.0.0.1:{self.server_port}"
@@ -42,7 +42,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         reply = next(self.server.replies)
         head = {"id": uuid.uuid4().hex, "model": request["model"]}
-        if isinstance(reply, Refusal):
+        if isinstance(reply, ErrorReply):
             self._send(reply.status, "application/json", json.dumps({"error": {"code": reply.code}}))
         elif request.get("stream"):
             chunk = {

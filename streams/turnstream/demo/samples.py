@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import openai
 
 from turnstream import Emitter, Turn
-from turnstream.demo.provider import Answer, DemoProvider, Refusal
+from turnstream.demo.provider import Answer, DemoProvider, ErrorReply
 
 TRACE_ID = "demo-trace"
 LARGE, SMALL = "o3", "o4-mini"
@@ -17,7 +17,7 @@ TRACED_TOOL_CALLS = 2
 
 class Scene(NamedTuple):
     lesson: str
-    replies: list[Answer | Refusal]
+    replies: list[Answer | ErrorReply]
     is_streamed: bool = False
 
 
@@ -28,7 +28,7 @@ SCENES = {
     ),
     "resent": Scene(
         "Rate-limited twice, and the SDK sent it again by itself. A refused request is no call.",
-        [Refusal(429, "rate_limit_exceeded"), Refusal(429, "rate_limit_exceeded"), Answer(900, 40)],
+        [ErrorReply(429, "rate_limit_exceeded"), ErrorReply(429, "rate_limit_exceeded"), Answer(900, 40)],
     ),
     "two-models": Scene(
         "A subagent's call counts too. One total, and each model's share:",
@@ -45,7 +45,7 @@ SCENES = {
     ),
     "overflow": Scene(
         "The last call did not fit the model's window and gave no usage. Unknown is not zero.",
-        [Answer(191_000, 900, ("read",)), Refusal(400, "context_length_exceeded")],
+        [Answer(191_000, 900, ("read",)), ErrorReply(400, "context_length_exceeded")],
     ),
 }
 

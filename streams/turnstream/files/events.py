@@ -7,7 +7,7 @@ from itertools import chain
 import msgspec
 
 from turnstream.files.documents import object_texts
-from turnstream.files.inputs import InputFile, Line, Listener
+from turnstream.files.inputs import InputFile, Line, ProblemListener
 from turnstream.model.decoding import UnknownKind, Unreadable, decode_event, decode_tool_call
 from turnstream.model.events import Event
 from turnstream.model.summary import Summary, TurnUsage, with_millis
@@ -33,7 +33,7 @@ def decode_either(raw: bytes) -> Event | ToolCall:
 
 
 def read_events(
-    file: InputFile, listener: Listener, to_send: bool
+    file: InputFile, listener: ProblemListener, to_send: bool
 ) -> Iterator[tuple[Line, Event | ToolCall | Summary[int]]]:
     decode: Callable[[bytes], Event | ToolCall] = decode_either if to_send else decode_event
     name, read, skipped = file.name, 0, 0

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from turnstream.errors import TurnstreamError
-from turnstream.files.inputs import InputFile, Listener
+from turnstream.files.inputs import InputFile, ProblemListener
 
 LOG_FORMATS = ("claude-code", "codex")
 
@@ -37,7 +37,7 @@ def usual_folders(format: str) -> list[Path]:
     )
 
 
-def find_files(paths: Iterable[Path], format: str, listener: Listener) -> list[InputFile]:
+def find_files(paths: Iterable[Path], format: str, listener: ProblemListener) -> list[InputFile]:
     """Checks every path. Messages about logs leave out folders, whose names reveal projects."""
     is_log = format in LOG_FORMATS
     is_wanted = re.compile(rf"\.({_EXTENSIONS.get(format, _JSON)}){_ROTATED}$", re.IGNORECASE).search
@@ -60,7 +60,7 @@ def find_files(paths: Iterable[Path], format: str, listener: Listener) -> list[I
     return files
 
 
-def _inside(folder: Path, private: bool, listener: Listener) -> Iterator[Path]:
+def _inside(folder: Path, private: bool, listener: ProblemListener) -> Iterator[Path]:
     def refused(error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             listener.skip("a folder of logs" if private else error.filename, str(error.strerror))

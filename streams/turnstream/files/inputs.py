@@ -26,7 +26,7 @@ _REFUSED_STARTS = {
 }
 
 
-class Listener(Protocol):
+class ProblemListener(Protocol):
     """Hears what is wrong with the input."""
 
     def report(self, line: Line, reason: str, detail: str) -> None: ...

@@ -12,14 +12,14 @@ from itertools import islice
 
 from platformdirs import user_state_path
 
-from turnstream.files.inputs import Listener
+from turnstream.files.inputs import ProblemListener
 
 Memory = dict[str, str]
 """Ids, times and counts only. An entry is added once, and never changed."""
 
 
 @contextmanager
-def remembered(destination: str, listener: Listener) -> Iterator[Memory]:
+def remembered(destination: str, listener: ProblemListener) -> Iterator[Memory]:
     """Each run appends one line, so runs side by side need no lock."""
     path = user_state_path("turnstream") / "sent" / f"{sha256(destination.encode()).hexdigest()[:16]}.jsonl"
     memory: Memory = {}

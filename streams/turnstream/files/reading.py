@@ -7,7 +7,7 @@ from pathlib import Path
 from turnstream.errors import TurnstreamError
 from turnstream.files.events import read_events
 from turnstream.files.finding import LOG_FORMATS, find_files, usual_folders
-from turnstream.files.inputs import InputFile, Line, Listener
+from turnstream.files.inputs import InputFile, Line, ProblemListener
 from turnstream.files.logs.claude_code import Transcript
 from turnstream.files.logs.codex import CodexLog, first_lines
 from turnstream.files.logs.codex_exec import with_shares
@@ -30,7 +30,7 @@ FORMATS = ("events", *FILE_FORMATS, "claude-code", "otlp")
 def read_paths(
     paths: list[Path],
     options: Options,
-    listener: Listener,
+    listener: ProblemListener,
     advance: Callable[[int], None],
     memory: Memory | None = None,
 ) -> Records:
@@ -52,7 +52,7 @@ def read_paths(
     return _amended(records, options) if options.labels or options.provider else records
 
 
-def _files(paths: list[Path], format: str, options: Options, listener: Listener) -> list[InputFile]:
+def _files(paths: list[Path], format: str, options: Options, listener: ProblemListener) -> list[InputFile]:
     files = find_files(paths or filter(Path.is_dir, usual_folders(format)), format, listener)
     if len(options.formats) > 1:
         files = [file for file in files if file.in_folder or _log_format(file) == format]
@@ -71,7 +71,7 @@ def _read(
     format: str,
     files: list[InputFile],
     options: Options,
-    listener: Listener,
+    listener: ProblemListener,
     advance: Callable[[int], None],
     memory: Memory,
 ) -> Records:
@@ -92,7 +92,7 @@ def _replies(
     format: str,
     file: InputFile,
     lines: Iterable[tuple[int, bytes]],
-    listener: Listener,
+    listener: ProblemListener,
     memory: Memory,
     provider: str | None = None,
 ) -> Records:
@@ -104,7 +104,11 @@ def _replies(
 
 
 def _read_logs(
-    kind: Kind, files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
+    kind: Kind,
+    files: list[InputFile],
+    options: Options,
+    listener: ProblemListener,
+    advance: Callable[[int], None],
 ) -> list[Log]:
     logs = []
     for log, file in zip(read_logs(kind, files, options), files, strict=True):
@@ -115,7 +119,7 @@ def _read_logs(
     return logs
 
 
-def _reported(log: Log, file: InputFile, listener: Listener) -> Log:
+def _reported(log: Log, file: InputFile, listener: ProblemListener) -> Log:
     for number, detail in log.problems:
         listener.report((file.name, number), "invalid", detail)
     return log
@@ -135,7 +139,7 @@ def _logged(logs: list[Log], options: Options, memory: Memory) -> Records:
 def _codex(
     files: list[InputFile],
     options: Options,
-    listener: Listener,
+    listener: ProblemListener,
     advance: Callable[[int], None],
     memory: Memory,
 ) -> Records:
@@ -162,7 +166,7 @@ def _codex(
 
 
 def _traces(
-    files: list[InputFile], options: Options, listener: Listener, advance: Callable[[int], None]
+    files: list[InputFile], options: Options, listener: ProblemListener, advance: Callable[[int], None]
 ) -> Records:
     # Protobuf is slow to import.
     from turnstream.files.exports import SavedExports

@@ -17,7 +17,7 @@ from turnstream.kafka.schemas import Schema
 from turnstream.settings import ReaderSettings
 
 
-class Decoded(NamedTuple):
+class DecodedTable(NamedTuple):
     table: pa.Table
     """A row for each record that could be read, in the order given."""
     unreadable: dict[int, BadRecord]
@@ -36,13 +36,13 @@ class AvroTableReader:
         self._wanted = expand_schema(schema.parsed)
         self._type = pa.struct(arrow_schema(schema))
 
-    def read(self, values: Sequence[bytes | None]) -> Decoded:
+    def read(self, values: Sequence[bytes | None]) -> DecodedTable:
         """May block to look a new schema up, and raises `TurnstreamError` if that fails."""
         header = header_of(values[0]) if values else b""
         with suppress(TypeError, BadRecord, ValueError, pa.ArrowException):
             # The usual batch, whose records all have one writer, needs no loop in Python.
             if all(map(bytes.startswith, values, repeat(header))):  # type: ignore[arg-type]
-                return Decoded(self._table(self._together(header, values)), {})
+                return DecodedTable(self._table(self._together(header, values)), {})
         by_header: dict[bytes, list[int]] = {}
         for index, header in enumerate(map(header_of, values)):
             by_header.setdefault(header, []).append(index)
@@ -62,7 +62,7 @@ class AvroTableReader:
         records = pa.chunked_array(parts, self._type)
         if len(parts) > 1:
             records = records.take(pc.sort_indices(pa.array(order, pa.int64())))
-        return Decoded(self._table(records), unreadable)
+        return DecodedTable(self._table(records), unreadable)
 
     def _table(self, records: pa.Array | pa.ChunkedArray) -> pa.Table:
         return pa.Table.from_arrays(records.flatten(), schema=pa.schema(self._type))

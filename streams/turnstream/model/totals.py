@@ -4,7 +4,7 @@ from typing import Any, Literal, get_args
 
 from turnstream.model.summary import Summary, UnknownReason
 
-Standing = Literal["known", "unknown", "empty"]
+Accounting = Literal["known", "unknown", "empty"]
 
 NullTotalReason = Literal["missing_counts", "mixed_cache_conventions", "sum_too_large"]
 """Why a total is null although every call is accounted for."""
@@ -12,7 +12,7 @@ NullTotalReason = Literal["missing_counts", "mixed_cache_conventions", "sum_too_
 WHY_UNKNOWN: tuple[str, ...] = (*get_args(UnknownReason)[:-1], *get_args(NullTotalReason))
 
 
-def standing(summary: Summary[Any]) -> tuple[Standing, UnknownReason | NullTotalReason | None]:
+def accounting_of(summary: Summary[Any]) -> tuple[Accounting, UnknownReason | NullTotalReason | None]:
     """`known` has an input and an output total. `empty` certainly made no call. `unknown` is the rest."""
     usage = summary.usage
     if usage.input_tokens is not None and usage.output_tokens is not None:

@@ -11,7 +11,7 @@ from turnstream.accounting import Result
 from turnstream.model.events import KINDS, ModelUsage
 from turnstream.model.money import NANO_PER_USD
 from turnstream.model.summary import CostUnknownReason, Summary
-from turnstream.model.totals import WHY_UNKNOWN, standing
+from turnstream.model.totals import WHY_UNKNOWN, accounting_of
 
 # A counter is a float, which one absurd figure would make too large for any later step to move.
 # No real turn comes near these, and without such a figure the counter is still a lower bound.
@@ -52,10 +52,10 @@ def counting(result: Result) -> Callable[[], None]:
 
 
 def _turn_steps(summaries: Sequence[Summary[int]]) -> Iterator[tuple[Any, float]]:
-    standings = Counter(map(standing, summaries))
-    yield from ((_SUMMARY_SERIES[key], count) for key, count in standings.items())
+    by_accounting = Counter(map(accounting_of, summaries))
+    yield from ((_SUMMARY_SERIES[key], count) for key, count in by_accounting.items())
     costs = Counter([summary.cost_unknown_reason for summary in summaries])
-    costs["usage_unknown"] -= standings["empty", "no_observations"]
+    costs["usage_unknown"] -= by_accounting["empty", "no_observations"]
     yield from ((_COST_SERIES[reason], count) for reason, count in costs.items())
 
 

@@ -20,7 +20,7 @@ from turnstream.settings import Settings
 _encode = msgspec.json.Encoder().encode
 
 
-class Intake:
+class EventReader:
     def __init__(self, settings: Settings, outputs: Outputs) -> None:
         self._app_id = settings.app_id
         self._topic = settings.observations_topic

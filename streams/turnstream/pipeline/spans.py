@@ -65,7 +65,7 @@ class SpanRecords:
         self._rejects.send(batch, rejects)
         return arrivals
 
-    def publish(self, batch: Batch, arrivals: Arrivals, result: assembly.Result) -> None:
+    def publish(self, batch: Batch, arrivals: Arrivals, result: assembly.Assembled) -> None:
         batch.send(self._records, result.records)
         origins = arrivals.origins
         rejects = [self._reject(origins[id], id, "capacity", _TOO_LONG) for id in result.over_capacity]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from turnstream.pricing.offers import UNKNOWN, Adjustment, Listing, Offer
-from turnstream.pricing.rules import PriceRules, Table
+from turnstream.pricing.rules import PriceRules, PriceTable
 
 # All of their calls have a region, and the price depends on it.
 _ALWAYS_IN_A_REGION = ("aws", "azure")
@@ -14,7 +14,7 @@ _BEDROCK_PROFILE = re.compile(r"(?:^|/)(global|us-gov|apac|[a-z]{2})\.[a-z]+\.")
 _BEDROCK_VENDOR = re.compile(r"regional\.([a-z]+\.)")
 
 
-def with_place(table: Table, provider: str, model: str, context: dict[str, str]) -> dict[str, str]:
+def with_place(table: PriceTable, provider: str, model: str, context: dict[str, str]) -> dict[str, str]:
     """Adds what the model's name shows of where it was served, and marks what nothing shows."""
     context = dict(context)
     if provider == "aws":
@@ -31,7 +31,7 @@ def with_place(table: Table, provider: str, model: str, context: dict[str, str])
 
 
 def corrected_listing(
-    table: Table, corrections: PriceRules, provider: str, model: str, context: dict[str, str]
+    table: PriceTable, corrections: PriceRules, provider: str, model: str, context: dict[str, str]
 ) -> Listing | None:
     """`context` is from `with_place`."""
     listing = table.find(provider, model)
@@ -66,7 +66,7 @@ def _listing_of(name: str, latest_first: Sequence[Offer]) -> Listing:
     return Listing(name, standard, [one for one in latest_first if one.context], is_corrected=True)
 
 
-def _global_twin(table: Table, model: str) -> Listing | None:
+def _global_twin(table: PriceTable, model: str) -> Listing | None:
     """The table gives a bare Bedrock name the regional price, though a cheaper profile may have served it."""
     listing = table.find("aws", model)
     if listing and (vendor := _BEDROCK_VENDOR.match(listing.name)):

@@ -10,7 +10,7 @@ from turnstream.model.times import to_millis
 from turnstream.pricing.gaps import SETTING
 from turnstream.pricing.prices import Prices
 from turnstream.pricing.prices_file import read_prices_file
-from turnstream.pricing.rules import PriceRules, Table
+from turnstream.pricing.rules import PriceRules, PriceTable
 from turnstream.toml_file import TomlFile
 
 CORRECTIONS = Path(__file__).with_name("corrections.toml")
@@ -38,7 +38,7 @@ def _table_name() -> str:
 
 
 @cache
-def _table() -> tuple[Table, PriceRules]:
+def _table() -> tuple[PriceTable, PriceRules]:
     from turnstream.pricing.table import ListPrices  # slow to import, and large
 
     table = ListPrices(_table_name())

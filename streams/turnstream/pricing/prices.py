@@ -11,7 +11,7 @@ from turnstream.model.lines import Line
 from turnstream.pricing import counts
 from turnstream.pricing.corrections import corrected_listing, with_adjustments, with_place
 from turnstream.pricing.offers import UNKNOWN, Context, Listing, context_of
-from turnstream.pricing.rules import PriceRules, StatedPrice, Table
+from turnstream.pricing.rules import PriceRules, PriceTable, StatedPrice
 from turnstream.pricing.sources import Sources
 from turnstream.pricing.tariff import RatedTariff, Tariff
 from turnstream.pricing.units import Units
@@ -33,7 +33,7 @@ class Prices:
     """For one thread. `load_table` gives the table and its corrections, when the first call needs them."""
 
     def __init__(
-        self, name: str, load_table: Callable[[], tuple[Table, PriceRules]], own: PriceRules, today: int
+        self, name: str, load_table: Callable[[], tuple[PriceTable, PriceRules]], own: PriceRules, today: int
     ) -> None:
         self.name = name
         self.own = own
@@ -45,7 +45,7 @@ class Prices:
         self._rated = lru_cache(_CACHED_TARIFFS)(self._rate)
 
     @property
-    def table(self) -> Table:
+    def table(self) -> PriceTable:
         return self._load_table()[0]
 
     @property

@@ -25,7 +25,7 @@ from turnstream.pricing.offers import (
     context_of,
     start_of,
 )
-from turnstream.pricing.rules import PriceRules, StatedPrice, Table
+from turnstream.pricing.rules import PriceRules, PriceTable, StatedPrice
 from turnstream.pricing.units import Unit, custom_unit
 from turnstream.toml_file import FieldPath, TomlFile
 
@@ -82,13 +82,13 @@ class _LongContext(Struct):
     above_input_tokens: Count
 
 
-def read_prices_file(file: TomlFile, table: Table) -> PriceRules:
+def read_prices_file(file: TomlFile, table: PriceTable) -> PriceRules:
     """Raises `TurnstreamError`, with the line and the field."""
     return _Reader(file, table).read()
 
 
 class _Reader:
-    def __init__(self, file: TomlFile, table: Table) -> None:
+    def __init__(self, file: TomlFile, table: PriceTable) -> None:
         self._file = file
         self._table = table
         self._by_rate_name = {unit.rate_name: unit for unit in table.units.values() if not unit.is_remainder}

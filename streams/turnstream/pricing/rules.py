@@ -9,7 +9,7 @@ from turnstream.pricing.offers import Adjustment, Listing, NamePattern, Offer
 from turnstream.pricing.units import Units
 
 
-class Table(Protocol):
+class PriceTable(Protocol):
     """Providers and models are in lower case."""
 
     @property

@@ -14,8 +14,8 @@ from turnstream.pricing.offers import DAY
 from turnstream.pricing.prices import Prices
 from turnstream.reconcile.formats import Kind
 from turnstream.reconcile.suggestions import Suggestions
-from turnstream.reconcile.theirs import Amounts, Days, Reported
-from turnstream.reconcile.verdicts import ALL_MODELS, BOUNDS, COST, TOKENS, Comparison, Leeway, judge
+from turnstream.reconcile.theirs import Amounts, Days, ProviderDay
+from turnstream.reconcile.verdicts import ALL_MODELS, BOUNDS, COST, TOKENS, Leeway, ReconciledRow, judge
 
 OurRow = Mapping[str, Any]
 OurRows = Callable[[int, int], Sequence[OurRow]]
@@ -24,7 +24,7 @@ OurRows = Callable[[int, int], Sequence[OurRow]]
 _NOT_OF_THE_NAME = re.compile(r"[-@]20\d\d-?\d\d-?\d\d|-latest$|(?<=\d)-0$|(?<!^ft):.*")
 
 
-def compare(days: Days, our_rows: OurRows, prices: Prices, tolerance: Fraction) -> list[Comparison]:
+def compare(days: Days, our_rows: OurRows, prices: Prices, tolerance: Fraction) -> list[ReconciledRow]:
     starts = [day for _, day in days]
     ours: dict[tuple[str, str], list[OurRow]] = defaultdict(list)
     for one in our_rows(min(starts), max(starts) + DAY):
@@ -43,7 +43,7 @@ def compare(days: Days, our_rows: OurRows, prices: Prices, tolerance: Fraction) 
     return found
 
 
-def _is_whole(reported: Reported, provider: str, day: int, our_rows: OurRows) -> bool:
+def _is_whole(reported: ProviderDay, provider: str, day: int, our_rows: OurRows) -> bool:
     """A list of calls does not say what period it is for. It is whole if we have no call outside it."""
     gaps = reported.gaps(day)
     if not reported.is_by_call:
@@ -58,7 +58,7 @@ class _Day:
         self,
         day: str,
         provider: str,
-        reports: Mapping[Kind, Reported],
+        reports: Mapping[Kind, ProviderDay],
         ours: Sequence[OurRow],
         prices: Prices,
     ) -> None:
@@ -70,7 +70,7 @@ class _Day:
             prices,
         )
 
-    def rows(self, tolerance: Fraction) -> Iterator[tuple[Comparison, Leeway]]:
+    def rows(self, tolerance: Fraction) -> Iterator[tuple[ReconciledRow, Leeway]]:
         """One for each model, as far as the reports are by model, and else one for all of them."""
         by_model = {kind: one for kind, one in self._reports.items() if one.is_by_model}
         fees = by_model["cost"].by_model.get(None) if "cost" in by_model else None
@@ -103,7 +103,7 @@ class _Day:
 
     def _row(
         self, model: str | None, parts: Mapping[Kind, list[Amounts]], rows: Sequence[OurRow], leeway: Leeway
-    ) -> tuple[Comparison, Leeway]:
+    ) -> tuple[ReconciledRow, Leeway]:
         tokens, cost = Amounts(), Amounts()
         for kind, amounts in parts.items():
             for one in amounts:
@@ -119,7 +119,7 @@ class _Day:
         ours = _summed(counted if parts.keys() - {"cost"} else rows, ["calls", *TOKENS])
         ours |= _summed(rows if "cost" in parts else counted, [COST])
         names = sorted({row["model"] for row in rows if row["model"]})
-        row = Comparison(self._day, self._provider, model, None, theirs, ours, names)
+        row = ReconciledRow(self._day, self._provider, model, None, theirs, ours, names)
         return row, replace(leeway, rounding=_nano(cost.rounding_usd))
 
     def _tells_of(self, kind: Kind, model: str | None) -> bool:

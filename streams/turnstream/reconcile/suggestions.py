@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from turnstream.pricing.prices import Prices
 from turnstream.pricing.sources import first_to_hold
-from turnstream.reconcile.verdicts import COST, Comparison, Leeway
+from turnstream.reconcile.verdicts import COST, Leeway, ReconciledRow
 
 
 class Suggestions:
@@ -16,7 +16,7 @@ class Suggestions:
         self._prices = prices
         self._latest: dict[tuple[str, str], tuple[int, Fraction]] = {}
 
-    def lines_for(self, row: Comparison, day: int, leeway: Leeway) -> str | None:
+    def lines_for(self, row: ReconciledRow, day: int, leeway: Leeway) -> str | None:
         """Also for a row that agrees, if an earlier line would spoil that."""
         ours, theirs = row.ours[COST], row.theirs[COST]
         # OpenRouter's replies state their cost, which no adjustment changes.
@@ -50,7 +50,7 @@ class Suggestions:
         return note + _adjustment(row, factor)
 
 
-def _adjustment(row: Comparison, factor: Fraction) -> str:
+def _adjustment(row: ReconciledRow, factor: Fraction) -> str:
     percent = (factor - 1) * 100
     models = json.dumps(row.our_models[0] if len(row.our_models) == 1 else row.our_models, ensure_ascii=False)
     return (

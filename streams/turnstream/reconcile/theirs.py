@@ -29,7 +29,7 @@ class Amounts:
 
 
 @dataclass
-class Reported:
+class ProviderDay:
     """What one kind of report says of one provider's day."""
 
     origin: tuple[Format, bool, Path]
@@ -55,7 +55,7 @@ class Reported:
         return gaps
 
 
-Days = dict[tuple[str, int], dict[Kind, Reported]]
+Days = dict[tuple[str, int], dict[Kind, ProviderDay]]
 """By provider and the day's start."""
 
 
@@ -74,7 +74,7 @@ def read_days(paths: Iterable[Path], date_order: DateOrder | None = None) -> Day
         for start, end in _covered(format, spans, path):
             for day in range(start - start % DAY, end, DAY):
                 for kind in format.kinds:
-                    reported = days[format.provider, day].setdefault(kind, Reported(origin))
+                    reported = days[format.provider, day].setdefault(kind, ProviderDay(origin))
                     _check_alike(reported.origin, origin)
                     reported.spans.append((max(start, day), min(end, day + DAY, max(saved_at, start))))
         for (day, model, about), amounts in found.items():

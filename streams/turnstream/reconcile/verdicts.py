@@ -17,7 +17,7 @@ COST = "cost_nano_usd"
 BOUNDS = {name: f"{name}_at_least" for name in TOKENS} | {COST: "cost_at_least_nano_usd"}
 
 
-class Comparison(Struct):
+class ReconciledRow(Struct):
     day: str
     provider: str
     model: str | None

@@ -24,7 +24,7 @@ _PRICED_LATE = "a call's price was described after the call had been sent; give 
 _SENT_ELSEWHERE = "an observed call had already been sent as a late call of another turn"
 
 
-class Report(NamedTuple):
+class CallerReport(NamedTuple):
     """What a caller says of a call. Unless `is_reply`, it broke the call off or caught its error."""
 
     slot: Slot
@@ -53,7 +53,7 @@ class Matcher:
         self._captured_elsewhere: dict[Slot, Matcher] = {}
         self._reported = SeenCalls()
         # Reports that match nothing, each with the requests that it may be about all the same.
-        self._undecided: list[tuple[Report, list[Captured]]] = []
+        self._undecided: list[tuple[CallerReport, list[Captured]]] = []
         self._has_late_details = False
 
     def add_child(self, child: "Matcher") -> None:
@@ -73,7 +73,7 @@ class Matcher:
         self.has_declared_call = True
         self.recorder.begin(declared)
 
-    def observe(self, report: Report, capturing: "Matcher | None" = None) -> None:
+    def observe(self, report: CallerReport, capturing: "Matcher | None" = None) -> None:
         slot, recorder, requests = report.slot, self.recorder, self.requests
         if not slot.sequence:
             recorder.begin(slot)
@@ -85,7 +85,7 @@ class Matcher:
             if self._undecided:
                 self._decide(is_final=recorder.ended)
 
-    def observe_part(self, report: Report, capturing: "Matcher | None", otherwise: str) -> None:
+    def observe_part(self, report: CallerReport, capturing: "Matcher | None", otherwise: str) -> None:
         """For a stream that goes on to another call. Only capture can tell that it really does."""
         if not (report.call.id and self._match(report, capturing)):
             self.has_uncaptured_call = True
@@ -118,7 +118,9 @@ class Matcher:
         self.requests.cut_off(now)
         for slot in self.recorder.open_slots():
             if slot.reader:
-                self.observe(Report(slot, slot.reader.call(), False), self._captured_elsewhere.get(slot))
+                self.observe(
+                    CallerReport(slot, slot.reader.call(), False), self._captured_elsewhere.get(slot)
+                )
             elif isinstance(slot, Declared):
                 self.leave(slot, None)
         self._captured_elsewhere.clear()
@@ -129,7 +131,7 @@ class Matcher:
     def end(self, outcome: Outcome | None) -> None:
         self.recorder.end(outcome, last=self.requests.last_call() if self._has_late_details else None)
 
-    def _record(self, report: Report) -> None:
+    def _record(self, report: CallerReport) -> None:
         """As a call that capture has not read."""
         slot, call, is_reply, polled = report
         recorder = self.recorder
@@ -161,7 +163,7 @@ class Matcher:
             else:
                 self._undecided.append((report, requests))
 
-    def _match(self, report: Report, capturing: "Matcher | None") -> bool:
+    def _match(self, report: CallerReport, capturing: "Matcher | None") -> bool:
         """Whether the report was dealt with as being, or perhaps being, of captured calls."""
         slot, call, recorder = report.slot, report.call, self.recorder
         if call.refused:
@@ -213,7 +215,7 @@ class Matcher:
         self.recorder.withdraw(slot)
         return True
 
-    def _was_refused(self, report: Report) -> bool:
+    def _was_refused(self, report: CallerReport) -> bool:
         """A framework's own exception may not show that the request behind it was refused."""
         is_error = report.call.usage is None and report.call.id is None and not report.is_reply
         return is_error and self.requests.was_last_refused()
@@ -253,7 +255,7 @@ class Matcher:
             found += child._children
             yield child
 
-    def _merge(self, report: Report, requests: list[Captured]) -> None:
+    def _merge(self, report: CallerReport, requests: list[Captured]) -> None:
         """Adds what the caller knows to those that are still held, and sends them as this turn's."""
         slot, call, is_reply, polled = report
         own = self.requests

@@ -46,7 +46,7 @@ class RateBound(ABC):
         """How many attempts were booked, and the seconds until their slot."""
 
 
-class Shared(RateBound):
+class SharedRateBound(RateBound):
     """All workers book from one schedule in Redis, on its clock, and are served in the order they ask."""
 
     def __init__(self, url: str, key: str, rate: float) -> None:
@@ -122,7 +122,7 @@ def bound(settings: Settings, share: Callable[[], float]) -> RateBound:
     """`share` gives the fraction of the partitions that this worker is sure to own."""
     if settings.redis_url is None:
         return OwnShare(settings.relay_rate, share)
-    return Shared(settings.redis_url.get_secret_value(), settings.relay_group, settings.relay_rate)
+    return SharedRateBound(settings.redis_url.get_secret_value(), settings.relay_group, settings.relay_rate)
 
 
 def _at_once(wanted: int, rate: float) -> int:

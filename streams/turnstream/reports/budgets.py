@@ -14,7 +14,7 @@ from turnstream.reports.budget_file import read_budgets as read_budgets
 from turnstream.reports.periods import parse_zone, period_around
 from turnstream.reports.query import LABEL, Query
 from turnstream.reports.selection import TURN, Selection
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.store.database import Snapshot
 
 State = Literal["over", "unknown", "unmatched", "ok"]
@@ -78,7 +78,7 @@ class AtRisk:
     """The title and amount of each budget that may lack some too, since records of its period are lost."""
 
 
-def standings(
+def statuses(
     snapshot: Snapshot, budgets: Sequence[Budget], now: datetime, limit: int | None = None, offset: int = 0
 ) -> list[BudgetStatus]:
     """Under a scope, only the budgets that are its own."""
@@ -157,7 +157,7 @@ class _Check:
         }.get(period, ((), "true"))
         query = Query((*self._keys, *subject), self._where, self.since, self.until)
         extras = {"last_millis": f"max(if(is_open, {to_millis(self._now)}, ended))"} if subject else None
-        sums = Sums(self._snapshot, query, ["cost"], only=f"{only} AND {watched}", extras=extras)
+        sums = ReportSums(self._snapshot, query, ["cost"], only=f"{only} AND {watched}", extras=extras)
         is_covered = f"NOT list_contains({sums.selection.parameter(self._exempt)}::VARCHAR[], key_0)"
         return (
             sums.selection,
@@ -189,7 +189,7 @@ class _Check:
     def _without_spend(self) -> list[Spend]:
         """A budget that covers nothing now may be mistyped."""
         budget, snapshot = self.budget, self._snapshot
-        (nothing,) = Sums(
+        (nothing,) = ReportSums(
             snapshot, Query((), self._where, self.since or self._now, self.until), ["cost"]
         ).rows()
         ever = Selection(snapshot, Query(where=self._where))

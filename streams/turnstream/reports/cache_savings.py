@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from turnstream.model.limits import MAX_COUNT
 from turnstream.reports.overview import HIT_RATE, single_key
 from turnstream.reports.query import Query
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.store.database import Snapshot
 from turnstream.store.flattening import FIGURES
 
@@ -41,7 +41,9 @@ class CacheSavings:
 
 def cache_savings(snapshot: Snapshot, query: Query) -> CacheSavings:
     key = single_key(snapshot, query, "model")
-    sums = Sums(snapshot, replace(query, by=(key,)), ("cache_read", "cache_write", "cost"), extras=_EXTRAS)
+    sums = ReportSums(
+        snapshot, replace(query, by=(key,)), ("cache_read", "cache_write", "cost"), extras=_EXTRAS
+    )
     rows = sums.most_expensive(ROWS + 1)
     return CacheSavings(key, _judged(sums.total()), list(map(_judged, rows[:ROWS])), len(rows) > ROWS)
 

@@ -9,7 +9,7 @@ from turnstream.reports.overview import main_key
 from turnstream.reports.periods import GRAINS, period_around
 from turnstream.reports.query import Query
 from turnstream.reports.selection import Selection
-from turnstream.reports.sums import Row, Sums, added
+from turnstream.reports.sums import ReportSums, Row, added
 from turnstream.store.database import Snapshot
 from turnstream.store.flattening import FIGURES
 
@@ -58,7 +58,7 @@ def comparison(snapshot: Snapshot, query: Query, now: datetime | None = None) ->
         replace(query, by=(), since=since, until=until),
         replace(query, by=(), since=before_since, until=before_until),
     )
-    total = _change(*(Sums(snapshot, period, ["cost"]).total() for period in both))
+    total = _change(*(ReportSums(snapshot, period, ["cost"]).total() for period in both))
     movers = {key: _movers(snapshot, key, *both) for key in keys}
     return Comparison(since, until, before_since, before_until, total, movers)
 
@@ -98,7 +98,7 @@ def _movers(snapshot: Snapshot, key: str, now: Query, before: Query) -> list[Cha
     kept = [value for (value,) in found.fetchall()]
     sides = []
     for period in (now, before):
-        sums = Sums(snapshot, replace(period, by=(key,)), ["cost"])
+        sums = ReportSums(snapshot, replace(period, by=(key,)), ["cost"])
         rows = {row[key]: _cost(row) for row in sums.with_the_rest_together(key, kept)}
         sides.append((rows, _cost(added([], are_all=sums.selection.has_all))))
     return [

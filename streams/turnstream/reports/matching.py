@@ -11,7 +11,7 @@ from turnstream.store.database import Snapshot
 from turnstream.store.tables import placed, view_lines
 
 
-class Matcher:
+class SummaryFilter:
     def __init__(self, query: Query) -> None:
         self._cursor = duckdb.connect(config={"threads": 1, "enable_external_access": False})
         self._label_names = [key.removeprefix(LABEL) for key in query.where if key.startswith(LABEL)]

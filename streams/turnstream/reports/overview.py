@@ -8,7 +8,7 @@ from turnstream.explain.reasons import COST_REASONS
 from turnstream.model.times import to_millis
 from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.reports.selection import SHARE_KEYS, Selection
-from turnstream.reports.sums import TURN_COUNTS, Row, Sums, added
+from turnstream.reports.sums import TURN_COUNTS, ReportSums, Row, added
 from turnstream.store.database import Snapshot
 from turnstream.store.flattening import GAP
 
@@ -62,11 +62,11 @@ def single_key(snapshot: Snapshot, query: Query, default: str | None = None) -> 
 
 def overview(snapshot: Snapshot, query: Query) -> Overview:
     key, whole = single_key(snapshot, query), replace(query, by=())
-    total = Sums(snapshot, whole, _CHARTED, extras={"hit_rate": HIT_RATE}).total()
+    total = ReportSums(snapshot, whole, _CHARTED, extras={"hit_rate": HIT_RATE}).total()
     hit_rate, grain = total.pop("hit_rate"), _grain(snapshot, whole)
-    by_key = Sums(snapshot, replace(query, by=(key,)), _CHARTED)
+    by_key = ReportSums(snapshot, replace(query, by=(key,)), _CHARTED)
     kept = by_key.leaders(SERIES)
-    rows = Sums(snapshot, replace(query, by=(key, grain)), _CHARTED).with_the_rest_together(key, kept)
+    rows = ReportSums(snapshot, replace(query, by=(key, grain)), _CHARTED).with_the_rest_together(key, kept)
     turn_counts = _turns_of_each(snapshot, replace(query, by=(key,)), kept)
     series = []
     for index, value in [*enumerate(kept), (None, None)]:
@@ -85,7 +85,7 @@ def overview(snapshot: Snapshot, query: Query) -> Overview:
 def _turns_of_each(snapshot: Snapshot, query: Query, kept: list[str | None]) -> dict[int | None, Row]:
     """A turn that crosses midnight is in two bars, so the bars' counts cannot be added up."""
     (key,) = query.by
-    rows = Sums(snapshot, query, ()).with_the_rest_together(key, kept)
+    rows = ReportSums(snapshot, query, ()).with_the_rest_together(key, kept)
     return {row[key]: {name: row[name] for name in TURN_COUNTS} for row in rows}
 
 

@@ -22,11 +22,11 @@ from turnstream.reports.comparison import comparison
 from turnstream.reports.hints import hints
 from turnstream.reports.query import GRAINS, Query
 from turnstream.reports.selection import Selection
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.reports.turn_costs import turn_costs
 from turnstream.settings import Settings
 from turnstream.store.contents import SCHEMAS, Coverage, now_millis
-from turnstream.store.database import Snapshot, Store, Unavailable
+from turnstream.store.database import Snapshot, StoreUnavailable, UsageStore
 from turnstream.store.folder import ServeAddress, StoreFolder
 from turnstream.store.follower import catch_up
 from turnstream.store.tables import placed
@@ -70,7 +70,7 @@ def parse_question(question: Question) -> Query:
     return Query.parse(**{name: value for name, value in question.items() if name not in ("total", "show")})
 
 
-def write_answer(store: Store, question: Question) -> IO[bytes]:
+def write_answer(store: UsageStore, question: Question) -> IO[bytes]:
     """A temporary file with a heading, and then a line for each row.
 
     With it, a failure prints no half report, and a slow reader does not hold the store.
@@ -85,7 +85,7 @@ def write_answer(store: Store, question: Question) -> IO[bytes]:
         if answer := ANSWERS.get(question.get("show", "sums")):
             heading.answer = answer(snapshot, query)
         else:
-            sums = Sums(snapshot, query)
+            sums = ReportSums(snapshot, query)
             heading.total = sums.total() if query.by and question.get("total") else None
             batches = sums.batches()
         file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
@@ -108,7 +108,7 @@ def of_summaries(
 ) -> Report:
     """`is_whole` is as for `fill`."""
     query = parse_question(question)
-    with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder, "store"))) as store:
+    with tempfile.TemporaryDirectory() as folder, closing(UsageStore(Path(folder, "store"))) as store:
         undated = fill(store, batches, is_whole)
         report = _read(write_answer(store, question))
     if undated and (query.since or query.until or query.where.keys() & set(GRAINS)):
@@ -119,7 +119,7 @@ def of_summaries(
 
 
 def fill(
-    store: Store, batches: Iterable[Sequence[Summary[int]]], is_whole: Callable[[], bool] = lambda: True
+    store: UsageStore, batches: Iterable[Sequence[Summary[int]]], is_whole: Callable[[], bool] = lambda: True
 ) -> int:
     """Fills a new store that follows no topic, and returns how many of the turns have no time.
 
@@ -136,12 +136,12 @@ def fill(
     return undated
 
 
-def open_store(settings: Settings, folder: StoreFolder) -> Store:
+def open_store(settings: Settings, folder: StoreFolder) -> UsageStore:
     if settings.archive_url is None:
-        return Store(folder.store)
+        return UsageStore(folder.store)
     from turnstream.archive.history import ArchiveHistory  # it needs the `archive` extra
 
-    return Store(folder.store, ArchiveHistory(settings), origin=str(settings.archive_url))
+    return UsageStore(folder.store, ArchiveHistory(settings), origin=str(settings.archive_url))
 
 
 def _warnings(snapshot: Snapshot, query: Query) -> Iterator[str]:
@@ -175,7 +175,7 @@ def _answer(settings: Settings, question: Question, advance: Callable[[int], Non
         if address := folder.address():
             try:
                 return _from_serve(address, question)
-            except (OSError, HTTPException, Unavailable) as failure:  # it may be stopping, or mending
+            except (OSError, HTTPException, StoreUnavailable) as failure:  # it may be stopping, or mending
                 give_up = give_up or time.monotonic() + _SERVE_SECONDS
                 if time.monotonic() > give_up:
                     raise TurnstreamError(
@@ -184,17 +184,17 @@ def _answer(settings: Settings, question: Question, advance: Callable[[int], Non
                     ) from None
         time.sleep(0.2)
     with closing(folder), closing(open_store(settings, folder)) as store:
-        with suppress(Unavailable):  # damage shows only when it is read; the second try starts anew
+        with suppress(StoreUnavailable):  # damage shows only when it is read; the second try starts anew
             return _from_store(settings, store, question, advance)
         return _from_store(settings, store, question, advance)
 
 
 def _from_store(
-    settings: Settings, store: Store, question: Question, advance: Callable[[int], None]
+    settings: Settings, store: UsageStore, question: Question, advance: Callable[[int], None]
 ) -> IO[bytes]:
     try:
         catch_up(settings, store, advance)
-    except Unavailable:
+    except StoreUnavailable:
         raise
     except TurnstreamError:
         pass  # the store's freshness has the problem
@@ -207,11 +207,11 @@ def _from_serve(address: ServeAddress, question: Question) -> IO[bytes]:
         connection.request("POST", "/report", msgspec.json.encode(question), headers)
         response = connection.getresponse()
         if response.status != 200:
-            kind = TurnstreamError if response.status == 400 else Unavailable
+            kind = TurnstreamError if response.status == 400 else StoreUnavailable
             raise kind(response.read().decode(errors="replace"))
         file = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
         shutil.copyfileobj(response, file)
         if str(file.tell()) != response.getheader("Content-Length"):
-            raise Unavailable("its answer was cut short")
+            raise StoreUnavailable("its answer was cut short")
     file.seek(0)
     return file

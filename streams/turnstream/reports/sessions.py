@@ -3,7 +3,7 @@
 from turnstream.reports import turns
 from turnstream.reports.query import Query
 from turnstream.reports.selection import Selection
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.store.database import Snapshot
 
 SESSION_TURNS = 500
@@ -29,7 +29,7 @@ def session(snapshot: Snapshot, session_id: str) -> Row | None:
     last_known = turns.described(snapshot, [key for (key,) in last.fetchall()])
     return {
         "session_id": session_id,
-        "total": Sums(snapshot, query).total(),
+        "total": ReportSums(snapshot, query).total(),
         "last_known": last_known[0] if last_known else None,
         "rows": rows[::-1],
     }

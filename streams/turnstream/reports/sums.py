@@ -22,7 +22,7 @@ MAX_ROWS = 100_000
 _BATCH_ROWS = 5000
 
 
-class Sums:
+class ReportSums:
     """One row for each combination of the query's keys, or one row in all if it has none.
 
     A turn counts in each row that has one of its lines, and adds only those lines there.
@@ -69,7 +69,9 @@ class Sums:
     def total(self) -> Row:
         """Of all rows, with each turn counted once."""
         whole = replace(self._query, by=())
-        return Sums(self._snapshot, whole, self._figures, only=self._only, extras=self._extras).rows()[0]
+        return ReportSums(self._snapshot, whole, self._figures, only=self._only, extras=self._extras).rows()[
+            0
+        ]
 
     def most_expensive(self, limit: int, offset: int = 0) -> list[Row]:
         order = ", ".join(["cost_at_least_nano_usd DESC", "turns DESC", *self._groups])

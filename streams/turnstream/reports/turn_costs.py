@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from turnstream.reports.overview import single_key
 from turnstream.reports.query import Query
 from turnstream.reports.selection import Selection
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.store.database import Snapshot
 
 ROWS = 20
@@ -26,7 +26,7 @@ def turn_costs(snapshot: Snapshot, query: Query) -> TurnCosts:
     """Of the turns that have closed and were not empty, each with its whole cost."""
     key = single_key(snapshot, query)
     by_key = replace(query, by=(key,))
-    kept = Sums(snapshot, by_key).leaders(ROWS + 1)
+    kept = ReportSums(snapshot, by_key).leaders(ROWS + 1)
     selection = Selection(snapshot, by_key)
     index = f"list_position({selection.parameter(kept[:ROWS])}::VARCHAR[], {selection.group(key)})::TINYINT"
     rows = [{key: kept[number - 1], **row} for number, row in _spread(selection, index)]

@@ -17,7 +17,7 @@ from turnstream.pricing.loading import load_prices
 from turnstream.reports import turns
 from turnstream.reports.query import Query
 from turnstream.reports.selection import Selection
-from turnstream.reports.sums import Row, Sums, added
+from turnstream.reports.sums import ReportSums, Row, added
 from turnstream.store.database import Snapshot
 from turnstream.store.flattening import FIGURES
 
@@ -42,7 +42,7 @@ def turn(snapshot: Snapshot, job_id: str) -> Row | None:
     stored = snapshot.rows(f"FROM revisions WHERE {turns.rows_of(snapshot, 'revisions', [key])} ORDER BY row")
     revisions = list({one["id"]: msgspec.convert(one, TurnRevision) for one in stored[::-1]}.values())[::-1]
     figures, is_open = figures_of(summary, revisions), found[0]["is_open"]
-    by_model = Sums(
+    by_model = ReportSums(
         snapshot,
         Query(("model", "provider"), {"job": (job_id,)}),
         only=turns.rows_of(snapshot, "lines", [key]),

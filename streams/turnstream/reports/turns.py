@@ -6,7 +6,7 @@ from dataclasses import replace
 from turnstream.model.times import to_datetime
 from turnstream.reports.query import Query
 from turnstream.reports.selection import SHARE_KEYS, TURN, Selection
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.store.database import Snapshot
 
 ORDERS = {"time": "ended", "cost": "turn_cost", "occupancy": "context_occupancy_percent"}
@@ -55,7 +55,7 @@ def described(snapshot: Snapshot, keys: Sequence[int], shared_by: Query | None =
 
 
 def sums_of_turns(snapshot: Snapshot, only: str, query: Query, extras: Row | None = None) -> dict[int, Row]:
-    sums = Sums(snapshot, replace(query, by=(TURN,)), only=only, extras=extras)
+    sums = ReportSums(snapshot, replace(query, by=(TURN,)), only=only, extras=extras)
     return {row.pop(TURN): row for rows in sums.batches() for row in rows}
 
 

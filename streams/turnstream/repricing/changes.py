@@ -15,7 +15,7 @@ from turnstream.pricing.prices import Prices
 _MOST_MODELS = 10_000
 
 
-class Turn(Struct, gc=False):
+class PricedTurn(Struct, gc=False):
     """What repricing needs of a summary. Reading the rest would take longer than pricing it."""
 
     id: str
@@ -53,7 +53,7 @@ class Repricer:
     def by_model(self) -> list[ModelChange]:
         return sorted(self._by_model.values(), key=lambda one: (one.provider or "", one.model or ""))
 
-    def revise(self, turn: Turn) -> Iterator[Revision[int]]:
+    def revise(self, turn: PricedTurn) -> Iterator[Revision[int]]:
         by_target = {turn.id: turn.lines}
         numbers: dict[str, int] = {}
         tables = {turn.id: turn.price_table}

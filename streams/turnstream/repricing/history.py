@@ -19,9 +19,9 @@ from turnstream.model.revision import Revision
 from turnstream.model.summary import Summary
 from turnstream.model.summary_lines import with_lines
 from turnstream.model.times import to_millis
-from turnstream.reports.matching import Matcher
+from turnstream.reports.matching import SummaryFilter
 from turnstream.reports.query import Query
-from turnstream.repricing.changes import Turn
+from turnstream.repricing.changes import PricedTurn
 from turnstream.settings import Settings
 
 T = TypeVar("T")
@@ -30,14 +30,14 @@ _TURN_FIELDS = ("id", "runtime_job_id", "lines", "price_table")
 _REVISION_FIELDS = ("id", "kind", "runtime_job_id", "target", "number", "lines", "price_table")
 
 
-class History:
+class PublishedTurns:
     def __init__(self, settings: Settings, query: Query) -> None:
         self.unreadable = 0
         """Records of the two topics that were passed over."""
         self._settings, self._since = settings, query.since
         self._summaries = AvroTableReader(settings, packaged("TurnUsage"))
         self._revisions = AvroTableReader(settings, packaged("Revision"))
-        self._matcher = Matcher(query) if query.where or query.since or query.until else None
+        self._matcher = SummaryFilter(query) if query.where or query.since or query.until else None
 
     def size(self) -> int:
         """About how many records there are to read."""
@@ -59,7 +59,7 @@ class History:
             firsts |= offsets.at_time(admin, topic, partitions, to_millis(self._since) if self._since else 0)
         return any(start and firsts[partition] <= start for partition, start in starts.items())
 
-    def batches(self, advance: Callable[[int], None]) -> Iterator[list[Turn]]:
+    def batches(self, advance: Callable[[int], None]) -> Iterator[list[PricedTurn]]:
         """Those that the query selects. Of two summaries of one turn, only the first counts."""
         try:
             # With no name, SQLite spills to a file that is gone as soon as this process is.
@@ -87,13 +87,13 @@ class History:
                 f"cannot use a temporary file ({error}); check TMPDIR and its space"
             ) from None
 
-    def _turns(self, summaries: pa.Table, revisions: pa.Table | None) -> list[Turn]:
+    def _turns(self, summaries: pa.Table, revisions: pa.Table | None) -> list[PricedTurn]:
         selected: dict[int, set[int]] = defaultdict(set)
         if self._matcher and len(summaries):
             for row, place in self._matcher.fitting_lines(summaries, revisions):
                 selected[row].add(place)
             summaries = summaries.take(pa.array(selected, pa.int64()))
-        turns = _rows(summaries.select(_TURN_FIELDS), Turn)
+        turns = _rows(summaries.select(_TURN_FIELDS), PricedTurn)
         for turn, places in zip(turns, selected.values(), strict=False):
             turn.selected = places
         if older := [row for row, turn in enumerate(turns) if not turn.lines]:

@@ -11,12 +11,17 @@ from turnstream.kafka.avro_batches import AvroWriter
 from turnstream.kafka.schemas import packaged
 from turnstream.model.revision import Revision
 from turnstream.repricing.changes import Repricer
-from turnstream.repricing.history import History
+from turnstream.repricing.history import PublishedTurns
 from turnstream.settings import Settings
 
 
 def reprice(
-    settings: Settings, history: History, repricer: Repricer, advance: Callable[[int], None], *, apply: bool
+    settings: Settings,
+    history: PublishedTurns,
+    repricer: Repricer,
+    advance: Callable[[int], None],
+    *,
+    apply: bool,
 ) -> None:
     """Blocks, and raises `TurnstreamError`. What changed is then in `repricer`."""
     batches = ([one for turn in turns for one in repricer.revise(turn)] for turns in history.batches(advance))

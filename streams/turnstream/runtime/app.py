@@ -19,10 +19,10 @@ from faust.types import AgentT
 from turnstream.kafka import clients
 from turnstream.log_format import log
 from turnstream.runtime import web
-from turnstream.runtime.source import Source
+from turnstream.runtime.source import SourceChannel
 from turnstream.settings import Settings
 
-S = TypeVar("S", bound=Source[Any])
+S = TypeVar("S", bound=SourceChannel[Any])
 
 _CLOSE_SECONDS = 20
 
@@ -53,7 +53,7 @@ class App(faust.App):
         super().__init__("turnstream", env={}, web_enabled=False)  # `env`: Faust's variables do not apply
         self.transport = self.producer_transport = _NoTransport(self)  # type: ignore[assignment]
         self.settings = settings
-        self._sources: list[Source[Any]] = []
+        self._sources: list[SourceChannel[Any]] = []
         self._ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     @cached_property

@@ -27,9 +27,9 @@ from turnstream.runtime.restore import Restore
 from turnstream.runtime.sizing import TransactionSize
 from turnstream.runtime.stage import Stage
 from turnstream.runtime.state import PartitionState
-from turnstream.runtime.store import Store
+from turnstream.runtime.store import StateStore
 from turnstream.runtime.waiting_records import WaitingRecords
-from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer import TransactionWriter
 from turnstream.runtime.writer_pool import WriterPool
 from turnstream.settings import Settings
 
@@ -98,7 +98,7 @@ class Assignment(Generic[V]):
             write_buffer = max(_WRITE_BUFFER_BYTES // (len(stateful) or 1), 1 << 20)
             self._stores = {
                 partition: owned.enter_context(
-                    closing(Store(folder / f"partition-{partition}", write_buffer))
+                    closing(StateStore(folder / f"partition-{partition}", write_buffer))
                 )
                 for partition in stateful
             }
@@ -239,7 +239,7 @@ class Assignment(Generic[V]):
             positions[self._writer_of(partition)][partition] = self._positions[partition]
         changelog_ends: dict[int, int] = {}
 
-        def transact(number: int, writer: Writer) -> None:
+        def transact(number: int, writer: TransactionWriter) -> None:
             # 1. The outputs, and one changelog record for each changed key.
             writer.begin()
             writer.send(ending.outboxes[number].take_records())

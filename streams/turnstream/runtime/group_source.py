@@ -18,7 +18,7 @@ from turnstream.runtime.backoff import kafka_error_behind, patiently, pause_afte
 from turnstream.runtime.fetch_size import FetchSize
 from turnstream.runtime.folder import MemberFolder
 from turnstream.runtime.membership import Grant, Membership
-from turnstream.runtime.source import Item, Source
+from turnstream.runtime.source import Item, SourceChannel
 from turnstream.runtime.topic_watch import TopicWatch
 
 _POLL_SECONDS = 0.05
@@ -36,7 +36,7 @@ class Work(Protocol):
 W = TypeVar("W", bound=Work)
 
 
-class GroupSource(Source[Item], Generic[Item, W]):
+class GroupSource(SourceChannel[Item], Generic[Item, W]):
     """Every failure has one remedy: drop what is uncommitted, and learn from Kafka what was committed."""
 
     def __init__(

@@ -14,7 +14,7 @@ from turnstream.log_format import log
 from turnstream.runtime.changelog import Changelog
 from turnstream.runtime.codec import RESERVED, Codec
 from turnstream.runtime.gauge_part import GaugePart
-from turnstream.runtime.store import Checkpoint, Store
+from turnstream.runtime.store import Checkpoint, StateStore
 from turnstream.settings import Settings
 
 _STEP_RECORDS = 10_000
@@ -30,7 +30,7 @@ class Restore:
         changelog: Changelog,
         topic_id: str,
         codec: Codec[Any],
-        stores: dict[int, Store],
+        stores: dict[int, StateStore],
     ) -> None:
         self._codec = codec
         self._stores = stores

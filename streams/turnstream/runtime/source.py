@@ -21,7 +21,7 @@ Item = TypeVar("Item")
 STUCK_SECONDS = 120
 
 
-class Source(faust.Channel[Item], Generic[Item]):
+class SourceChannel(faust.Channel[Item], Generic[Item]):
     """Asking for an item says that the agent has finished with all earlier ones."""
 
     _membership: Membership | None = None

@@ -9,7 +9,7 @@ import msgspec
 
 from turnstream.errors import TurnstreamError
 from turnstream.runtime.codec import RESERVED, Codec, V
-from turnstream.runtime.store import Checkpoint, Store, StoreError
+from turnstream.runtime.store import Checkpoint, StateStore, StoreError
 
 _TALLY = RESERVED + b"tally.1"
 _DUE_KEYS = 2000
@@ -24,7 +24,7 @@ class PartitionState(MutableMapping[bytes, V]):
     failure is never committed.
     """
 
-    def __init__(self, store: Store, codec: Codec[V], cache_bytes: int) -> None:
+    def __init__(self, store: StateStore, codec: Codec[V], cache_bytes: int) -> None:
         self.store = store
         self.failure: Exception | None = None
         self.loaded_bytes = 0

@@ -54,7 +54,7 @@ class Checkpoint(msgspec.Struct):
     synced_at: float
 
 
-class Store:
+class StateStore:
     """Lives for one assignment. Every method may raise `StoreError`."""
 
     def __init__(self, path: Path, write_buffer_bytes: int) -> None:

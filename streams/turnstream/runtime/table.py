@@ -11,7 +11,7 @@ from turnstream.runtime.codec import Codec, V
 from turnstream.runtime.state import PartitionState
 
 
-class Table(faust.Table[bytes, V], Generic[V]):
+class TransactionalTable(faust.Table[bytes, V], Generic[V]):
     """Writes reach Kafka with the batch's transaction, and RocksDB after it.
 
     A value changed in place must be written back. No key may start with 0xFF.

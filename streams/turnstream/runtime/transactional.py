@@ -23,7 +23,7 @@ from turnstream.runtime.group_source import GroupSource
 from turnstream.runtime.membership import Grant
 from turnstream.runtime.sizing import TransactionSize
 from turnstream.runtime.stage import Stage
-from turnstream.runtime.table import Table
+from turnstream.runtime.table import TransactionalTable
 from turnstream.runtime.writer import transaction_timeout_seconds
 from turnstream.runtime.writer_pool import WriterPool
 
@@ -41,7 +41,7 @@ _FORBIDDEN = {
 class TransactionalSource(GroupSource[Batch, Assignment[V]], Generic[V]):
     """Runs one stage. Its thread and its agent take turns, so nothing here needs a lock."""
 
-    def __init__(self, app: App, stage: Stage, *, table: Table[V]) -> None:
+    def __init__(self, app: App, stage: Stage, *, table: TransactionalTable[V]) -> None:
         super().__init__(
             app,
             stage.group,

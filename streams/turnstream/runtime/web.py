@@ -7,11 +7,13 @@ from typing import Any
 from aiohttp import web
 
 from turnstream.http_server import listening, probes
-from turnstream.runtime.source import Source
+from turnstream.runtime.source import SourceChannel
 from turnstream.settings import Settings
 
 
-def serving_probes(settings: Settings, sources: Sequence[Source[Any]]) -> AbstractAsyncContextManager[None]:
+def serving_probes(
+    settings: Settings, sources: Sequence[SourceChannel[Any]]
+) -> AbstractAsyncContextManager[None]:
     def health() -> str | None:
         return _problem("stuck", [source.group for source in sources if source.is_stuck])
 

@@ -35,7 +35,7 @@ class _ConnectionWatch(logging.Logger):
         self.saw_trouble |= args[0] in ("FAIL", "REQTMOUT")
 
 
-class Writer:
+class TransactionWriter:
     """After any `KafkaException` from it, close it and build another: that ends its transaction for sure."""
 
     def __init__(self, settings: Settings, transactional_id: str) -> None:

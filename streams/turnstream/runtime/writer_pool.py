@@ -7,10 +7,10 @@ from pathlib import Path
 
 from confluent_kafka import KafkaError, KafkaException
 
-from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer import TransactionWriter
 from turnstream.settings import Settings
 
-Job = Callable[[Writer], object]
+Job = Callable[[TransactionWriter], object]
 
 
 class WriterPool:
@@ -23,7 +23,7 @@ class WriterPool:
         self._settings = settings
         self._transactional_id = transactional_id
         self._count_file = folder / "writers"  # how many may have a transaction open
-        self._writers: dict[int, Writer] = {}
+        self._writers: dict[int, TransactionWriter] = {}
         self._count = 1
         with suppress(FileNotFoundError, ValueError):
             self._count = int(self._count_file.read_text())
@@ -61,7 +61,7 @@ class WriterPool:
         try:
             if number not in self._writers:
                 suffix = f".{number}" if number else ""
-                self._writers[number] = Writer(self._settings, self._transactional_id + suffix)
+                self._writers[number] = TransactionWriter(self._settings, self._transactional_id + suffix)
             job(self._writers[number])
         except KafkaException as failure:
             return failure.args[0]  # type: ignore[no-any-return]

@@ -49,7 +49,7 @@ class Contents(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Progress:
+class FollowerProgress:
     """What a follower knows beyond `Coverage`, which an idle one writes less often."""
 
     complete_at: int | None = None
@@ -69,7 +69,7 @@ class Freshness:
     """Records up to then have expired or could not be read, so no period that starts before it is exact."""
 
 
-def freshness(contents: Contents, progress: Mapping[Kind, Progress], *, is_final: bool) -> Freshness:
+def freshness(contents: Contents, progress: Mapping[Kind, FollowerProgress], *, is_final: bool) -> Freshness:
     """A store that `is_final` follows no topic, and so does not grow old."""
     kinds = SUMMED[:1] if is_final else SUMMED
     sources, followers = [contents.sources[kind] for kind in kinds], [progress[kind] for kind in kinds]

@@ -22,14 +22,14 @@ from turnstream.store.contents import (
     SCHEMAS,
     Contents,
     Coverage,
+    FollowerProgress,
     Freshness,
     Kind,
-    Progress,
     freshness,
     later,
     now_millis,
 )
-from turnstream.store.history import History
+from turnstream.store.history import ArchivedHistory
 from turnstream.store.scope import Scope, create_views
 from turnstream.store.tables import LABELS, Tables, place
 
@@ -52,7 +52,7 @@ _CONFIG: dict[str, Any] = {
 }
 
 
-class Unavailable(TurnstreamError):
+class StoreUnavailable(TurnstreamError):
     """The store failed, or has changed under its caller. Trying again may succeed."""
 
 
@@ -90,7 +90,7 @@ class Snapshot:
         return found.to_pylist(maps_as_pydicts="lossy")  # type: ignore[no-any-return]
 
 
-class Store:
+class UsageStore:
     """For one process, and any of its threads. The folder is the store's alone.
 
     With a `history`, what leaves a topic stays in the store. `origin` names that history, and a store
@@ -99,9 +99,9 @@ class Store:
 
     contents: Contents
 
-    def __init__(self, folder: Path, history: History | None = None, *, origin: str = "") -> None:
+    def __init__(self, folder: Path, history: ArchivedHistory | None = None, *, origin: str = "") -> None:
         self.history = history
-        self.progress = dict.fromkeys(SCHEMAS, Progress())
+        self.progress = dict.fromkeys(SCHEMAS, FollowerProgress())
         """Each follower keeps its own up to date."""
         self.is_final = False
         """It was filled from files, and follows no topic."""
@@ -168,7 +168,7 @@ class Store:
 
     @contextmanager
     def snapshot(self, seconds: float | None = None, scope: Scope | None = None) -> Iterator[Snapshot]:
-        """Raises `Unavailable`, or `BadQuery` for a question that outlasts `seconds` or the memory."""
+        """Raises `StoreUnavailable`, or `BadQuery` for a question that outlasts `seconds` or the memory."""
         with self._seats, self._watched(), self._database.cursor() as cursor:
             timer = threading.Timer(seconds, cursor.interrupt) if seconds else None
             try:
@@ -232,7 +232,7 @@ class Store:
     def _changing(self, kind: Kind, before: Coverage) -> Iterator[tuple[duckdb.DuckDBPyConnection, Contents]]:
         with self._writing:
             if self.coverage(kind) != before:
-                raise Unavailable("the store was started anew")
+                raise StoreUnavailable("the store was started anew")
             contents = replace(self.contents, sources=dict(self.contents.sources))
             with self._watched(), self._database.cursor() as cursor:
                 cursor.begin()
@@ -271,7 +271,7 @@ class Store:
             self._failure = self._failure if _is_damage(self._failure) else error
             what = "is damaged, and will be read again from Kafka" if _is_damage(error) else "failed"
             cause = "its disk is full" if _is_disk_full(error) else type(error).__name__
-            raise Unavailable(f"the store in {self._folder} {what} ({cause})") from None
+            raise StoreUnavailable(f"the store in {self._folder} {what} ({cause})") from None
 
     @contextmanager
     def _without_readers(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from turnstream.kafka import clients
 from turnstream.log_format import log
 from turnstream.settings import Settings
 from turnstream.store.contents import SCHEMAS, SUMMED, Coverage, Kind, later, now_millis
-from turnstream.store.database import Store
+from turnstream.store.database import UsageStore
 from turnstream.store.reading import Extent, TopicReader
 from turnstream.store.tables import place, placed
 
@@ -37,7 +37,7 @@ _ARCHIVED_PARTITION = 32_767
 
 
 @contextmanager
-def following(settings: Settings, store: Store) -> Iterator[None]:
+def following(settings: Settings, store: UsageStore) -> Iterator[None]:
     """Keeps the store current from threads of its own, and shows how far it is in the store's group."""
     stop, followers = threading.Event(), [Follower(settings, store, kind, shows_lag=True) for kind in SCHEMAS]
     # One that is waiting for a broker must not hold up the exit.
@@ -53,7 +53,7 @@ def following(settings: Settings, store: Store) -> Iterator[None]:
             thread.join(max(give_up - time.monotonic(), 0))
 
 
-def catch_up(settings: Settings, store: Store, advance: Callable[[int], None] = lambda _: None) -> None:
+def catch_up(settings: Settings, store: UsageStore, advance: Callable[[int], None] = lambda _: None) -> None:
     """Returns once the store is current. Raises `TurnstreamError`."""
     # Open turns come first, so that one that closes meanwhile has its summary read too.
     kinds: Sequence[Kind] = SUMMED[::-1]
@@ -67,7 +67,7 @@ def catch_up(settings: Settings, store: Store, advance: Callable[[int], None] = 
 class Follower:
     """Of one topic. With `shows_lag`, it also commits its offsets to the store's group."""
 
-    def __init__(self, settings: Settings, store: Store, kind: Kind, *, shows_lag: bool = False) -> None:
+    def __init__(self, settings: Settings, store: UsageStore, kind: Kind, *, shows_lag: bool = False) -> None:
         self.settings, self.store, self.kind, self.shows_lag = settings, store, kind, shows_lag
         self.topic = {
             "summaries": settings.turn_usage_topic,

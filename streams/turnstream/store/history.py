@@ -17,6 +17,6 @@ class Archived:
     """The first record of each id, also from earlier topics of that name, in the store's Arrow schema."""
 
 
-class History(Protocol):
+class ArchivedHistory(Protocol):
     def read(self, kind: Literal["summaries", "revisions"], topic_id: str) -> Archived:
         """All that it has, as of one moment. Raises `TurnstreamError`."""

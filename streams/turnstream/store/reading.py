@@ -33,7 +33,7 @@ class Extent:
 
 
 @dataclass
-class Batch:
+class TableBatch:
     table: pa.Table
     """The records that could be read, with their places."""
     unreadable: int = 0
@@ -82,9 +82,11 @@ class TopicReader:
     def behind(self, ends: Mapping[int, int]) -> int:
         return sum(max(0, end - self._fetcher.positions[one]) for one, end in ends.items())
 
-    def read_batch(self, ends: Mapping[int, int], advance: Callable[[int], None] = lambda _: None) -> Batch:
+    def read_batch(
+        self, ends: Mapping[int, int], advance: Callable[[int], None] = lambda _: None
+    ) -> TableBatch:
         """Until it has reached `ends`, or is full, or a few seconds have passed."""
-        batch = Batch(placed(self._avro.read([]).table, []))
+        batch = TableBatch(placed(self._avro.read([]).table, []))
         parts, count, size, give_up = [batch.table], 0, 0, time.monotonic() + _BATCH_SECONDS
         while self.behind(ends) and count < BATCH_RECORDS and size < self._batch_bytes:
             if fetched := self._fetcher.fetch(min(_FETCH_RECORDS, BATCH_RECORDS - count), 0.2):
@@ -122,7 +124,7 @@ class TopicReader:
     def close(self) -> None:
         self._fetcher.close()
 
-    def _decoded(self, fetched: dict[int, list[Message]], batch: Batch) -> pa.Table:
+    def _decoded(self, fetched: dict[int, list[Message]], batch: TableBatch) -> pa.Table:
         records: list[Message] = []
         places: list[int] = []
         for partition, some in fetched.items():

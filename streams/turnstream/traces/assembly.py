@@ -29,7 +29,7 @@ class Periods:
 
 
 @dataclass(slots=True)
-class Result:
+class Assembled:
     records: list[Event | ToolCall] = field(default_factory=list)
     late: list[tuple[str, Span]] = field(default_factory=list)
     """Models' and tools' spans that came after their trace was reported, each with its trace's id."""
@@ -44,7 +44,7 @@ class Result:
 
 def apply(
     traces: Traces, arrivals: Mapping[str, list[Span]], periods: Periods, now: int, settled_until: int = 0
-) -> Result:
+) -> Assembled:
     """Takes new spans by trace id, then closes the traces whose deadline is up to `settled_until`."""
     assembly = _Assembly(traces, periods, now)
     for trace_id, spans in arrivals.items():
@@ -58,7 +58,7 @@ class _Assembly:
     """The work on one batch."""
 
     def __init__(self, traces: Traces, periods: Periods, now: int) -> None:
-        self.result = Result()
+        self.result = Assembled()
         self._traces = traces
         self._quiet_ends = now + periods.quiet_millis
         self._patience_ends = now + max(periods.rootless_millis, periods.quiet_millis)

@@ -102,8 +102,8 @@ def not_yet_counted(tree: Tree, calls: list[Span]) -> list[Span]:
     counted = {span.id: span for span in tree.spans.values() if span.is_counted and span.work}
     if not counted:
         return calls
-    standing = [call for call in calls if call.is_counted]
-    explained = tree.above(standing) | {call.id for call in standing}
+    still_counted = [call for call in calls if call.is_counted]
+    explained = tree.above(still_counted) | {call.id for call in still_counted}
     displaced = {id: span for id, span in counted.items() if id not in explained}
     overlaps, counts = _overlapping(displaced.values()), set(map(_in_and_out, displaced.values())) - {None}
     is_below: Callable[[Span], bool] = tree.inherited(

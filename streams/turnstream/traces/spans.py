@@ -86,7 +86,7 @@ class Span(Compact):
         return self.work is not None or self.tool is not None
 
 
-class Reported(Compact):
+class ReportedTrace(Compact):
     """What a trace's report leaves behind, so that a late span can be shown to be a call of its own."""
 
     outline: list[Span]

@@ -6,22 +6,22 @@ import msgspec
 from msgspec import Struct
 
 from turnstream.errors import TurnstreamError
-from turnstream.traces.spans import Reported
+from turnstream.traces.spans import ReportedTrace
 
 
-class Stored(Struct, array_like=True, gc=False):
+class StoredTrace(Struct, array_like=True, gc=False):
     deadline: int | None
 
 
-class ClosedTrace(Stored, tag="closed-trace.1"):
+class ClosedTrace(StoredTrace, tag="closed-trace.1"):
     """Keeps the trace from being reported again, and tells a resent span from a late one."""
 
     span_ids: list[bytes]
-    reported: Reported | None = None
+    reported: ReportedTrace | None = None
     """Version 0.2 kept none."""
 
 
-class OpenTrace(Stored, tag="trace.1"):
+class OpenTrace(StoredTrace, tag="trace.1"):
     """Its spans stay packed until it closes, so that two copies of a span are equal bytes."""
 
     recent: list[bytes]
@@ -41,7 +41,7 @@ class OpenTrace(Stored, tag="trace.1"):
     """It ended with nothing to report, and holds only the spans that give labels."""
 
 
-class Page(Stored, tag="page.1"):
+class Page(StoredTrace, tag="page.1"):
     """Older spans. Written once, so that saving a long trace costs no more than saving a short one."""
 
     spans: list[bytes]

@@ -14,7 +14,7 @@ from turnstream.model.tool_call import ToolCall
 from turnstream.providers.calls import Call
 from turnstream.recording.recorder import Recorder
 from turnstream.traces.calls import Tree, find_calls, not_yet_counted
-from turnstream.traces.spans import Attribution, ModelWork, Reported, Span, pack
+from turnstream.traces.spans import Attribution, ModelWork, ReportedTrace, Span, pack
 
 # A span does not say which server ran its tool.
 TOOL_SERVER = "otlp"
@@ -33,7 +33,12 @@ class TraceReport:
     """
 
     def __init__(
-        self, trace_id: str, spans: Iterable[Span], earlier: Reported | None = None, *, is_cut: bool = False
+        self,
+        trace_id: str,
+        spans: Iterable[Span],
+        earlier: ReportedTrace | None = None,
+        *,
+        is_cut: bool = False,
     ) -> None:
         self.records: list[Event | ToolCall] = []
         self._trace_id = trace_id
@@ -53,20 +58,20 @@ class TraceReport:
         is_plain &= not (has_doubt or is_cut or any(call.work and call.work.is_sum for call in found))
         self._report(None if declared is None else declared - len(found), is_plain)
 
-    def left_behind(self) -> Reported:
+    def left_behind(self) -> ReportedTrace:
         tree, calls = self._tree, {call.id for call in self._calls}
         counted = [one for one in tree.spans.values() if one.work and (one.is_counted or one.id in calls)]
         labelling = [one for one in tree.spans.values() if one.attribution or not one.parent]
         counted_ids = {span.id for span in counted}
         ids = counted_ids | {span.id for span in labelling} | tree.above(counted + labelling)
         outline = [_in_outline(one, one.id in counted_ids) for one in tree.spans.values() if one.id in ids]
-        reported = Reported(outline, self._jobs, self._forgotten_until)
+        reported = ReportedTrace(outline, self._jobs, self._forgotten_until)
         if len(pack(reported)) <= _OUTLINE_BYTES:
             return reported
         roots = [_in_outline(root, is_counted=False) for root in tree.roots[:1]]
         until = max((span.end for span in counted), default=0)
         jobs = dict(islice(self._jobs.items(), _REMEMBERED_JOBS))
-        return Reported(roots, jobs, max(until, self._forgotten_until))
+        return ReportedTrace(roots, jobs, max(until, self._forgotten_until))
 
     def _report(self, missing_calls: int | None, is_plain: bool) -> None:
         tools, turns = _tool_spans(self._tree), self._by_attribution(self._calls)
@@ -86,7 +91,7 @@ class TraceReport:
             self._end(recorder)
         self.records += _tool_calls(self._trace_id, self._tree, tools)
 
-    def _report_late(self, earlier: Reported) -> None:
+    def _report_late(self, earlier: ReportedTrace) -> None:
         """A summary's labels cannot change, so calls with new ones form a child of the trace's first turn."""
         turns, first_job = self._by_attribution(self._calls), next(iter(self._jobs.values()), None)
         relabelled = self._by_attribution(self._relabelled(earlier)) if first_job else {}
@@ -106,7 +111,7 @@ class TraceReport:
             recorder.doubt()
             self._end(recorder)
 
-    def _relabelled(self, earlier: Reported) -> list[Span]:
+    def _relabelled(self, earlier: ReportedTrace) -> list[Span]:
         """The calls that were reported before their labels came. A new root stands for forgotten ones."""
         before = Tree(earlier.outline)
         whose_before = _attributing(before)

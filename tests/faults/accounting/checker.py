@@ -28,7 +28,7 @@ from turnstream.model.figures import figures_of
 from turnstream.model.revision import Revision
 from turnstream.model.summary import JobEvent, Summary
 from turnstream.runtime.codec import RESERVED
-from turnstream.runtime.store import Store, StoreError
+from turnstream.runtime.store import StateStore, StoreError
 
 
 def records(settings, topic):
@@ -107,7 +107,7 @@ class Output:
         for path in (path for folder in data_dirs for path in folder.glob("*/partition-*")):
             partition = int(path.name.removeprefix("partition-"))
             try:
-                with closing(Store(path, 1 << 20)) as store:
+                with closing(StateStore(path, 1 << 20)) as store:
                     if store.checkpoint and store.checkpoint.offset >= ends[partition]:
                         keys = list(store.keys())
                         stores[partition].append({key: store.get(key) for key in keys})

@@ -15,7 +15,7 @@ from turnstream.runtime import fair_reader
 from turnstream.runtime.assignment import Assignment
 from turnstream.runtime.restore import Restore
 from turnstream.runtime.state import PartitionState
-from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer import TransactionWriter
 from turnstream.settings import Settings
 
 
@@ -70,7 +70,7 @@ def send_outside_the_transaction():
             producer.produce(topic, value, key, partition, headers=headers)
         producer.flush()
 
-    Writer.send = send
+    TransactionWriter.send = send
 
 
 if __name__ == "__main__":
@@ -81,10 +81,10 @@ if __name__ == "__main__":
     if "--at-least-once" in sys.argv:
         send_outside_the_transaction()
     wrap(Assignment, "commit", before=trap.enter_commit)
-    wrap(Writer, "send", after=lambda writer, _: trap.reach("outputs-sent", writer))
-    wrap(Writer, "send_offsets", before=lambda writer, *_: trap.reach("changes-sent", writer))
+    wrap(TransactionWriter, "send", after=lambda writer, _: trap.reach("outputs-sent", writer))
+    wrap(TransactionWriter, "send_offsets", before=lambda writer, *_: trap.reach("changes-sent", writer))
     wrap(
-        Writer,
+        TransactionWriter,
         "commit",
         before=lambda writer: trap.reach("offsets-sent", writer),
         after=lambda _: trap.reach("committed"),

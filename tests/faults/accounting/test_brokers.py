@@ -14,7 +14,7 @@ from tests.faults.accounting.wire import ends_transaction, produces
 from tests.support.events import observation, outcome
 from tests.support.processes import frozen
 from turnstream.runtime.codec import RESERVED
-from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer import TransactionWriter
 
 chaos = pytest.mark.chaos
 
@@ -152,7 +152,7 @@ def test_a_transaction_keeps_a_first_batch_that_the_broker_refuses(stage, own_ka
         assert refusal.fired.wait(PATIENCE)
         yield topic, b"second", None, 0, None
 
-    with closing(Writer(scene.settings, "member")) as writer:
+    with closing(TransactionWriter(scene.settings, "member")) as writer:
         writer.begin()
         proxy.delay = 0.2  # the second leaves before the refusal comes back
         try:

@@ -63,7 +63,9 @@ def test_the_wire_format_is_valid_and_complete():
     fields = {
         field for kind in (ModelUsage, Observation, Outcome, Transform) for field in kind.__struct_fields__
     }
-    assert fields | FAILURE_CAUSES <= set(re.findall(r"`(\w+)`", (DOCS / "reference/producing.md").read_text()))
+    assert fields | FAILURE_CAUSES <= set(
+        re.findall(r"`(\w+)`", (DOCS / "reference/producing.md").read_text())
+    )
 
 
 def test_the_file_example():

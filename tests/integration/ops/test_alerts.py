@@ -20,7 +20,9 @@ def test_every_alert_is_seen_to_fire_in_a_rule_test():
 
 
 def test_every_alert_has_a_runbook_entry_with_its_severity():
-    entries = re.findall(r"^## (\w+)\n\n(\w+)\.", (ROOT / "docs/reference/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(
+        r"^## (\w+)\n\n(\w+)\.", (ROOT / "docs/reference/runbook.md").read_text(), re.MULTILINE
+    )
     assert dict(entries) == {name: rule["labels"]["severity"].title() for name, rule in alerts().items()}
     for name, rule in alerts().items():
         assert rule["annotations"]["runbook"] == f"docs/reference/runbook.md#{name.lower()}"

@@ -5,7 +5,7 @@ import time
 
 from tests.integration.relay.scene import busiest_second
 from tests.support.proxy import Proxy
-from turnstream.relay.rate import Shared
+from turnstream.relay.rate import SharedRateBound
 
 RATE = 20
 
@@ -24,7 +24,7 @@ def test_answers_that_are_held_up_do_not_release_a_burst(redis_server, tmp_path)
                 await asyncio.sleep(0.01)
 
     async def main(proxy):
-        bounds = [Shared(f"redis://{proxy.address}", tmp_path.name, RATE) for _ in range(6)]
+        bounds = [SharedRateBound(f"redis://{proxy.address}", tmp_path.name, RATE) for _ in range(6)]
         workers = [asyncio.create_task(work(bound)) for bound in bounds]
         await until(lambda: len(times) >= RATE)
         held = proxy.hold(reply=True, times=None)
@@ -42,7 +42,7 @@ def test_answers_that_are_held_up_do_not_release_a_burst(redis_server, tmp_path)
 
 def test_a_redis_that_turns_slow_for_good_still_grants_turns(redis_server, tmp_path):
     async def main(proxy):
-        bound = Shared(f"redis://{proxy.address}", tmp_path.name, RATE)
+        bound = SharedRateBound(f"redis://{proxy.address}", tmp_path.name, RATE)
         for _ in range(3):
             await bound.take(1)
         proxy.delay = 0.06

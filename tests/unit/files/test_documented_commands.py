@@ -15,7 +15,9 @@ def test_the_reports_on_the_page_of_local_logs(tmp_path):
     Transcript(seconds=just_now).turn("p").save(tmp_path / ".claude/projects/a/s.jsonl")
     Rollout(seconds=just_now).turn(2).save(tmp_path / ".codex/sessions/2026/06/01/r.jsonl")
     home = {"HOME": str(tmp_path), "CLAUDE_CONFIG_DIR": "", "CODEX_HOME": "", "XDG_CONFIG_HOME": ""}
-    commands = re.findall(r"^turnstream (report .*)", (DOCS / "reference/local-logs.md").read_text(), re.MULTILINE)
+    commands = re.findall(
+        r"^turnstream (report .*)", (DOCS / "reference/local-logs.md").read_text(), re.MULTILINE
+    )
     rows = [json.loads(run_cli(home, *shlex.split(one)).stdout) for one in commands]
     assert [(row["input_tokens"], row["input_tokens_at_least"]) for row in rows] == [
         (None, 2000),

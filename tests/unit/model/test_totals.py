@@ -4,7 +4,7 @@ from tests.support.events import observation, outcome, turn, usage
 from tests.unit.accounting.harness import IDLE, Books
 from turnstream.model.money import dollars
 from turnstream.model.summary import with_datetimes
-from turnstream.model.totals import standing
+from turnstream.model.totals import accounting_of
 
 APART = usage(input_includes_cache=False)
 
@@ -33,7 +33,7 @@ def summary_of(*events):
 )
 def test_a_turn_is_unknown_when_a_total_is_null_unless_it_made_no_call(events, expected):
     summary = summary_of(*events)
-    assert standing(summary) == expected
+    assert accounting_of(summary) == expected
 
 
 def test_dollars_keep_small_amounts_and_never_round_a_bound_up():

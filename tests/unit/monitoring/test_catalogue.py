@@ -33,7 +33,11 @@ def test_the_page_lists_the_catalogue():
 
 
 def test_alerts_dashboard_and_runbook_name_only_metrics_that_exist():
-    files = [*(ROOT / "ops").rglob("*.*"), ROOT / "docs/reference/runbook.md", ROOT / "docs/reference/operations.md"]
+    files = [
+        *(ROOT / "ops").rglob("*.*"),
+        ROOT / "docs/reference/runbook.md",
+        ROOT / "docs/reference/operations.md",
+    ]
     named = {name for file in files for name in re.findall(r"turnstream_[a-z_]+", file.read_text())}
     assert len(named) > 20
     assert {name.removesuffix("_bucket") for name in named} <= {name for name, *_ in catalogue()}

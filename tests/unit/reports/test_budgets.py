@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.summaries import priced_turn
 from turnstream.errors import TurnstreamError
-from turnstream.reports.budgets import at_risk, read_budgets, standings
+from turnstream.reports.budgets import at_risk, read_budgets, statuses
 from turnstream.store.scope import Scope
 
 NOW = datetime(2026, 12, 9, 12, tzinfo=UTC)  # a Wednesday
@@ -22,9 +22,7 @@ def spent(customer, dollars, *, at=NOW, **more):
 
 
 def states(store, wanted):
-    return [
-        {one.value: one.state for one in standing.spends} for standing in store.ask(standings, wanted, NOW)
-    ]
+    return [{one.value: one.state for one in status.spends} for status in store.ask(statuses, wanted, NOW)]
 
 
 def test_a_budget_is_over_by_its_lower_bound_and_never_ok_with_an_unknown_turn(store, tmp_path):
@@ -152,7 +150,7 @@ def test_every_value_from_80_percent_is_at_risk(store, tmp_path):
         ("full", None): ("ok", True),
         ("over", None): ("over", False),
     }
-    (status,) = store.ask(standings, wanted, NOW, 2, 1)
+    (status,) = store.ask(statuses, wanted, NOW, 2, 1)
     assert [one.value for one in status.spends] == ["full", "near"]
     assert (status.states, status.near) == ({"ok": 3, "over": 1}, 2)
 
@@ -170,7 +168,7 @@ def test_budgets_for_each_turn_and_each_session(store, tmp_path):
         ("a", "long"): ("over", False),
         ("a", "short"): ("over", False),
     }
-    (status,) = store.ask(standings, budgets(tmp_path, per_turn), NOW)
+    (status,) = store.ask(statuses, budgets(tmp_path, per_turn), NOW)
     assert [(one.subject, one.state) for one in status.spends] == [("runaway", "over"), ("new", "ok")]
 
 
@@ -178,6 +176,6 @@ def test_a_customer_sees_only_its_own_budgets(store, tmp_path):
     store.add_turns(spent("a", 3), spent("b", 3))
     wanted = budgets(tmp_path, EACH + EACH + 'value = "b"\n' + EACH.replace("customer", "team"))
     for value, title in (("a", "each customer per month"), ("b", "customer b per month")):
-        (status,) = store.ask(standings, wanted, NOW, scope=Scope("customer", value))
+        (status,) = store.ask(statuses, wanted, NOW, scope=Scope("customer", value))
         assert (status.budget.title, [one.value for one in status.spends]) == (title, [value])
-    assert store.ask(standings, wanted, NOW, scope=Scope("customer", "a", hides_costs=True)) == []
+    assert store.ask(statuses, wanted, NOW, scope=Scope("customer", "a", hides_costs=True)) == []

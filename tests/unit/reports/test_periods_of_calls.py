@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tests.support.events import observation, outcome
 from tests.support.summaries import START, priced_turn, summaries_of
 from turnstream.model.times import to_millis
-from turnstream.store.contents import Progress, now_millis
+from turnstream.store.contents import FollowerProgress, now_millis
 
 
 def calls(job, *times, missing=0):
@@ -100,7 +100,7 @@ def test_no_sum_is_exact_while_the_store_is_behind_on_any_topic(store, kind, tro
     store.add_turns(priced_turn("a", at=datetime.now(UTC)))
     for one in ("revisions", "open"):
         store.add([], one)
-    store.progress = dict.fromkeys(store.progress, Progress(now_millis() + 60_000))
+    store.progress = dict.fromkeys(store.progress, FollowerProgress(now_millis() + 60_000))
     assert dollars(store) == [(1, 1, 1)]
-    store.progress[kind] = Progress(**{"complete_at": now_millis()} | trouble)
+    store.progress[kind] = FollowerProgress(**{"complete_at": now_millis()} | trouble)
     assert dollars(store) == [(1, None, 1)] and store.freshness().is_old

@@ -10,7 +10,7 @@ from tests.unit.accounting.harness import IDLE, LIST_PRICES, Books
 from tests.unit.pricing.calls import counts, prices_from
 from turnstream.model.figures import figures_of
 from turnstream.model.summary_lines import with_lines
-from turnstream.repricing.changes import Repricer, Turn
+from turnstream.repricing.changes import PricedTurn, Repricer
 
 START = datetime(2026, 8, 22, 23, tzinfo=UTC)
 MODELS = [
@@ -65,7 +65,7 @@ def closed(events, prices=LIST_PRICES):
 
 def revised(summary, prices, revisions=(), force=False, selected=None):
     repricer = Repricer(prices, force)
-    turn = Turn(
+    turn = PricedTurn(
         summary.id,
         summary.runtime_job_id,
         with_lines(summary).lines,

@@ -2,12 +2,12 @@ from contextlib import closing
 
 import pytest
 
-from turnstream.runtime.store import Checkpoint, Store
+from turnstream.runtime.store import Checkpoint, StateStore
 
 
 @pytest.fixture
 def store(tmp_path):
     """As a restore leaves an empty partition."""
-    with closing(Store(tmp_path / "store", 1 << 20)) as opened:
+    with closing(StateStore(tmp_path / "store", 1 << 20)) as opened:
         opened.write({}, {}, Checkpoint("topic", 0, 0.0))
         yield opened

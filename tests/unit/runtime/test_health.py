@@ -12,7 +12,7 @@ from turnstream.runtime.app import App
 from turnstream.settings import Settings
 
 
-class Stalling(source.Source):
+class Stalling(source.SourceChannel):
     is_ready = True
     blocked = frozenset()
 

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from turnstream.runtime.store import Checkpoint, Store, StoreError
+from turnstream.runtime.store import Checkpoint, StateStore, StoreError
 
 
 def at(offset):
@@ -14,7 +14,7 @@ def at(offset):
 
 def reopened(store, tmp_path):
     store.close()
-    return closing(Store(tmp_path / "store", 1 << 20))
+    return closing(StateStore(tmp_path / "store", 1 << 20))
 
 
 def test_values_deadlines_and_the_checkpoint_outlive_a_close(store, tmp_path):
@@ -75,9 +75,12 @@ def test_a_damaged_block_is_an_error_and_never_an_absent_key(store, tmp_path, re
     store.close()
     table = max((tmp_path / "store").glob("*.sst"), key=lambda path: path.stat().st_size)
     table.write_bytes(bytes(64) + table.read_bytes()[64:])
-    with closing(Store(tmp_path / "store", 1 << 20)) as damaged, pytest.raises(StoreError, match="orruption"):
+    with (
+        closing(StateStore(tmp_path / "store", 1 << 20)) as damaged,
+        pytest.raises(StoreError, match="orruption"),
+    ):
         read(damaged)
-    with closing(Store(tmp_path / "store", 1 << 20)) as fresh:
+    with closing(StateStore(tmp_path / "store", 1 << 20)) as fresh:
         assert fresh.checkpoint is None
 
 
@@ -109,7 +112,7 @@ def test_running_out_of_files_at_any_point_of_an_open_keeps_the_store(store, tmp
     resource.setrlimit(resource.RLIMIT_NOFILE, (lowest_free + free_files, limits[1]))
     try:
         with pytest.raises(StoreError) if free_files == 0 else suppress(StoreError):
-            Store(tmp_path / "store", 1 << 20).close()
+            StateStore(tmp_path / "store", 1 << 20).close()
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
     with reopened(store, tmp_path) as again:

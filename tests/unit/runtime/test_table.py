@@ -6,7 +6,7 @@ import pytest
 
 from tests.unit.runtime.notes import CODEC, Note, commit, state_over
 from turnstream.runtime.app import App
-from turnstream.runtime.table import Table
+from turnstream.runtime.table import TransactionalTable
 from turnstream.settings import Settings
 
 NOTES = {b"stored": Note("a"), b"uncommitted": Note("b")}
@@ -15,7 +15,7 @@ NOTES = {b"stored": Note("a"), b"uncommitted": Note("b")}
 @pytest.fixture
 def table(store):
     async def build():
-        return Table(App(Settings.load()), "notes", codec=CODEC)
+        return TransactionalTable(App(Settings.load()), "notes", codec=CODEC)
 
     table = asyncio.run(build())
     table.bound = state_over(store)

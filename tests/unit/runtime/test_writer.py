@@ -7,7 +7,7 @@ from confluent_kafka import KafkaException
 from turnstream.kafka import clients
 from turnstream.kafka.topics import Topic
 from turnstream.runtime.membership import Grant
-from turnstream.runtime.writer import Writer
+from turnstream.runtime.writer import TransactionWriter
 from turnstream.settings import Settings
 
 
@@ -20,7 +20,7 @@ def test_a_call_that_ignores_its_timeout_fails_like_any_other(monkeypatch):
         send_offsets_to_transaction=lambda *_: over.wait(60),
     )
     monkeypatch.setattr(clients, "producer", lambda *_, **__: producer)
-    writer = Writer(Settings.load(), "member")
+    writer = TransactionWriter(Settings.load(), "member")
     monkeypatch.setattr(clients, "REQUEST_SECONDS", 0)
     with pytest.raises(KafkaException, match="did not return"):
         writer.send_offsets(Topic("topic", "id", 1), {0: 1}, Grant((0,), None))

@@ -10,7 +10,7 @@ from tests.support.summaries import priced_turn, summaries_of, varied_events
 from turnstream.errors import BadQuery
 from turnstream.store import tables
 from turnstream.store.contents import Coverage
-from turnstream.store.database import Unavailable
+from turnstream.store.database import StoreUnavailable
 
 
 def tokens(store, *by):
@@ -37,7 +37,7 @@ def test_another_topic_replaces_everything(store):
 
 def test_a_writer_that_has_lost_track_writes_nothing(store):
     store.add_turns(priced_turn("a"))
-    with pytest.raises(Unavailable):
+    with pytest.raises(StoreUnavailable):
         store.advance("summaries", Coverage(), Coverage(positions={0: 7}))
     assert store.coverage("summaries").positions == {0: 1}
 
@@ -82,7 +82,7 @@ def test_damage_that_only_a_question_finds_gives_no_answer_and_then_a_new_store(
     overwrite(file, 12_288 + block * 262_144 + 100, 64)
     with closing(FilledStore(file.parent)) as store:
         assert store.coverage("summaries").positions
-        with pytest.raises(Unavailable, match="damaged"):
+        with pytest.raises(StoreUnavailable, match="damaged"):
             store.sums("session")
         assert store.coverage("summaries") == Coverage()
 

@@ -14,7 +14,7 @@ def command() -> None:
     import asyncio
 
     from turnstream.cli.commands.trajectory import COLUMNS
-    from turnstream.cli.decoded import Decoded
+    from turnstream.cli.decoded import DecodedTopic
     from turnstream.cli.local_run import running
     from turnstream.demo import samples
     from turnstream.relay.history import read_trajectory
@@ -23,7 +23,7 @@ def command() -> None:
     with running(ignored=(PREFIX,)) as run:
         complain("Running an agent on OpenAI's SDK, against a stand-in provider...")
         samples.play()
-        output = Decoded(run.settings, "turn-usage")
+        output = DecodedTopic(run.settings, "turn-usage")
         rows = _all(
             len(samples.SCENES), "summaries", lambda: [row for some in output.batches() for row in some]
         )

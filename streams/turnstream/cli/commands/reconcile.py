@@ -12,7 +12,7 @@ from turnstream.errors import TurnstreamError
 from turnstream.model.money import dollars
 
 if TYPE_CHECKING:
-    from turnstream.reconcile.verdicts import Comparison
+    from turnstream.reconcile.verdicts import ReconciledRow
 
 
 def command(
@@ -80,7 +80,7 @@ def _share(percent: str) -> Fraction:
 def _columns() -> output.Columns:
     from turnstream.reports import words
 
-    def their_cost(row: "Comparison") -> str | None:
+    def their_cost(row: "ReconciledRow") -> str | None:
         return None if (cost := row.theirs["cost_nano_usd"]) is None else dollars(cost)
 
     return {
@@ -97,7 +97,7 @@ def _columns() -> output.Columns:
     }
 
 
-def _conclude(rows: Sequence["Comparison"], unserved_calls: int) -> None:
+def _conclude(rows: Sequence["ReconciledRow"], unserved_calls: int) -> None:
     verdicts = Counter(row.verdict or "not judged, for a part of a day" for row in rows)
     output.complain(
         "Rows: " + (", ".join(f"{count:,} {name}" for name, count in verdicts.most_common()) or "none")

@@ -44,14 +44,14 @@ def command(
     from turnstream import log_format
     from turnstream.pricing.loading import load_prices
     from turnstream.repricing.changes import Repricer
-    from turnstream.repricing.history import History
+    from turnstream.repricing.history import PublishedTurns
     from turnstream.repricing.run import reprice
     from turnstream.settings import Settings
 
     log_format.configure("error")
     settings = Settings.load()
     prices = load_prices(settings.prices_file)
-    repricer, history = Repricer(prices, force), History(settings, query)
+    repricer, history = Repricer(prices, force), PublishedTurns(settings, query)
     with output.progress("records read", total=history.size()) as advance:
         reprice(settings, history, repricer, advance, apply=apply)
     if changes := repricer.by_model:

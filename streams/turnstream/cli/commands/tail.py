@@ -27,7 +27,7 @@ def command(
     ] = None,
 ) -> None:
     """Print a topic's committed records, decoded. Exits 1 if one was unreadable."""
-    from turnstream.cli.decoded import COLUMNS, Decoded
+    from turnstream.cli.decoded import COLUMNS, DecodedTopic
     from turnstream.cli.tailing import Tail
     from turnstream.reports.periods import parse_time
     from turnstream.reports.query import Query
@@ -41,10 +41,10 @@ def command(
     if (query := Query.parse(where=where or ())).where:
         if topic != "turn-usage":
             raise TurnstreamError("--where: expected the topic turn-usage; it chooses among summaries")
-        from turnstream.reports.matching import Matcher  # DuckDB is slow to import
+        from turnstream.reports.matching import SummaryFilter  # DuckDB is slow to import
 
-        mask = Matcher(query).mask
-    decoded = Decoded(settings, topic, mask)
+        mask = SummaryFilter(query).mask
+    decoded = DecodedTopic(settings, topic, mask)
     tail = Tail(settings, decoded, parse_time(since, UTC, datetime.now(UTC)) if since else None)
     collect_seldom()
     output.show(tail.batches(last=last, follow=follow), COLUMNS[topic], live=follow)

@@ -15,7 +15,7 @@ from turnstream.providers.codex import Codex
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import AGENT_READERS, CALL_READERS, EXPECTED_FORMAT, mismatch
 from turnstream.providers.http import refusals
-from turnstream.recording.matcher import Matcher, Report
+from turnstream.recording.matcher import CallerReport, Matcher
 from turnstream.recording.requests import Declared
 from turnstream.recording.slots import Slot
 
@@ -87,11 +87,11 @@ class Reports:
         if isinstance(response, ModelUsage):
             if (usage := arguments.usage(response)) is None:
                 raise Unreadable("usage: expected whole numbers from 0 to 2^63-1")
-            writer.run(matcher.observe, Report(slot, Call(usage=usage)), capturing)
+            writer.run(matcher.observe, CallerReport(slot, Call(usage=usage)), capturing)
         elif isinstance(response, BaseException):
             if not any(response is seen for seen in tuple(self.seen_errors)):
                 self.seen_errors.append(response)
-                writer.run(matcher.observe, Report(slot, refusals.call_of(response), False), capturing)
+                writer.run(matcher.observe, CallerReport(slot, refusals.call_of(response), False), capturing)
         elif kind := CALL_READERS.get(format):
             if streams.is_stream(response):
                 return streams.watch(response, CallWatcher(writer, slot, format, capturing, self.seen_errors))
@@ -101,7 +101,7 @@ class Reports:
             reader.feed(record)
             writer.run(
                 matcher.observe,
-                Report(slot, reader.call(), True, reader if reader.polled else None),
+                CallerReport(slot, reader.call(), True, reader if reader.polled else None),
                 capturing,
             )
         elif format in AGENT_READERS:

@@ -17,7 +17,7 @@ from turnstream.providers.failures import failure_cause
 from turnstream.providers.fields import fields
 from turnstream.providers.formats import CALL_READERS, mismatch
 from turnstream.providers.http.refusals import was_refused
-from turnstream.recording.matcher import Matcher, Report
+from turnstream.recording.matcher import CallerReport, Matcher
 from turnstream.recording.slots import Slot
 
 # The errors that a turn has lately observed, so that one that is observed again counts once.
@@ -90,20 +90,23 @@ class CallWatcher:
                 call.refused = not self._recognised and was_refused(error)
             # The stream's own error matters more than ours, and a strict turn is marked as failed anyway.
             with suppress(RecordingError):
-                writer.run(writer.matcher.observe, Report(slot, call, False), self._capturing)
+                writer.run(writer.matcher.observe, CallerReport(slot, call, False), self._capturing)
         elif self._mismatch and not self._recognised:
             writer.run(writer.recorder.lose, slot, self._mismatch)
         else:
             if reader.finished and call.usage is None and call.failure_cause is None:
                 writer.warn(NO_USAGE_IN_STREAM)
-            writer.run(writer.matcher.observe, Report(slot, call), self._capturing)
+            writer.run(writer.matcher.observe, CallerReport(slot, call), self._capturing)
 
     def _go_on_to_next(self) -> bool:
         """Gemini's SDK calls functions by itself, and gives the replies of all its requests as one stream."""
         writer, slot = self._writer, self._slot
         self._done = True
         writer.run(
-            writer.matcher.observe_part, Report(slot, self._reader.call()), self._capturing, _SEVERAL_CALLS
+            writer.matcher.observe_part,
+            CallerReport(slot, self._reader.call()),
+            self._capturing,
+            _SEVERAL_CALLS,
         )
         if not slot.lost:
             self._done = False

@@ -51,7 +51,7 @@ class PostedReply(Envelope, kw_only=True):
     is_late: bool = False
 
 
-class Receipt(Struct, omit_defaults=True):
+class ReplyReceipt(Struct, omit_defaults=True):
     """What the client needs to know of a reply, to end its turn."""
 
     # None if calls may be missing.
@@ -63,20 +63,20 @@ class Receipt(Struct, omit_defaults=True):
     warning: str | None = None
 
 
-def read_posted(posted: PostedReply) -> tuple[list[Event], Receipt]:
+def read_posted(posted: PostedReply) -> tuple[list[Event], ReplyReceipt]:
     """The same item always gives the same events, so a resend counts once."""
     endpoint = endpoint_at(posted.url)
     request = endpoint and read_request(endpoint, {}, bytes(posted.request))
     if not (endpoint and request):
         may_be_paid = (posted.provider or is_model_host(posted.url)) and not is_free(posted.url)
-        return [], Receipt(None, 0, warning=_UNREAD) if may_be_paid else Receipt(0, 0)
+        return [], ReplyReceipt(None, 0, warning=_UNREAD) if may_be_paid else ReplyReceipt(0, 0)
     is_read = request.format and posted.status and posted.status < 300
     return record(posted, endpoint, request, _replayed(posted, request) if is_read else None)
 
 
 def record(
     posted: PostedReply, endpoint: Endpoint, request: ModelRequest, reply: Reply | None
-) -> tuple[list[Event], Receipt]:
+) -> tuple[list[Event], ReplyReceipt]:
     """`reply` has been read, if it is a successful one of a known format."""
     call, is_reply, warning = _call_of(posted, request, reply, endpoint.provider is not None)
     recorder = Recorder({key: getattr(posted, key) for key in _OF_THE_TURN}, posted.context_windows)
@@ -97,7 +97,9 @@ def record(
         event.observation.sequence = posted.sequence
     tokens = sum(map(_tokens_of, (call, *call.passes)))
     fails_turn = outcome.status == "failed" and not call.refused
-    return [*observed], Receipt(outcome.observation_count, tokens, call.failure_cause, fails_turn, warning)
+    return [*observed], ReplyReceipt(
+        outcome.observation_count, tokens, call.failure_cause, fails_turn, warning
+    )
 
 
 def _call_of(

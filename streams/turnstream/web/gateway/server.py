@@ -24,7 +24,7 @@ from turnstream.web.gateway.bodies import (
     send,
 )
 from turnstream.web.gateway.intake import JSON, PROTOBUF, BodyReader, ReadBody, problem_reply
-from turnstream.web.gateway.writer import WRITE_SECONDS, KafkaWriter, Unavailable
+from turnstream.web.gateway.writer import WRITE_SECONDS, KafkaUnavailable, KafkaWriter
 
 _Read = Callable[[bytes, str], ReadBody]
 
@@ -121,7 +121,7 @@ class Gateway:
             await self._writer.write(found.records)
         except Unreadable as problem:
             raise RequestRefused(413 if problem.reason == "too_large" else 400, problem.detail) from None
-        except Unavailable as failure:
+        except KafkaUnavailable as failure:
             self._throttled.warning("cannot write to Kafka", error=str(failure))
             raise RequestRefused(503, "Kafka did not take the records; send them again") from None
         metrics.GATEWAY_ACCEPTED.labels(route).inc(found.accepted)

@@ -21,7 +21,7 @@ WRITE_SECONDS = 6
 _PROBE_SECONDS = 2
 
 
-class Unavailable(Exception):
+class KafkaUnavailable(Exception):
     """Kafka may have all, some or none of the records."""
 
 
@@ -36,11 +36,11 @@ class KafkaWriter:
         self._ensured: dict[str, asyncio.Future[str | None]] = {}
 
     async def write(self, records: Sequence[Record]) -> None:
-        """Returns once every record is acknowledged. Raises `Unavailable` within `WRITE_SECONDS`."""
+        """Returns once every record is acknowledged. Raises `KafkaUnavailable` within `WRITE_SECONDS`."""
         if not records:
             return
         if self._courier.queued_bytes > MAX_HELD_BYTES:
-            raise Unavailable(f"{MAX_HELD_BYTES >> 20} MiB of records are waiting for it")
+            raise KafkaUnavailable(f"{MAX_HELD_BYTES >> 20} MiB of records are waiting for it")
         try:
             async with asyncio.timeout(WRITE_SECONDS):
                 failure = await self._deliver(records)
@@ -49,7 +49,7 @@ class KafkaWriter:
         if failure is not None:
             # Look again next time: a topic may have been deleted, or its creation allowed.
             self._ensured = {topic: outcome for topic, outcome in self._ensured.items() if not outcome.done()}
-            raise Unavailable(failure)
+            raise KafkaUnavailable(failure)
 
     async def watch(self) -> None:
         """Keeps `problem` current, until it is cancelled."""

@@ -16,7 +16,7 @@ from turnstream.reports.query import checked_name
 from turnstream.reports.sums import Row
 from turnstream.settings import Settings
 from turnstream.store.contents import Freshness
-from turnstream.store.database import QUERIES_AT_ONCE, Snapshot, Store
+from turnstream.store.database import QUERIES_AT_ONCE, Snapshot, UsageStore
 from turnstream.store.scope import Scope
 from turnstream.web.serve.overload import QuestionThreads
 from turnstream.web.serve.tokens import Viewer
@@ -37,7 +37,7 @@ class Forbidden(TurnstreamError):
 
 
 class Answers:
-    def __init__(self, settings: Settings, store: Store) -> None:
+    def __init__(self, settings: Settings, store: UsageStore) -> None:
         self.settings = settings
         self.store = store
         self.has_archive = settings.archive_url is not None and not store.is_final
@@ -103,7 +103,7 @@ class Answers:
     ) -> list[budgets.BudgetStatus]:
         """The file is read each time, so that a change needs no restart."""
         wanted = budgets.read_budgets(self.settings.budgets_file)
-        return budgets.standings(snapshot, wanted, datetime.now(UTC), limit, offset)
+        return budgets.statuses(snapshot, wanted, datetime.now(UTC), limit, offset)
 
     async def _tool_calls(self, viewer: Viewer, trace_id: str | None) -> tuple[list[Any] | None, str | None]:
         """The trace's calls, or why there is no telling."""

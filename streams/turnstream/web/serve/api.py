@@ -12,7 +12,7 @@ from turnstream.reports.hints import hints, values_of
 from turnstream.reports.overview import overview
 from turnstream.reports.query import LABEL, Query
 from turnstream.reports.reporting import ANSWERS as ABOUT_COSTS
-from turnstream.reports.sums import FIELDS, Row, Sums
+from turnstream.reports.sums import FIELDS, ReportSums, Row
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS, check_sees_costs
@@ -71,7 +71,7 @@ async def usage(request: web.Request) -> web.StreamResponse:
 
     def written(snapshot: Snapshot) -> IO[bytes]:
         notes = {"hints": [hint.text for hint in hints(snapshot, query)]}
-        file, batches = spool(), Sums(snapshot, query).limited_batches()
+        file, batches = spool(), ReportSums(snapshot, query).limited_batches()
         if format == "json":
             freshness = request.app[ANSWERS].freshness(viewer)
             _write_json(file, [*query.by, *fields], batches, notes | {"freshness": freshness})
@@ -153,8 +153,8 @@ async def budgets(request: web.Request) -> web.Response:
         parameters.limit(request) if "limit" in request.query else None,
         parameters.offset(request),
     )
-    standings = await ask(request, lambda snapshot: request.app[ANSWERS].budgets(snapshot, limit, offset))
-    return answer(request, {"rows": [spend for standing in standings for spend in standing.spends]})
+    statuses = await ask(request, lambda snapshot: request.app[ANSWERS].budgets(snapshot, limit, offset))
+    return answer(request, {"rows": [spend for status in statuses for spend in status.spends]})
 
 
 def _page(request: web.Request, rows: list[Row], limit: int, offset: int) -> web.Response:

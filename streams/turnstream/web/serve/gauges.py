@@ -52,14 +52,14 @@ class Gauges:
         """Budgets that cannot be worked out keep their last figures, and a gauge says so."""
         try:
             with self._answers.store.snapshot(QUESTION_SECONDS) as snapshot:
-                standings = self._answers.budgets(snapshot, limit=1)
+                statuses = self._answers.budgets(snapshot, limit=1)
         except TurnstreamError:
             metrics.BUDGETS_CHECKED.set(0)
             return
         metrics.BUDGETS_CHECKED.set(1)
         self._figures = [
             _Figures(one.budget, one.spends[0].used_at_least if one.spends else 0, one.states)
-            for one in standings
+            for one in statuses
         ]
 
 

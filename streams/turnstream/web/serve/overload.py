@@ -87,7 +87,7 @@ def spool() -> IO[bytes]:
     return tempfile.SpooledTemporaryFile(_SMALL_BYTES)
 
 
-class Sender:
+class AnswerSender:
     """Sends only a few large answers at once, and hangs up on a client that stops reading."""
 
     def __init__(self) -> None:
@@ -129,4 +129,4 @@ async def _stream(request: web.Request, answer: FileAnswer) -> None:
             request.transport.abort()
 
 
-SENDER = web.AppKey("sender", Sender)
+SENDER = web.AppKey("sender", AnswerSender)

@@ -11,7 +11,7 @@ from turnstream.reports.hints import hints
 from turnstream.reports.overview import main_key, overview
 from turnstream.reports.query import GRAINS, LABEL, Query
 from turnstream.reports.reporting import ANSWERS as ABOUT_COSTS
-from turnstream.reports.sums import Row, Sums
+from turnstream.reports.sums import ReportSums, Row
 from turnstream.store.database import Snapshot
 from turnstream.web.serve import parameters
 from turnstream.web.serve.answers import ANSWERS, check_sees_costs
@@ -57,7 +57,7 @@ async def usage(request: web.Request) -> web.Response:
 
     def question(snapshot: Snapshot) -> Row:
         keys = query.by or (main_key(snapshot),)
-        sums = Sums(snapshot, replace(query, by=keys), ("input", "output", "cache_read", "cost"))
+        sums = ReportSums(snapshot, replace(query, by=keys), ("input", "output", "cache_read", "cost"))
         rows = (sums.latest if keys[0] in GRAINS else sums.most_expensive)(PAGE_ROWS + 1, offset)
         return {"keys": keys, "rows": rows, "total": sums.total(), "offset": offset}
 
@@ -88,7 +88,7 @@ async def running(request: web.Request) -> web.Response:
         rows = turns.listed(
             snapshot, query, "time" if snapshot.hides_costs else "cost", PAGE_ROWS + 1, offset
         )
-        return {"rows": rows, "total": Sums(snapshot, query, only="is_open").total(), "offset": offset}
+        return {"rows": rows, "total": ReportSums(snapshot, query, only="is_open").total(), "offset": offset}
 
     return await _view(request, "running", query, question)
 
@@ -127,11 +127,11 @@ async def budgets(request: web.Request) -> web.Response:
 
     def question(snapshot: Snapshot) -> Row:
         found = request.app[ANSWERS].budgets(snapshot, size + 1, 0 if name is None else offset)
-        standings = [one for one in found if name in (None, one.budget.title)]
+        statuses = [one for one in found if name in (None, one.budget.title)]
         suggestions = {
-            one.budget.title: _suggestion(snapshot, one) for one in standings if one.states["unmatched"]
+            one.budget.title: _suggestion(snapshot, one) for one in statuses if one.states["unmatched"]
         }
-        return {"standings": standings, "suggestions": suggestions}
+        return {"statuses": statuses, "suggestions": suggestions}
 
     return render(
         request,
@@ -143,8 +143,8 @@ async def budgets(request: web.Request) -> web.Response:
     )
 
 
-def _suggestion(snapshot: Snapshot, standing: BudgetStatus) -> str | None:
+def _suggestion(snapshot: Snapshot, status: BudgetStatus) -> str | None:
     """The label or the value that was probably meant."""
-    key, value = f"{LABEL}{standing.budget.label}", standing.budget.value
+    key, value = f"{LABEL}{status.budget.label}", status.budget.value
     found = hints(snapshot, Query(where={key: (value,)}) if value else Query((key,)))
     return found[0].better if found else None

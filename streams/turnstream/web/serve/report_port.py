@@ -15,7 +15,7 @@ from aiohttp import web
 from turnstream.errors import BadQuery, TurnstreamError
 from turnstream.reports.reporting import NeverRead, parse_question, write_answer
 from turnstream.settings import Secret
-from turnstream.store.database import Store
+from turnstream.store.database import UsageStore
 from turnstream.store.folder import ServeAddress
 from turnstream.web.access import Access
 
@@ -24,7 +24,7 @@ _QUIET_SECONDS = 15
 
 
 @asynccontextmanager
-async def taking_reports(store: Store) -> AsyncIterator[ServeAddress]:
+async def taking_reports(store: UsageStore) -> AsyncIterator[ServeAddress]:
     listener = socket.create_server((_HOST, 0))
     address = ServeAddress(listener.getsockname()[1], secrets.token_urlsafe())
     access = Access(_HOST, Secret(address.password), "SERVE_TOKEN")
@@ -52,7 +52,7 @@ async def taking_reports(store: Store) -> AsyncIterator[ServeAddress]:
         await runner.cleanup()
 
 
-async def _catch_up(store: Store) -> None:
+async def _catch_up(store: UsageStore) -> None:
     """Waits until the store has all that the topics have now, or has a problem and is getting no closer."""
     asked_at = moved_at = time.time()
     behind = None

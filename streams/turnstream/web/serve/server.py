@@ -16,7 +16,7 @@ from turnstream.model.summary import Summary
 from turnstream.reports.budgets import read_budgets
 from turnstream.reports.reporting import fill, open_store
 from turnstream.settings import Settings
-from turnstream.store.database import Store
+from turnstream.store.database import UsageStore
 from turnstream.store.folder import StoreFolder
 from turnstream.store.follower import following
 from turnstream.web.serve.answers import Answers
@@ -47,12 +47,12 @@ def serve_summaries(
     sign_in = SignIn(settings)
     read_budgets(settings.budgets_file)
 
-    async def run(store: Store) -> None:
+    async def run(store: UsageStore) -> None:
         async with _listening(settings, store, sign_in):
             announce(_address(settings))
             await until_signalled()
 
-    with tempfile.TemporaryDirectory() as folder, closing(Store(Path(folder, "store"))) as store:
+    with tempfile.TemporaryDirectory() as folder, closing(UsageStore(Path(folder, "store"))) as store:
         fill(store, read(), is_whole)
         asyncio.run(run(store))
 
@@ -69,7 +69,7 @@ def _wait_for(folder: StoreFolder, settings: Settings) -> None:
         time.sleep(0.2)
 
 
-async def _serve_topics(settings: Settings, store: Store, sign_in: SignIn, folder: StoreFolder) -> None:
+async def _serve_topics(settings: Settings, store: UsageStore, sign_in: SignIn, folder: StoreFolder) -> None:
     alerts, stop = alerting(settings, store), threading.Event()
     signalled = asyncio.create_task(until_signalled())
     async with AsyncExitStack() as running:
@@ -87,7 +87,7 @@ async def _serve_topics(settings: Settings, store: Store, sign_in: SignIn, folde
             await asyncio.wait([signalled], timeout=1)
 
 
-def _listening(settings: Settings, store: Store, sign_in: SignIn) -> AbstractAsyncContextManager[None]:
+def _listening(settings: Settings, store: UsageStore, sign_in: SignIn) -> AbstractAsyncContextManager[None]:
     application = site(Answers(settings, store), sign_in)
     return listening(
         application, settings.web_host, settings.serve_port, "SERVE_PORT", handler_cancellation=True

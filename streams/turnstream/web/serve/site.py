@@ -11,7 +11,7 @@ from turnstream.http_server import probes
 from turnstream.web.serve import api, forms, pages, statements
 from turnstream.web.serve.answers import ANSWERS, Answers, Forbidden, NotFound
 from turnstream.web.serve.gauges import GAUGES, Gauges
-from turnstream.web.serve.overload import SENDER, Busy, Sender
+from turnstream.web.serve.overload import SENDER, AnswerSender, Busy
 from turnstream.web.serve.parameters import is_api
 from turnstream.web.serve.rendering import render
 from turnstream.web.serve.sign_in import SIGN_IN, VIEWER, SignIn
@@ -43,7 +43,7 @@ _TITLES = {
 def site(answers: Answers, sign_in: SignIn) -> web.Application:
     application = web.Application(middlewares=[_guarded, _with_errors], client_max_size=16 << 10)
     application[ANSWERS], application[SIGN_IN] = answers, sign_in
-    application[GAUGES], application[SENDER] = Gauges(answers), Sender()
+    application[GAUGES], application[SENDER] = Gauges(answers), AnswerSender()
     application.add_routes([*ROUTES, *(web.get(path, _static) for path in _STATIC)])
     # Old data is still an answer, so only a store that has never been complete is not ready.
     application.add_routes(

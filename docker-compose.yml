@@ -1,5 +1,5 @@
 # The whole system on one machine, for trying it out: one broker and no TLS.
-# Every published port is on loopback. See docs/reference/operations.md.
+# Every published port is on loopback. See docs/guides/deploy.md.
 name: turnstream
 
 x-turnstream: &turnstream

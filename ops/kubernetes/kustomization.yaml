@@ -1,4 +1,4 @@
-# kubectl apply --kustomize ops/kubernetes, after you set the image and the settings. See docs/reference/operations.md.
+# kubectl apply --kustomize ops/kubernetes, after you set the image and the settings. See docs/guides/deploy.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -34,3 +34,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings]
+
+
+def test_what_a_newcomer_reads_stays_short():
+    pages = [page for page in PAGES if ROOT / "docs/reference" not in page.parents]
+    assert sum(len(page.read_text().split()) for page in pages) < 10_000

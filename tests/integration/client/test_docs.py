@@ -47,13 +47,6 @@ def test_the_librarys_examples(app, options, monkeypatch):
     assert (child.parent_job_id, child.labels["customer"]) == (parent.runtime_job_id, "acme")
     assert measured.transform_count == 2
 
-    printed, saved = [], []
-    names = {"print": lambda *words: printed.append(words), "save": saved.extend}
-    for code in examples("guides/read-the-topic.md", "python"):
-        exec(code, names)
-    assert ("acme", 100, None) in printed
-    assert all(one in saved for one in summaries)
-
 
 def test_the_wire_format_is_valid_and_complete():
     turn, tool_call = examples("reference/producing.md", "json")

@@ -97,7 +97,9 @@ def test_the_ledger_applies_revisions_and_agrees_with_the_report(app, tmp_path, 
     again = ledger.replace('"ledger', '"again').replace("again.db", "ledger.db")  # every record repeats
     assert app.python(ledger + again).count(shown) == 2
 
-    rows = printed(app, "report", "--by", "customer", "--where", "customer:acme", "--where", "customer:globex")
+    rows = printed(
+        app, "report", "--by", "customer", "--where", "customer:acme", "--where", "customer:globex"
+    )
     assert {row["label.customer"]: (row["cost_nano_usd"], row["cost_at_least_nano_usd"]) for row in rows} == {
         "acme": (4_500_000_000, 4_500_000_000),
         "globex": (None, 9_000_000_000),
@@ -113,19 +115,21 @@ def test_the_support_agent_is_counted(app, provider, tmp_path, monkeypatch):
     monkeypatch.setenv("OPENAI_BASE_URL", provider.url)
     monkeypatch.setenv("OPENAI_API_KEY", "none")
 
-    program = "\n".join(re.search(r'python -c "(.*)"', run)[1] for run in runs)
-    frozen = "support.handler(dict(customer='acme', conversation='s-4', question='?'), None); os.kill(os.getpid(), 9)"
-    assert app.python(program).count(SECRET) == 2
-    over_http = app.environment | {"TURNSTREAM_URL": f"http://127.0.0.1:{app.processes['gateway'].port}"}
-    killed = subprocess.run([sys.executable, "-c", f"import os, support; {frozen}"], env=os.environ | over_http)
-    assert killed.returncode == -9
+    steps = [re.search(r'python -c "(.*)"', run)[1] for run in runs]
+    steps += ["support.handler(dict(customer='acme', conversation='s-4', question='?'), None)"]
+    steps += ["import os; os.kill(os.getpid(), 9)"]  # as a function that is frozen for good
+    url = f"http://127.0.0.1:{app.processes['gateway'].port}"
+    environment = os.environ | app.environment | {"TURNSTREAM_URL": url}
+    done = subprocess.run([sys.executable, "-uc", "\n".join(steps)], env=environment, capture_output=True)
+    assert (done.returncode, done.stdout.decode().count(SECRET)) == (-9, 2), done.stderr
     command = [sys.executable, "-m", "uvicorn", "routes:app", "--port=0"]
     with Process("uvicorn", command, log=tmp_path / "log", environment=app.environment) as server:
         url = wait_for(lambda: re.search(r"http://127.0.0.1:\d+", server.output()), "uvicorn")[0] + "/ask"
         assert SECRET in httpx2.get(url, params={"session": "s-3", "question": "hello"}, timeout=60).text
 
     tail, explain = commands(check)
-    rows = wait_for(lambda: len(rows := printed(app, *tail)) == 5 and rows, "the summaries")
+    wait_for(lambda: sum("feature" in one["labels"] for one in app.summaries()) == 5, "the summaries")
+    rows = printed(app, *tail)
     turns = [app.summary(row["usage"]["runtime_job_id"]) for row in rows]
     assert tuple(map(sum, zip(*map(totals, turns), strict=True))) == provider.truth()
     (child,) = (turn for turn in turns if turn.parent_job_id)

@@ -1,21 +1,21 @@
 cimport cython
 
 from turnstream.accounting.lines cimport unpriced_line
-from turnstream.accounting.moulds cimport Mould
+from turnstream.accounting.line_matchers cimport LineMatcher
 from turnstream.accounting.state cimport OpenTurn
 from turnstream.accounting.sums cimport Count, CallSums
 
-@cython.locals(sums=CallSums, mould=Mould)
-cpdef Mould add_call(OpenTurn turn, call, at, prices, dict moulds)
+@cython.locals(sums=CallSums, matcher=LineMatcher)
+cpdef LineMatcher add_call(OpenTurn turn, call, at, prices, dict matchers)
 
 @cython.locals(alike=CallSums)
-cdef _add_to_its_line(OpenTurn turn, Mould mould, CallSums sums)
+cdef _add_to_its_line(OpenTurn turn, LineMatcher matcher, CallSums sums)
 
-@cython.locals(whole_input=Count, mould=Mould)
-cdef Mould _mould_of(call, includes_cache, CallSums sums, at, prices, dict moulds, Mould likely)
+@cython.locals(whole_input=Count, matcher=LineMatcher)
+cdef LineMatcher _matcher_of(call, includes_cache, CallSums sums, at, prices, dict matchers, LineMatcher likely)
 
-@cython.locals(sums=CallSums, mould=Mould)
-cpdef line_of_call(call, at, prices, dict moulds=*)
+@cython.locals(sums=CallSums, matcher=LineMatcher)
+cpdef line_of_call(call, at, prices, dict matchers=*)
 
 cdef bint _is_ordinary(call) except -1
 

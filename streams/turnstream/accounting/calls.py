@@ -6,8 +6,8 @@ from msgspec import msgpack
 from msgspec.structs import replace
 
 from turnstream.accounting.line_keys import LineKey, Particulars, shared
+from turnstream.accounting.line_matchers import LineMatcher
 from turnstream.accounting.lines import unpriced_line
-from turnstream.accounting.moulds import Mould
 from turnstream.accounting.state import OpenTurn
 from turnstream.accounting.sums import INPUT, OUTPUT, CallSums
 from turnstream.model.events import NO_USAGE, Observation
@@ -20,49 +20,51 @@ from turnstream.pricing.tariff import Tariff
 _SUMS_BYTES = 100
 _pack = msgpack.Encoder().encode
 
-Moulds = dict[str | None, Mould]
+LineMatchers = dict[str | None, LineMatcher]
 """By model, that of the latest ordinary call that fitted no other. They hold for one set of prices."""
 
 
-def add_call(turn: OpenTurn, call: Observation, at: int | None, prices: Prices, moulds: Moulds) -> Mould:
-    """Returns the mould of the line that it belongs in."""
+def add_call(
+    turn: OpenTurn, call: Observation, at: int | None, prices: Prices, matchers: LineMatchers
+) -> LineMatcher:
+    """Returns the matcher of the line that it belongs in."""
     usage = call.usage or NO_USAGE
     sums = CallSums(usage, call.cache_write_1h_input_tokens)
     if sums.lacking & (INPUT | OUTPUT):
         turn.calls_without_usage += 1
-    mould = _mould_of(call, usage.input_includes_cache, sums, at, prices, moulds, turn.latest_mould)
-    if mould is turn.latest_mould:
+    matcher = _matcher_of(call, usage.input_includes_cache, sums, at, prices, matchers, turn.latest_matcher)
+    if matcher is turn.latest_matcher:
         turn.latest_sums.add(sums)
     else:
-        _add_to_its_line(turn, mould, sums)
-    return mould
+        _add_to_its_line(turn, matcher, sums)
+    return matcher
 
 
-def _mould_of(
+def _matcher_of(
     call: Observation,
     includes_cache: bool | None,
     sums: CallSums,
     at: int | None,
     prices: Prices,
-    moulds: Moulds,
-    likely: Mould | None,
-) -> Mould:
+    matchers: LineMatchers,
+    likely: LineMatcher | None,
+) -> LineMatcher:
     """Completes the call's `sums`. Most calls are like the one before, or else like one of another turn."""
     sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
     if _is_ordinary(call) and not sums.has_part_above_whole(whole_input):
         if likely is not None and likely.fits(call, includes_cache, sums, at):
             return likely
-        if (mould := moulds.get(call.model)) is not None and mould.fits(call, includes_cache, sums, at):
-            return mould
+        if (matcher := matchers.get(call.model)) is not None and matcher.fits(call, includes_cache, sums, at):
+            return matcher
     tariff = prices.tariff(call)
-    mould = Mould(shared(_judge(call, sums, at, tariff, prices)), tariff.thresholds)
-    if mould.is_ordinary:
-        moulds[call.model] = mould
-    return mould
+    matcher = LineMatcher(shared(_judge(call, sums, at, tariff, prices)), tariff.thresholds)
+    if matcher.is_ordinary:
+        matchers[call.model] = matcher
+    return matcher
 
 
-def _add_to_its_line(turn: OpenTurn, mould: Mould, sums: CallSums) -> None:
-    key = mould.key
+def _add_to_its_line(turn: OpenTurn, matcher: LineMatcher, sums: CallSums) -> None:
+    key = matcher.key
     if (alike := turn.lines.get(key)) is not None:
         alike.add(sums)
     elif len(turn.lines) < LINES_THAT_ALWAYS_FIT or _take_room(turn, key, sums):
@@ -70,20 +72,20 @@ def _add_to_its_line(turn: OpenTurn, mould: Mould, sums: CallSums) -> None:
     else:
         _add_to_overflow(turn, key, sums)
         return
-    if mould.is_ordinary:
-        turn.latest_mould, turn.latest_sums = mould, alike
+    if matcher.is_ordinary:
+        turn.latest_matcher, turn.latest_sums = matcher, alike
 
 
 def line_of_call(
-    call: Observation, at: int | None, prices: Prices, moulds: Moulds | None = None
+    call: Observation, at: int | None, prices: Prices, matchers: LineMatchers | None = None
 ) -> Line[int]:
     """The priced line that it would have alone."""
     usage = call.usage or NO_USAGE
     sums = CallSums(usage, call.cache_write_1h_input_tokens)
-    mould = _mould_of(
-        call, usage.input_includes_cache, sums, at, prices, {} if moulds is None else moulds, None
+    matcher = _matcher_of(
+        call, usage.input_includes_cache, sums, at, prices, {} if matchers is None else matchers, None
     )
-    line = unpriced_line(mould.key, sums)
+    line = unpriced_line(matcher.key, sums)
     prices.price(line)
     return line
 

@@ -1,5 +1,5 @@
 from turnstream.accounting.calls cimport line_of_call
 from turnstream.accounting.summary cimport occupancy
 
-cpdef of_event(event, at, prices, dict moulds)
-cpdef measured(call, at, prices, dict moulds=*)
+cpdef of_event(event, at, prices, dict matchers)
+cpdef measured(call, at, prices, dict matchers=*)

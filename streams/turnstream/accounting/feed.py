@@ -2,7 +2,7 @@
 
 from msgspec.structs import astuple
 
-from turnstream.accounting.calls import Moulds, line_of_call
+from turnstream.accounting.calls import LineMatchers, line_of_call
 from turnstream.accounting.summary import occupancy
 from turnstream.model.events import KINDS, Event, Observation, ObservationEvent, TransformEvent
 from turnstream.model.summary import JobEvent, MeasuredObservation, Summary
@@ -11,14 +11,14 @@ from turnstream.pricing.prices import Prices
 _NO_LABELS: dict[str, str] = {}
 
 
-def of_event(event: Event, at: int | None, prices: Prices, moulds: Moulds) -> JobEvent:
+def of_event(event: Event, at: int | None, prices: Prices, matchers: LineMatchers) -> JobEvent:
     job_id, session_id, turn_id, generation, _, trace_id, parent, labels, payload = astuple(event)
     kind, trace_id, parent = KINDS[type(event)], trace_id or None, parent or None
     record = JobEvent(
         kind, job_id, session_id, turn_id, generation, trace_id, parent, labels or _NO_LABELS, at
     )
     if type(event) is ObservationEvent:
-        record.observation = measured(payload, at, prices, moulds)
+        record.observation = measured(payload, at, prices, matchers)
     elif type(event) is TransformEvent:
         record.transform = payload
     else:
@@ -42,7 +42,7 @@ def of_summary(summary: Summary[int]) -> JobEvent:
 
 
 def measured(
-    call: Observation, at: int | None, prices: Prices, moulds: Moulds | None = None
+    call: Observation, at: int | None, prices: Prices, matchers: LineMatchers | None = None
 ) -> MeasuredObservation:
     """With the price that it would have in a line of its own."""
     record = MeasuredObservation(*astuple(call))
@@ -50,7 +50,7 @@ def measured(
     if call.scope != "per_call":
         record.cost_unknown_reason = "usage_unknown"
         return record
-    line = line_of_call(call, at, prices, moulds)
+    line = line_of_call(call, at, prices, matchers)
     record.priced_as = line.priced_as
     record.cost_at_least_nano_usd = at_least = line.cost_at_least_nano_usd
     if reason := line.cost_unknown_reason:

@@ -3,7 +3,7 @@ cimport cython
 from turnstream.accounting cimport digests, feed
 from turnstream.accounting.calls cimport add_call
 from turnstream.accounting.chunks cimport Chunks
-from turnstream.accounting.moulds cimport Mould
+from turnstream.accounting.line_matchers cimport LineMatcher
 from turnstream.accounting.state cimport OpenTurn
 from turnstream.accounting.summary cimport summarize
 
@@ -11,7 +11,7 @@ from turnstream.accounting.summary cimport summarize
 cdef class _Ledger:
     cdef Py_ssize_t _observations, _transforms, _outcomes, _duplicates
     cdef bint _feeds, _shows
-    cdef dict _changes, _reminders, _moulds
+    cdef dict _changes, _reminders, _matchers
     cdef bytearray _packed
     cdef Chunks _chunks
     cdef object _result, _turns, _tally, _projection, _prices
@@ -23,7 +23,7 @@ cdef class _Ledger:
     cdef _open(self, event)
     cdef _admit(self, key, OpenTurn turn, event, timestamp)
 
-    @cython.locals(mould=Mould)
+    @cython.locals(matcher=LineMatcher)
     cdef _add_observation(self, key, OpenTurn turn, call, at)
 
     cdef _start_grace(self, OpenTurn turn)

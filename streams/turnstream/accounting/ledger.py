@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from msgspec.structs import astuple
 
 from turnstream.accounting import digests, feed, repeats
-from turnstream.accounting.calls import Moulds, add_call
+from turnstream.accounting.calls import LineMatchers, add_call
 from turnstream.accounting.chunks import Chunks, chunk_keys
 from turnstream.accounting.context import Objection, context_conflict, gather_context, renaming
 from turnstream.accounting.late_calls import late_call
@@ -118,7 +118,7 @@ class _Ledger:
         self._feeds = rules.projection != "off"
         self._shows = rules.live_millis > 0
         self._prices = rules.prices
-        self._moulds: Moulds = {}
+        self._matchers: LineMatchers = {}
         self._packed = bytearray()
         self._now = now
         self._grace_ends = (now or 0) + rules.grace_millis
@@ -242,7 +242,7 @@ class _Ledger:
         if key not in self._reminders:
             self._show_later(key, turn)
         if self._feeds:
-            self._result.feed.append(feed.of_event(event, at, self._prices, self._moulds))
+            self._result.feed.append(feed.of_event(event, at, self._prices, self._matchers))
         return None
 
     def _add_observation(self, key: bytes, turn: OpenTurn, call: Observation, at: int | None) -> None:
@@ -254,11 +254,11 @@ class _Ledger:
             turn.has_snapshot = True
             return
         is_first = not turn.lines
-        mould = add_call(turn, call, at, self._prices, self._moulds)
+        matcher = add_call(turn, call, at, self._prices, self._matchers)
         if is_first:
-            turn.first_provider = mould.provider
-        if not mould.is_ordinary or mould.provider != turn.first_provider:
-            repeats.remember_pricing(self._chunks, key, turn, call, mould.provider)
+            turn.first_provider = matcher.provider
+        if not matcher.is_ordinary or matcher.provider != turn.first_provider:
+            repeats.remember_pricing(self._chunks, key, turn, call, matcher.provider)
 
     def _is_other_kinds(self, key: bytes, turn: OpenTurn, event: Event, identity: bytes) -> bool:
         """Whether a transform surely holds this observation's identity, or the other way round."""

@@ -1,6 +1,6 @@
 cimport cython
 
-from turnstream.accounting.moulds cimport Mould
+from turnstream.accounting.line_matchers cimport LineMatcher
 from turnstream.accounting.sums cimport CallSums, restored
 
 @cython.final
@@ -13,7 +13,7 @@ cdef class OpenTurn:
     cdef public dict labels, lines, sealed
     cdef public Py_ssize_t chunks, observations, calls_without_usage, uncounted, lines_bytes
     cdef public Py_ssize_t transforms, marked_transforms
-    cdef public Mould latest_mould
+    cdef public LineMatcher latest_matcher
     cdef public CallSums latest_sums
     cdef public bint in_grace, has_snapshot, has_conflict, over_capacity, was_shown
 

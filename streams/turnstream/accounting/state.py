@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from turnstream.accounting.line_keys import LineKey
-from turnstream.accounting.moulds import Mould
+from turnstream.accounting.line_matchers import LineMatcher
 from turnstream.accounting.open_1 import Open1, carried_lines
 from turnstream.accounting.sums import CallSums, StoredSums, restored
 from turnstream.errors import TurnstreamError
@@ -26,7 +26,7 @@ _PLAIN_FIELDS = (
     *("in_grace", "has_snapshot", "has_conflict", "over_capacity"),
     *("first_provider", "lines_bytes", "carried_table", "shown_by", "was_shown"),
 )
-_LATEST_LINE = ("latest_mould", "latest_sums")
+_LATEST_LINE = ("latest_matcher", "latest_sums")
 
 ModelAndTier = tuple[str | None, str | None]
 
@@ -68,7 +68,7 @@ class OpenTurn:
 
         self.lines: dict[LineKey, CallSums] = {}
         # The last ordinary line to take a call. In memory only.
-        self.latest_mould: Mould | None = None
+        self.latest_matcher: LineMatcher | None = None
         self.latest_sums: Any = None
         # What the lines beyond those that always fit take up.
         self.lines_bytes = 0

@@ -4,7 +4,7 @@ from turnstream.accounting.sums cimport Count, CallSums
 
 @cython.final
 @cython.no_gc
-cdef class Mould:
+cdef class LineMatcher:
     cdef readonly object key, provider
     cdef readonly bint is_ordinary
     cdef object _model, _service_tier, _includes_cache, _period_start, _period_end

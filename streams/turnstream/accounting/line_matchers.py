@@ -7,7 +7,7 @@ from turnstream.model.limits import MAX_COUNT
 from turnstream.model.times import QUARTER_MILLIS
 
 
-class Mould:
+class LineMatcher:
     """A line's key, laid out for comparing calls with it. That costs a fraction of what a new key does."""
 
     __slots__ = (

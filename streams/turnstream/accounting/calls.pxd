@@ -5,17 +5,14 @@ from turnstream.accounting.line_matchers cimport LineMatcher
 from turnstream.accounting.state cimport OpenTurn
 from turnstream.accounting.sums cimport Count, CallSums
 
-@cython.locals(sums=CallSums, matcher=LineMatcher)
-cpdef LineMatcher add_call(OpenTurn turn, call, at, prices, dict matchers)
+cpdef CallSums sums_of(call)
+cpdef add_call(OpenTurn turn, LineMatcher matcher, CallSums sums)
 
 @cython.locals(alike=CallSums)
 cdef _add_to_its_line(OpenTurn turn, LineMatcher matcher, CallSums sums)
 
 @cython.locals(whole_input=Count, matcher=LineMatcher)
-cdef LineMatcher _matcher_of(call, includes_cache, CallSums sums, at, prices, dict matchers, LineMatcher likely)
-
-@cython.locals(sums=CallSums, matcher=LineMatcher)
-cpdef line_of_call(call, at, prices, dict matchers=*)
+cpdef LineMatcher matcher_of(call, CallSums sums, at, prices, dict matchers, LineMatcher likely)
 
 cdef bint _is_ordinary(call) except -1
 

@@ -24,32 +24,33 @@ LineMatchers = dict[str | None, LineMatcher]
 """By model, that of the latest ordinary call that fitted no other. They hold for one set of prices."""
 
 
-def add_call(
-    turn: OpenTurn, call: Observation, at: int | None, prices: Prices, matchers: LineMatchers
-) -> LineMatcher:
-    """Returns the matcher of the line that it belongs in."""
-    usage = call.usage or NO_USAGE
-    sums = CallSums(usage, call.cache_write_1h_input_tokens)
+def sums_of(call: Observation) -> CallSums:
+    return CallSums(call.usage or NO_USAGE, call.cache_write_1h_input_tokens)
+
+
+def add_call(turn: OpenTurn, matcher: LineMatcher, sums: CallSums) -> None:
+    """The turn may keep the `sums`, and change them."""
     if sums.lacking & (INPUT | OUTPUT):
         turn.calls_without_usage += 1
-    matcher = _matcher_of(call, usage.input_includes_cache, sums, at, prices, matchers, turn.latest_matcher)
     if matcher is turn.latest_matcher:
         turn.latest_sums.add(sums)
     else:
         _add_to_its_line(turn, matcher, sums)
-    return matcher
 
 
-def _matcher_of(
+def matcher_of(
     call: Observation,
-    includes_cache: bool | None,
     sums: CallSums,
     at: int | None,
     prices: Prices,
     matchers: LineMatchers,
     likely: LineMatcher | None,
 ) -> LineMatcher:
-    """Completes the call's `sums`. Most calls are like the one before, or else like one of another turn."""
+    """Of the line that the call belongs in. Completes the call's `sums`.
+
+    Most calls are like the one before, whose matcher is the `likely` one, or else like one of another turn.
+    """
+    includes_cache = (call.usage or NO_USAGE).input_includes_cache
     sums.min_input = sums.max_input = whole_input = sums.whole_input(includes_cache)
     if _is_ordinary(call) and not sums.has_part_above_whole(whole_input):
         if likely is not None and likely.fits(call, includes_cache, sums, at):
@@ -76,16 +77,10 @@ def _add_to_its_line(turn: OpenTurn, matcher: LineMatcher, sums: CallSums) -> No
         turn.latest_matcher, turn.latest_sums = matcher, alike
 
 
-def line_of_call(
-    call: Observation, at: int | None, prices: Prices, matchers: LineMatchers | None = None
-) -> Line[int]:
+def line_of_call(call: Observation, at: int | None, prices: Prices) -> Line[int]:
     """The priced line that it would have alone."""
-    usage = call.usage or NO_USAGE
-    sums = CallSums(usage, call.cache_write_1h_input_tokens)
-    matcher = _matcher_of(
-        call, usage.input_includes_cache, sums, at, prices, {} if matchers is None else matchers, None
-    )
-    line = unpriced_line(matcher.key, sums)
+    sums = sums_of(call)
+    line = unpriced_line(matcher_of(call, sums, at, prices, {}, None).key, sums)
     prices.price(line)
     return line
 

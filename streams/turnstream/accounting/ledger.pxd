@@ -1,11 +1,12 @@
 cimport cython
 
 from turnstream.accounting cimport digests, feed
-from turnstream.accounting.calls cimport add_call
+from turnstream.accounting.calls cimport add_call, matcher_of, sums_of
 from turnstream.accounting.chunks cimport Chunks
 from turnstream.accounting.line_matchers cimport LineMatcher
 from turnstream.accounting.state cimport OpenTurn
 from turnstream.accounting.summary cimport summarize
+from turnstream.accounting.sums cimport CallSums
 
 @cython.final
 cdef class _Ledger:
@@ -23,7 +24,7 @@ cdef class _Ledger:
     cdef _open(self, event)
     cdef _admit(self, key, OpenTurn turn, event, timestamp)
 
-    @cython.locals(matcher=LineMatcher)
+    @cython.locals(sums=CallSums, matcher=LineMatcher)
     cdef _add_observation(self, key, OpenTurn turn, call, at)
 
     cdef _start_grace(self, OpenTurn turn)

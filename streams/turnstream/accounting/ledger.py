@@ -9,9 +9,10 @@ from typing import Any, Literal, NamedTuple, TypeVar
 from msgspec.structs import astuple
 
 from turnstream.accounting import digests, feed, repeats
-from turnstream.accounting.calls import LineMatchers, add_call
+from turnstream.accounting.calls import LineMatchers, add_call, matcher_of, sums_of
 from turnstream.accounting.chunks import Chunks, chunk_keys
 from turnstream.accounting.context import Objection, context_conflict, gather_context, renaming
+from turnstream.accounting.feed import NO_COST, CallCost
 from turnstream.accounting.late_calls import late_call
 from turnstream.accounting.state import ClosedTurn, ModelAndTier, OpenTurn, Turns
 from turnstream.accounting.summary import summarize
@@ -210,10 +211,11 @@ class _Ledger:
             return "capacity", f"labels: expected at most {MAX_LABELS} in a turn"
 
         at = _time_of(occurred_at, timestamp)
+        cost = NO_COST
         if type(event) is ObservationEvent:
             if turn.observations >= MAX_OBSERVATIONS:
                 return "capacity", f"observation: expected at most {MAX_OBSERVATIONS:,} in a turn"
-            self._add_observation(key, turn, payload, at)
+            cost = self._add_observation(key, turn, payload, at)
             if not (payload.auxiliary or payload.uncounted):
                 _keep_if_last(turn, payload.sequence, self._packed, at, occurred_at)
         elif type(event) is OutcomeEvent:
@@ -242,23 +244,29 @@ class _Ledger:
         if key not in self._reminders:
             self._show_later(key, turn)
         if self._feeds:
-            self._result.feed.append(feed.of_event(event, at, self._prices, self._matchers))
+            self._result.feed.append(feed.of_event(event, at, cost))
         return None
 
-    def _add_observation(self, key: bytes, turn: OpenTurn, call: Observation, at: int | None) -> None:
+    def _add_observation(self, key: bytes, turn: OpenTurn, call: Observation, at: int | None) -> CallCost:
+        """Returns its cost, if the feed needs that."""
         self._observations += 1
         turn.observations += 1
         if call.uncounted:
             turn.uncounted += 1
         elif call.scope != "per_call":
             turn.has_snapshot = True
-            return
+            return NO_COST
         is_first = not turn.lines
-        matcher = add_call(turn, call, at, self._prices, self._matchers)
+        sums, cost = sums_of(call), NO_COST
+        matcher = matcher_of(call, sums, at, self._prices, self._matchers, turn.latest_matcher)
+        if self._feeds and call.scope == "per_call":
+            cost = feed.cost_of_call(matcher, sums, self._prices)
+        add_call(turn, matcher, sums)
         if is_first:
             turn.first_provider = matcher.provider
         if not matcher.is_ordinary or matcher.provider != turn.first_provider:
             repeats.remember_pricing(self._chunks, key, turn, call, matcher.provider)
+        return cost
 
     def _is_other_kinds(self, key: bytes, turn: OpenTurn, event: Event, identity: bytes) -> bool:
         """Whether a transform surely holds this observation's identity, or the other way round."""

@@ -5,6 +5,7 @@ from turnstream.accounting.sums import CallSums
 from turnstream.model.events import Observation
 from turnstream.model.limits import MAX_COUNT
 from turnstream.model.times import QUARTER_MILLIS
+from turnstream.pricing.shortcut import Shortcut
 
 
 class LineMatcher:
@@ -13,6 +14,7 @@ class LineMatcher:
     __slots__ = (
         *("key", "is_ordinary", "provider", "_model", "_service_tier", "_includes_cache", "_lacking"),
         *("_period_start", "_period_end", "_floor", "_ceiling"),
+        *("is_priced", "priced_as", "shortcut"),
     )
 
     def __init__(self, key: LineKey, thresholds: tuple[int, ...]) -> None:
@@ -28,6 +30,10 @@ class LineMatcher:
         passed = key.thresholds_passed
         self._floor = thresholds[passed - 1] + 1 if passed else 0
         self._ceiling = thresholds[passed] if passed < len(thresholds) else MAX_COUNT
+        # The feed prices each call by itself, and keeps here what the first one taught it.
+        self.is_priced = False
+        self.priced_as: str | None = None
+        self.shortcut: Shortcut | None = None
 
     def fits(self, call: Observation, includes_cache: bool | None, sums: CallSums, at: int | None) -> bool:
         """For an ordinary key, and an ordinary call with these `sums`."""

@@ -9,7 +9,7 @@ import math
 import random
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,9 @@ from turnstream.settings import KafkaSettings
 
 BY_KEY = -1
 """In place of a partition: Java's choice for the key, or any partition for a record without one."""
+
+Outgoing = tuple[str, bytes | None, bytes | None, int, dict[str, Any] | None]
+"""A record's topic, value (None deletes the key), key, partition (or `BY_KEY`) and headers."""
 
 OnDelivery = Callable[[KafkaError | None, Message], None]
 
@@ -130,6 +133,23 @@ class GatedProducer:
             report = partial(_report_first, self._answered, gates, partition, on_delivery or self._on_failure)
             self.client.produce(topic, value, key, partition, report, None, timestamp, headers)
             gates.waiting[partition] = []
+
+    def produce_all(self, records: Iterable[Outgoing]) -> None:
+        """As `produce` for each, at half the cost where the gate is open."""
+        produce, latest_topic = self.client.produce, None
+        for topic, value, key, partition, headers in records:
+            if topic is not latest_topic:  # `produce` shuts the gates that are no longer trusted
+                latest_topic, gates = topic, self._topics[topic]
+            else:
+                if partition == BY_KEY and key is not None and gates.is_counted:
+                    partition = murmur2(key, gates.partitions)
+                if partition in gates.open:
+                    if headers is None:
+                        produce(topic, value, key, partition)
+                    else:
+                        produce(topic, value, key, partition, None, None, 0, headers)
+                    continue
+            self.produce(topic, value, key, partition, None, 0, headers)
 
     def poll(self, seconds: float = 0) -> int:
         """Serves delivery reports and opens gates. Raises `KafkaException`; the producer is then unfit."""

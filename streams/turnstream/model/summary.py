@@ -126,6 +126,9 @@ class MeasuredObservation(Observation):
     cost_at_least_nano_usd: int | None = None
     cost_unknown_reason: CostUnknownReason | None = None
 
+    def __post_init__(self) -> None:
+        """The observation's spelling is settled already."""
+
 
 class JobEvent(Struct, gc=False):
     """A record of the job-events feed. The field that goes with `kind` is set."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from turnstream.model.lines import Line
+from turnstream.model.limits import MAX_COUNT
 from turnstream.pricing.counts import FIELDS
 from turnstream.pricing.units import CACHE_READ, CACHE_WRITE, CACHE_WRITE_1H, INPUT, OUTPUT
 
@@ -35,24 +35,23 @@ class Shortcut:
         )
         self._scale = scale
 
-    def fill(self, line: Line[int], is_bound: bool) -> bool:
-        """Sets the line's cost and what the cache did to it. False says: ask the rate card."""
-        if not self._needed.isdisjoint(line.unknown):
-            return False
-        saved = line.cache_read_input_tokens * self._read_saving
-        premium = 0
-        if written := line.cache_write_input_tokens:
-            if self._has_hourly_rate and _HOURLY in line.unknown:
-                return False
-            premium = written * self._write_extra + line.cache_write_1h_input_tokens * self._hour_extra
-        cost = line.input_tokens * self._input_rate + line.output_tokens * self._output_rate + premium - saved
+    def has_counts(self, unknown: tuple[str, ...], has_writes: bool) -> bool:
+        """Whether a line that lacks the `unknown` counts has all that these rates ask for."""
+        return self._needed.isdisjoint(unknown) and not (
+            has_writes and self._has_hourly_rate and _HOURLY in unknown
+        )
+
+    def amounts(
+        self, input: int, output: int, read: int, written: int, written_1h: int, is_bound: bool
+    ) -> tuple[int, int, int] | None:
+        """The cost, what the cache's reads saved, and what its writes added. None if they are too large."""
+        saved = read * self._read_saving
+        premium = written * self._write_extra + written_1h * self._hour_extra if written else 0
+        cost = input * self._input_rate + output * self._output_rate + premium - saved
         if (scale := self._scale) != 1:
             cost = cost // scale if is_bound else rounded(cost, scale)
             saved, premium = rounded(saved, scale), rounded(premium, scale)
-        line.cost_at_least_nano_usd = cost
-        line.cache_saved_nano_usd = saved
-        line.cache_write_premium_nano_usd = premium
-        return True
+        return (cost, saved, premium) if cost + abs(saved) <= MAX_COUNT else None
 
 
 def rounded(scaled: int, scale: int) -> int:

@@ -9,6 +9,7 @@ from turnstream.pricing import gaps
 from turnstream.pricing.card import CONTRADICTORY, Charge, RateCard
 from turnstream.pricing.counts import FIELDS, lacking_tokens
 from turnstream.pricing.offers import Context, Rate, Rates, changes_after
+from turnstream.pricing.shortcut import Shortcut
 from turnstream.pricing.sources import Resolved, Sources
 from turnstream.pricing.units import CACHE_READ, CACHE_WRITE, INPUT, Units
 
@@ -31,6 +32,10 @@ class Tariff:
 
     def price(self, line: Line[int]) -> None:
         self._write(line, _unrated(line, (gaps.MODEL if self.provider else gaps.PROVIDER,)), None)
+
+    def shortcut(self, line: Line[int]) -> Shortcut | None:
+        """What gives the exact cost of any call that could join this line, if one thing does."""
+        return None
 
     def _write(self, line: Line[int], charge: Charge, source: CostSource | None) -> None:
         priced_as = self.priced_as
@@ -141,21 +146,51 @@ class RatedTariff(Tariff):
             and not (terms.free_cache and line.cache_read_input_tokens)
         ):
             tier = bisect_left(terms.thresholds, line.max_input_tokens)
+            shortcut, written = terms.shortcuts[tier], line.cache_write_input_tokens
             if (
                 (not tier or line.min_input_tokens > terms.thresholds[tier - 1])
-                and terms.shortcuts[tier].fill(line, bool(terms.missing))
-                and (cost := line.cost_at_least_nano_usd or 0) + abs(line.cache_saved_nano_usd or 0)
-                <= MAX_COUNT
+                and shortcut.has_counts(line.unknown, written > 0)
+                and (
+                    amounts := shortcut.amounts(
+                        line.input_tokens,
+                        line.output_tokens,
+                        line.cache_read_input_tokens,
+                        written,
+                        line.cache_write_1h_input_tokens,
+                        bool(terms.missing),
+                    )
+                )
             ):
+                cost, line.cache_saved_nano_usd, line.cache_write_premium_nano_usd = amounts
                 if terms.missing:
                     return self._write(line, Charge(cost or None, "no_price", terms.missing), terms.source)
                 if COST in line.unknown:
                     return set_price(line, cost, None, (), self.priced_as, terms.source)
+                line.cost_at_least_nano_usd = cost
                 line.priced_as, line.cost_source = self.priced_as, terms.source
                 return None
         if line.stated_cost_nano_usd is not None and terms.source != "own":
             return super().price(line)
         return self._write(line, terms.charge(line, self._cache_ttl), terms.source)
+
+    def shortcut(self, line: Line[int]) -> Shortcut | None:
+        if (
+            line.period_start is None
+            or line.traits
+            or line.billed_units
+            or line.stated_cost_nano_usd is not None
+        ):
+            return None
+        terms = self._terms_at(line.period_start)
+        if (
+            not terms.shortcuts
+            or terms.missing
+            or terms.free_cache
+            or set(terms.thresholds) - {*self.thresholds}
+        ):
+            return None
+        shortcut = terms.shortcuts[bisect_left(terms.thresholds, line.max_input_tokens)]
+        return shortcut if shortcut.has_counts(line.unknown, True) else None
 
     def _price_undated(self, line: Line[int]) -> None:
         """Known only if every price that the calls could have had, up to today, gives the same."""

@@ -8,15 +8,13 @@ from typing import Any, TypeVar
 from confluent_kafka import Message
 
 from turnstream.kafka.gate import BY_KEY as BY_KEY
+from turnstream.kafka.gate import Outgoing as Outgoing
 
 T = TypeVar("T")
 
 # Enough to spread an encoder's fixed cost, and few enough to be still in the processor's cache.
 _ENCODED_AT_ONCE = 2000
 _RECORD_OVERHEAD_BYTES = 400
-
-Outgoing = tuple[str, bytes | None, bytes | None, int, dict[str, Any] | None]
-"""A record's topic, value (None deletes the key), key, partition (or `BY_KEY`) and headers."""
 
 Output = Callable[[Sequence[T]], Iterable[Outgoing]]
 """Turns items for one topic into records. Many at once encode far faster."""

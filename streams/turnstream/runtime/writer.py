@@ -60,16 +60,12 @@ class TransactionWriter:
         self._producer.client.begin_transaction()
 
     def send(self, records: Iterable[Outgoing]) -> None:
-        produce = self._producer.produce
-        for topic, value, key, partition, headers in records:
-            produce(topic, value, key, partition, None, 0, headers)
+        self._producer.produce_all(records)
 
     def send_changes(self, topic: str, partition: int, changes: Mapping[bytes, bytes | None]) -> None:
-        produce = self._producer.produce
         *earlier, last = changes.items()
-        for key, value in earlier:
-            produce(topic, value, key, partition)
-        produce(topic, last[1], last[0], partition, on_delivery=self._note_end)
+        self._producer.produce_all([(topic, value, key, partition, None) for key, value in earlier])
+        self._producer.produce(topic, last[1], last[0], partition, on_delivery=self._note_end)
 
     def send_offsets(self, topic: Topic, positions: Mapping[int, int], grant: Grant) -> None:
         """This is where the group fences a former owner. It waits, while the records sent so far travel."""

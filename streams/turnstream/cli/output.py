@@ -12,6 +12,7 @@ import msgspec
 Columns = Mapping[str, Callable[[Any], object]]
 
 _PAGE_ROWS = 500
+_ANY_WIDTH = 10_000
 _UNKNOWN = "?"
 _FIGURE = re.compile(r"[?≥<>$+\u2212 ]*\d{1,3}(,\d{3}){0,6}(\.\d{1,9})?[%*]?")
 
@@ -59,7 +60,11 @@ def print_table(rows: Sequence[Any], columns: Columns, title: str | None = None,
         table.add_column(heading, justify="right" if numeric else "left", overflow="fold", no_wrap=numeric)
     for number, row in enumerate(cells):
         table.add_row(*(Text(_cell(value)) for value in row), style="bold" if number == len(rows) else None)
-    Console(width=None if sys.stdout.isatty() else 120).print(table)
+    # A job id is copied into `explain`. That works if the terminal wraps a row, but not if we fold a cell.
+    console = Console(width=_ANY_WIDTH if "job" in columns else None if sys.stdout.isatty() else 120)
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), flush=True)
 
 
 @contextmanager

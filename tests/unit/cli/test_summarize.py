@@ -75,14 +75,15 @@ def test_a_bad_argument_gets_one_line(args, cause):
     assert cause in run.stderr
 
 
-def test_a_terminal_gets_a_table_in_which_ids_stay_text(tmp_path):
-    job = "[red]\x1b]0;x\x07"
+@pytest.mark.parametrize("width", ["80", "120"])
+def test_a_terminal_gets_a_table_in_which_ids_stay_text_and_in_one_piece(tmp_path, width):
+    job = "[red]\x1b]0;x\x07-0123456789abcdef"
     (tmp_path / "a").write_text(lines([observation(job, "a", 1234), outcome(job, 2)]))
     screen, terminal = pty.openpty()
-    environment = {**os.environ, "COLUMNS": "120"}
+    environment = {**os.environ, "COLUMNS": width}
     subprocess.run([*TURNSTREAM, "summarize", tmp_path / "a"], stdout=terminal, env=environment, check=True)
     shown = os.read(screen, 1 << 16).decode()
-    assert r"[red]\x1b]0;x\x07" in shown
+    assert r"[red]\x1b]0;x\x07-0123456789abcdef" in shown
     assert "? ≥1,234" in shown
     assert "missing_observations" in shown
 

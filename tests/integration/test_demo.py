@@ -7,7 +7,7 @@ import psutil
 from tests.support.events import turn
 from tests.support.processes import TURNSTREAM, run_cli
 from tests.support.waiting import wait_for
-from turnstream.local import Process
+from turnstream.local import Process, free_port
 
 
 def test_the_demo_shows_its_turns_and_a_trajectory_whatever_the_users_settings():
@@ -28,9 +28,11 @@ def test_the_demo_shows_its_turns_and_a_trajectory_whatever_the_users_settings()
 
 
 def test_dev_prints_settings_that_reach_it_and_leaves_nothing_after_ctrl_c(tmp_path):
-    with Process("dev", [*TURNSTREAM, "dev"], log=tmp_path / "log") as dev:
+    moved = {"TURNSTREAM_GATEWAY_PORT": str(port := free_port())}
+    with Process("dev", [*TURNSTREAM, "dev"], log=tmp_path / "log", environment=moved) as dev:
         dev.wait_until(lambda: "Metrics:" in dev.output())
         environment = dict(re.findall(r"^export (\w+)=(.*)", dev.output(), re.MULTILINE))
+        assert environment["TURNSTREAM_URL"] == f"http://127.0.0.1:{port}"
         run_cli(environment, "send", "-", input="\n".join(map(json.dumps, turn("j"))))
         summary = json.loads(wait_for(lambda: run_cli(environment, "tail").stdout, "the summary"))
         assert summary["usage"]["call_count"] == 2

@@ -25,6 +25,7 @@ from turnstream.settings import PREFIX, Settings
 ELSEWHERE = tuple(PREFIX + name for name in ("KAFKA_", "TEMPORAL_", "SCHEMA_REGISTRY_", "URL", "WEB_HOST"))
 
 _EVERY_ADDRESS = {"0.0.0.0": HOST, "::": "::1"}
+_USUAL_GATEWAY_PORT = 4318
 
 
 @dataclass
@@ -74,7 +75,11 @@ class LocalRun:
     def announce(self, host: str = HOST) -> None:
         settings, shown = self.settings, f"[{host}]" if ":" in host else host
         complain("Ready. In another shell:")
-        for name, value in {**self.stack.environment(), "TURNSTREAM_APP_ID": settings.app_id}.items():
+        exports = {**self.stack.environment(), "TURNSTREAM_APP_ID": settings.app_id}
+        if settings.gateway_port != _USUAL_GATEWAY_PORT and not settings.gateway_token:
+            # Else the TypeScript client would post to the usual port, and so to whatever holds it.
+            exports["TURNSTREAM_URL"] = f"http://{HOST}:{settings.gateway_port}"
+        for name, value in exports.items():
             print(f"export {name}={value}", flush=True)
         complain(f"Page: http://{shown}:{settings.serve_port}/")
         complain(f"Gateway: http://{shown}:{settings.gateway_port}/v1/events and /v1/traces")

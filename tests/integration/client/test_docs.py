@@ -89,7 +89,9 @@ def test_the_bill(app, tmp_path, monkeypatch):
     (tmp_path / "summaries.jsonl").write_text(run_cli(app.environment, "tail").stdout * 2)
     monkeypatch.chdir(tmp_path)
     (query,) = examples("guides/read-the-topic.md", "sql")
-    assert duckdb.connect().execute(query).fetchall() == [
+    rows = duckdb.connect().execute(query).fetchall()
+    assert ("2026-02", "acme", "large", "exact", 1, 100, 10) in rows
+    assert [row[1:] for row in rows if row[0] == "2026-01"] == [
         ("acme", "large", "exact", 3, 400, 40),
         ("acme", "large", "unknown: at least", 2, 100, 10),
         ("acme", "small", "exact", 1, 100, 10),

@@ -1,6 +1,7 @@
 """Standing in for a library's function, in a way that the program cannot trip over."""
 
 from copy import deepcopy
+from functools import update_wrapper
 from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
@@ -42,6 +43,12 @@ class _Function(FunctionWrapper):  # type: ignore[type-arg]
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
+
+
+def stand_in(owner: ModuleType | type, name: str, function: Wrapped) -> Wrapped:
+    """For a plain function or method on every call's path, where `wrap` would make an object each time."""
+    setattr(owner, name, update_wrapper(function, getattr(owner, name)))
+    return function
 
 
 def wrap(owner: ModuleType | type, name: str, wrapper: Wrapped) -> Any:

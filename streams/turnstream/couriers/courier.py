@@ -89,6 +89,10 @@ class Courier(ABC):
         of_topics = (lane.trouble for lane in tuple(self._lanes.values()) if lane.trouble)
         return self._connection_trouble or next(of_topics, f"no answer from {self._address}")
 
+    def holds(self, records: float, size: float) -> bool:
+        """Whether at least that many records are queued, or that many bytes."""
+        return self.accepted - self._settled >= records or self._accepted_bytes - self._settled_bytes >= size
+
     def put(
         self, topic: str, key: bytes | None, value: bytes, listener: DeliveryListener | None, ends_turn: bool
     ) -> None:

@@ -103,7 +103,7 @@ class CallReader(ABC):
 
     @classmethod
     def accepts(cls, record: Fields) -> bool:
-        if result := batch_result(record):
+        if "custom_id" in record and (result := batch_result(record)):
             return bool(result.error) or cls.recognises(result.reply)
         return cls.recognises(record) or bool(record.get("error"))
 
@@ -114,7 +114,7 @@ class CallReader(ABC):
         return not self.continues_with(record) or (self.finished and self.may_be_another(record))
 
     def feed(self, record: Fields) -> None:
-        if result := batch_result(record):
+        if "custom_id" in record and (result := batch_result(record)):
             self._read_batch_result(result)
             return
         self._read(record)

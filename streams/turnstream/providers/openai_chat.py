@@ -13,8 +13,9 @@ from turnstream.providers.fields import Fields, count, fields, items, name
 from turnstream.providers.openai_usage import CHAT, read_usage
 from turnstream.providers.shapes import is_embedding, is_one_reply
 
+# Beside `content`.
 _WRITTEN = (
-    *("content", "tool_calls", "function_call", "refusal", "audio", "images"),
+    *("tool_calls", "function_call", "refusal", "audio", "images"),
     *("reasoning_content", "reasoning", "reasoning_details", "thinking_blocks"),
 )
 # A reply that ends so has output, though it may show none.
@@ -57,9 +58,9 @@ class OpenAIChat(CallReader):
     def continues_with(self, record: Fields) -> bool:
         if "error" in record and "choices" not in record:
             return not self.finished
-        if not _is_chunk(record):  # unless it is such a server's last chunk
-            return not self.finished and self._call.id is not None and self.id_of(record) == self._call.id
         choices = _choices(record)
+        if not _is_chunk(record, choices):  # unless it is such a server's last chunk
+            return not self.finished and self._call.id is not None and self.id_of(record) == self._call.id
         if _usage(record, choices):
             return True
         # A chunk of usage need not be the last.
@@ -72,9 +73,9 @@ class OpenAIChat(CallReader):
         return not _has_role(choices) or (self._call.id is not None and not self.finished)
 
     def adopts(self, record: Fields) -> bool:
-        if not (self._chunks and _is_chunk(record)):
-            return False
         choices = _choices(record)
+        if not (self._chunks and _is_chunk(record, choices)):
+            return False
         if self.finished:
             return not (_writes(choices) or (_has_role(choices) and not _usage(record, choices)))
         # A role opens a stream, unless this server puts one in every chunk.
@@ -98,10 +99,13 @@ class OpenAIChat(CallReader):
         call.created = call.created or record.get("created")
         choices = _choices(record)
         usage = _usage(record, choices)
-        writes = _writes(choices)
+        writes = False
+        for choice in choices:
+            said = _said(choice)
+            writes = writes or _has_output(choice, said)
+            self._searched = self._searched or _used_tools(said)
         self._has_text |= writes
-        self._searched = self._searched or _used_tools(choices)
-        if self._streaming or _is_chunk(record):
+        if self._streaming or _is_chunk(record, choices):
             self._follow(choices)
             # A running figure comes beside unfinished choices; the last chunk has none.
             if choices or usage:
@@ -160,7 +164,7 @@ class OpenAIChat(CallReader):
 
 
 def _choices(record: Fields) -> list[Fields]:
-    return [fields(one) for one in items(record.get("choices"))]
+    return [*map(fields, items(record.get("choices")))]
 
 
 def _usage(record: Fields, choices: Sequence[Fields]) -> Fields:
@@ -185,31 +189,33 @@ def _said(choice: Fields) -> Fields:
 
 
 def _writes(choices: Sequence[Fields]) -> bool:
-    return any(one.get("text") or any(map(_said(one).get, _WRITTEN)) for one in choices)
+    return any(_has_output(one, _said(one)) for one in choices)
+
+
+def _has_output(choice: Fields, said: Fields) -> bool:
+    return bool(choice.get("text") or said.get("content")) or any(map(said.get, _WRITTEN))
 
 
 def _has_role(choices: Sequence[Fields]) -> bool:
     return any(fields(one.get("delta")).get("role") for one in choices)
 
 
-def _used_tools(choices: Sequence[Fields]) -> bool:
+def _used_tools(said: Fields) -> bool:
     """Whether the server searched or ran something, for which it may charge."""
-    for said in map(_said, choices):
-        if said.get("executed_tools"):
-            return True
-        for note in items(said.get("annotations")):
+    if notes := said.get("annotations"):
+        for note in items(notes):
             if fields(note).get("type") == "url_citation":
                 return True
-    return False
+    return bool(said.get("executed_tools"))
 
 
-def _is_chunk(record: Fields) -> bool:
+def _is_chunk(record: Fields, choices: Sequence[Fields]) -> bool:
     """Some servers call a chunk a completion, and some put a `delta` beside a whole response's message."""
-    kind, choices = record.get("object"), record.get("choices")
-    if kind == "chat.completion.chunk" or (choices == [] and kind != "chat.completion"):
+    kind = record.get("object")
+    if kind == "chat.completion.chunk" or (kind != "chat.completion" and record.get("choices") == []):
         return True
-    for one in items(choices):
-        if "delta" in (choice := fields(one)) and not (choice.get("message") and choice.get("finish_reason")):
+    for choice in choices:
+        if "delta" in choice and not (choice.get("message") and choice.get("finish_reason")):
             return True
         if kind == "text_completion" and not (choice.get("finish_reason") and record.get("usage")):
             return True

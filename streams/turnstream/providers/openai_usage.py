@@ -1,7 +1,5 @@
 """The usage of OpenAI's APIs, as OpenAI and the servers that imitate it fill it in."""
 
-from functools import partial
-from operator import is_not
 from typing import NamedTuple
 
 from turnstream.providers.billing import (
@@ -69,9 +67,6 @@ _TOOL_COUNTS = (
 _USUAL = {keys: frozenset({*keys, "total_tokens"}) for keys in (CHAT, RESPONSES, REALTIME)}
 
 
-_is_given = partial(is_not, None)
-
-
 def read_usage(call: Call, usage: Fields, keys: Keys, has_text: bool) -> None:
     """Puts a usage object's counts into `call`, in place of any earlier ones."""
     call.usage = call.billed_units = call.stated_nano_usd = None
@@ -128,8 +123,11 @@ def _under_both_names(
 
 def _stated(places: list[Fields], keys: tuple[str, ...]) -> list[object]:
     found: list[object] = []
-    for place in filter(None, places):
-        found += filter(_is_given, map(place.get, keys))
+    for place in places:
+        # A place has few members, and most of these keys are rare.
+        for key in place if type(place) is dict else keys:
+            if key in keys and (stated := place.get(key)) is not None:
+                found.append(stated)
     return found
 
 

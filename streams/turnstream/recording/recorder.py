@@ -52,12 +52,12 @@ class Recorder:
     def __init__(self, envelope: Mapping[str, Any], windows: Mapping[str, int] = NOTHING) -> None:
         self.ended = False
         self.problems: list[Problem] = []
-        # Others may read these three.
+        # Others may read these four.
+        self.events: list[Event] = []
         self.count = self.last_sequence = 0
         self.seen = SeenCalls()
         self._envelope = envelope
         self._windows = windows
-        self._events: list[Event] = []
         self._is_count_certain = True
         self._id_suffix = ""
         self._sequence = self._offered = self._transform_count = 0
@@ -70,7 +70,7 @@ class Recorder:
 
     def take_events(self) -> list[Event]:
         """Those made since it was last asked."""
-        events, self._events = self._events, []
+        events, self.events = self.events, []
         return events
 
     def record(self, call: Call, given: Given | None = None, at: datetime | None = None) -> None:
@@ -203,7 +203,7 @@ class Recorder:
             self.problems.append(Problem("no_room_for_transform", detail))
             return
         self._transforms.setdefault(transform.id, transform)
-        self._events.append(TransformEvent(**self._envelope, transform=transform))
+        self.events.append(TransformEvent(**self._envelope, transform=transform))
         if earlier:
             self.conflict("a transform")
 
@@ -234,7 +234,7 @@ class Recorder:
         outcome.observation_count = self.count if self._is_count_certain else None
         if last:
             outcome.last_call = own_observation(*last, self._made_up_id(last[0]), self._windows)
-        self._events.append(OutcomeEvent(**self._envelope, occurred_at=at, outcome=outcome))
+        self.events.append(OutcomeEvent(**self._envelope, occurred_at=at, outcome=outcome))
 
     def _note_last(self, slot: Slot, call: Call, is_reply: bool) -> None:
         if slot.sequence >= self.last_sequence and "auxiliary" not in slot.given:
@@ -300,4 +300,4 @@ class Recorder:
             self.problems.append(
                 Problem("late", "a call ended after its turn; wait for it, or give it its own turn")
             )
-        self._events.append(ObservationEvent(**self._envelope, occurred_at=at, observation=observation))
+        self.events.append(ObservationEvent(**self._envelope, occurred_at=at, observation=observation))

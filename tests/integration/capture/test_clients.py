@@ -9,7 +9,7 @@ from tests.integration.capture.clients import CLIENTS
 from tests.support.capturing import MESSAGES, run_turn
 from tests.support.recorded import Recorded, at_least, totals
 from tests.support.stand_in import Reply
-from turnstream import RecordingError
+from turnstream import RecordingError, measure_context
 from turnstream.client.capture import exchange
 from turnstream.providers.http import framing, replies
 
@@ -146,3 +146,13 @@ def test_what_a_signal_handler_raises_within_capture_reaches_the_caller(
             CLIENTS["httpx2-sync-whole"](f"{provider.url}/v1/chat/completions", CHAT)
     finally:
         signal.signal(signal.SIGUSR1, before)
+
+
+@each_client
+def test_a_long_request_is_measured(emitter, provider, post):
+    messages = [{"role": "user", "content": "Grüße from a long document.\n" * 20}] * 200
+    with emitter.turn(session_id="s") as turn:
+        post(f"{provider.url}/v1/chat/completions", {"model": "m", "messages": messages})
+    (found,), size = emitter.observations(turn), measure_context(messages=messages)
+    assert (found.model_messages, found.model_messages_bytes) == (200, size.model_messages_bytes)
+    assert emitter.totals(turn) == provider.truth()

@@ -245,12 +245,32 @@ def test_what_is_also_observed_counts_once(emitter, provider):
     assert emitter.totals(turn) == provider.truth()
 
 
-@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
-def test_a_long_request_is_measured_without_a_scan(emitter, provider, monkeypatch, vendor):
-    scanned, decode = [], model_requests._decode_body
+@pytest.fixture
+def scanned(monkeypatch):
+    """The length of each request's body that capture scans."""
+    lengths, decode = [], model_requests._decode_body
     monkeypatch.setattr(
-        model_requests, "_decode_body", lambda body: scanned.append(len(body)) or decode(body)
+        model_requests, "_decode_body", lambda body: lengths.append(len(body)) or decode(body)
     )
+    return lengths
+
+
+def test_a_long_request_of_httpx_is_measured_as_it_was_built(emitter, provider, scanned):
+    messages = [{"role": "user", "content": "A line of a long document.\n" * 20}] * 200
+    size = measure_context(messages=messages)
+    with httpx2.Client(verify=TLS) as client, emitter.turn(session_id="s") as turn:
+        request = client.build_request(
+            "POST", f"{provider.url}/chat/completions", json=CHAT | {"messages": messages}
+        )
+        messages.append(messages[0])
+        client.send(request)
+    (found,) = emitter.observations(turn)
+    assert (found.model_messages, found.model_messages_bytes) == (200, size.model_messages_bytes)
+    assert max(scanned) < 200
+
+
+@pytest.mark.parametrize("vendor", ["openai", "anthropic"])
+def test_a_long_request_is_measured_without_a_scan(emitter, provider, scanned, vendor):
     messages = [{"role": "user", "content": "Grüße from a long document.\n" * 200}] * 200
     options = {"base_url": provider.url, "api_key": "none"}
     sdk = (

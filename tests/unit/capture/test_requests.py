@@ -142,3 +142,21 @@ def test_a_request_says_where_it_is_served():
         "https://bedrock-runtime.eu-west-1.amazonaws.com/model/eu.a.b/converse", {"messages": MESSAGES}
     )
     assert found.price_context == {"region": "eu-west-1", "profile": "regional"}
+
+
+@pytest.mark.parametrize(
+    ("path", "key", "rest"),
+    [
+        ("/v1/messages", "messages", {"model": "m", "max_tokens": 9, "system": "Grüße", "speed": "fast"}),
+        ("/v1/chat/completions", "messages", {"model": "m", "temperature": 1e-7, "service_tier": "flex"}),
+        ("/v1/responses", "input", {"model": "m", "instructions": "Be brief"}),
+        ("/v1beta/models/m:generateContent", "contents", {}),
+        ("/model/m/converse", "messages", {}),
+    ],
+)
+def test_a_long_body_reads_the_same_however_it_is_spelt(path, key, rest):
+    members = {key: MESSAGES * 400} | rest
+    scanned = ask(path, members, separators=(",", ":"), ensure_ascii=False)
+    with_members = ask(path, LongBody(json.dumps(members).encode(), members))
+    assert ask(path, members) == with_members == scanned
+    assert scanned.messages >= 800

@@ -35,20 +35,15 @@ class CapturedCall:
         requests: list[Captured],
         sign: Sign | None = None,
     ) -> None:
-        self._reader = reader
+        self.reader = reader
         self._writers = writers
         self._requests = requests
         # What stands for it in turns that cannot count it.
         self._sign = sign
         self._is_over = False
 
-    @property
-    def reader(self) -> CallReader | None:
-        return self._reader
-
-    @reader.setter
-    def reader(self, reader: CallReader | None) -> None:
-        self._reader = reader
+    def read_by(self, reader: CallReader) -> None:
+        self.reader = reader
         for request in self._requests:
             request.reader = reader
 
@@ -62,7 +57,7 @@ class CapturedCall:
     def failed(self, error: BaseException | FailureCause) -> None:
         if not self._is_first():
             return
-        reader = self._reader
+        reader = self.reader
         call = reader.call() if reader else Call()
         if not (reader and reader.finished) and call.failure_cause in (None, "incomplete"):
             call.failure_cause = _cause(error)
@@ -71,7 +66,7 @@ class CapturedCall:
     def finished(self) -> None:
         if not self._is_first():
             return
-        if (reader := self._reader) is None:
+        if (reader := self.reader) is None:
             self._finish(Call(), is_reply=False)
         elif not reader.polled:  # else it stays under way until its result is fetched
             call = reader.call()
@@ -96,10 +91,11 @@ class CapturedCall:
 
     def _finish(self, call: Call, is_reply: bool) -> None:
         now = datetime.now(UTC)
-        for writer, request in zip(self._writers, self._requests, strict=False):
-            writer.run_quietly(writer.requests.finish, request, call, now, is_reply)
-        for writer in self._writers if is_reply and not self._requests else ():
-            writer.run_quietly(writer.requests.finish_poll, call, now)
+        for index, writer in enumerate(self._writers):
+            if self._requests:
+                writer.run_quietly(writer.requests.finish, self._requests[index], call, now, is_reply)
+            elif is_reply:
+                writer.run_quietly(writer.requests.finish_poll, call, now)
 
 
 def wanted() -> bool:

@@ -61,15 +61,16 @@ class Exchange:
         if _SENDING.get() is self:  # an abandoned coroutine is closed in another context
             _SENDING.set(self._outer)
 
-    def answered(self, status: int, headers: Mapping[str, str]) -> None:
+    def answered(self, status: int, headers: Mapping[str, str]) -> bool:
+        """Says whether it is still open."""
         if (call := self._call) is None:
-            return
+            return False
         try:
             self._status = status
             # A redirect serves nothing, and the request that follows it is seen too.
             if status >= 300 and (status < 400 or is_refusal(status, self._is_own_host)):
                 self.refuse()
-                return
+                return False
             if encoding := headers.get("content-encoding"):
                 self._encoding = encoding.strip().lower().replace("identity", "")
             if not self._encoding and (length := headers.get("content-length", "")).isdigit():
@@ -82,6 +83,7 @@ class Exchange:
                 self._settle(call.finished)
         except Exception as fault:
             self.give_up(fault)
+        return self._call is not None
 
     def feed(self, data: bytes, is_decoded: bool = False) -> None:
         if self._call is None or not data:
@@ -106,19 +108,18 @@ class Exchange:
         if (reply := self._reply) and (call := self._call):
             is_over = reply.feed(data)
             if reply.reader and not self._begun:
-                call.reader, self._begun = reply.reader, reply
+                self._begun = reply
+                call.read_by(reply.reader)
             return is_over
         return bool(self._error_body and self._error_body.feed(data))
 
-    def end(self) -> None:
-        """The whole body has been fed."""
-        self._conclude(is_whole=True)
-
     def close(self) -> None:
         """The caller reads no further."""
-        self._conclude(is_whole=False)
+        if self._call:
+            self.end(is_whole=False)
 
-    def _conclude(self, is_whole: bool) -> None:
+    def end(self, is_whole: bool = True) -> None:
+        """The body has been fed."""
         if (call := self._call) is None:
             return
         try:

@@ -1,14 +1,16 @@
 """httpx and httpx2, which OpenAI's, Anthropic's and Google's SDKs use."""
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from functools import partial
 from traceback import walk_tb
 from types import ModuleType
 from typing import Any
 
+from turnstream.client.capture import long_bodies
 from turnstream.client.capture.exchange import Described, Exchange, begin
-from turnstream.client.capture.sdk_body_hooks import SOURCE
-from turnstream.client.wrapping import wrap
-from turnstream.providers.http.requests import LongBody
+from turnstream.client.capture.long_bodies import SOURCE
+from turnstream.client.hooking import Wrapped
+from turnstream.client.wrapping import stand_in
 
 _NOT_SENT = {
     "ConnectError",
@@ -25,61 +27,63 @@ def hook(httpx: ModuleType) -> None:
     # httpx checks a stream's class, and each of the two packages has its own.
     sync_tap = type("SyncTap", (_SyncTap, httpx.SyncByteStream), {})
     async_tap = type("AsyncTap", (_AsyncTap, httpx.AsyncByteStream), {})
+    _wrap(httpx.Client, httpx.HTTPTransport, "handle_request", partial(_watched, sync_tap))
+    _wrap(httpx.AsyncClient, httpx.AsyncHTTPTransport, "handle_async_request", partial(_awaited, async_tap))
+    long_bodies.hook_httpx(httpx)
 
-    def send(wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if (exchange := _begin(args, kwargs)) is None:
-            return wrapped(*args, **kwargs)
+
+def _watched(tap: type, send: Wrapped) -> Wrapped:
+    def watched(self: object, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if (exchange := begin(getattr(request, "method", None), _describe, request)) is None:
+            return send(self, request, *args, **kwargs)
         try:
             with exchange:
-                response = wrapped(*args, **kwargs)
+                response = send(self, request, *args, **kwargs)
         except BaseException as error:
             _fail(exchange, error)
             raise
-        _follow(exchange, response, sync_tap)
+        _follow(exchange, response, tap)
         return response
 
-    async def send_async(
-        wrapped: Callable[..., Any], _: object, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
-        if (exchange := _begin(args, kwargs)) is None:
-            return await wrapped(*args, **kwargs)
+    return watched
+
+
+def _awaited(tap: type, send: Wrapped) -> Wrapped:
+    async def watched(self: object, request: Any, *args: Any, **kwargs: Any) -> Any:
+        if (exchange := begin(getattr(request, "method", None), _describe, request)) is None:
+            return await send(self, request, *args, **kwargs)
         try:
             with exchange:
-                response = await wrapped(*args, **kwargs)
+                response = await send(self, request, *args, **kwargs)
         except BaseException as error:
             _fail(exchange, error)
             raise
-        _follow(exchange, response, async_tap)
+        _follow(exchange, response, tap)
         return response
 
-    _wrap(httpx.Client, httpx.HTTPTransport, "handle_request", send)
-    _wrap(httpx.AsyncClient, httpx.AsyncHTTPTransport, "handle_async_request", send_async)
+    return watched
 
 
-def _wrap(client_class: type, stock: type, method: str, send: Callable[..., Any]) -> None:
+def _wrap(client_class: Any, stock: type, method: str, watch: Callable[[Wrapped], Wrapped]) -> None:
     """Hooks the stock transport, which sees each attempt of one that retries around it, and the client,
     which sees any other. The client's `send` would also count what its auth or an event hook stops."""
-    hooked = wrap(stock, method, send)
-    stock_or_none = {stock, type(None)}
+    hooked = stand_in(stock, method, watch(getattr(stock, method)))
+    send = client_class._send_single_request
+    watched, members, stock_or_none = watch(send), vars(stock), {stock, type(None)}
 
-    def send_unless_stock(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
-        is_stock = type(getattr(client, "_transport", None)) is stock and vars(stock).get(method) is hooked
+    def watch_unless_stock(client: Any, *args: Any, **kwargs: Any) -> Any:
+        is_stock = type(getattr(client, "_transport", None)) is stock and members.get(method) is hooked
         # A proxy in the environment mounts further stock transports.
-        if is_stock and stock_or_none.issuperset(map(type, getattr(client, "_mounts", {}).values())):
-            return wrapped(*args, **kwargs)
-        return send(wrapped, client, args, kwargs)
+        if is_stock and (mounts := getattr(client, "_mounts", None)):
+            is_stock = stock_or_none.issuperset(map(type, mounts.values()))
+        return (send if is_stock else watched)(client, *args, **kwargs)
 
-    wrap(client_class, "_send_single_request", send_unless_stock)
-
-
-def _begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Exchange | None:
-    request = args[0] if args else kwargs.get("request")
-    return begin(getattr(request, "method", None), _describe, request)
+    stand_in(client_class, "_send_single_request", watch_unless_stock)
 
 
 def _describe(request: Any) -> Described:
-    body, source = getattr(request, "_content", None), getattr(request, SOURCE, None)
-    return str(request.url), request.headers, LongBody(*source) if source and source[0] is body else body
+    body, source = getattr(request, "_content", None), getattr(request.stream, SOURCE, None)
+    return str(request.url), request.headers, source if source and source.content is body else body
 
 
 def _fail(exchange: Exchange, error: BaseException) -> None:
@@ -94,14 +98,13 @@ def _fail(exchange: Exchange, error: BaseException) -> None:
 
 
 def _follow(exchange: Exchange, response: Any, tap: type) -> None:
-    if not exchange.is_open:
-        return
     try:
-        exchange.answered(response.status_code, _headers_of_use(response))
+        if not exchange.answered(response.status_code, _headers_of_use(response)):
+            return
         if hasattr(response, "_content"):  # the transport has read it
             exchange.feed(response.content, is_decoded=True)
             exchange.end()
-        elif exchange.is_open:
+        else:
             response.stream = tap(response.stream, exchange)
     except Exception as fault:
         exchange.give_up(fault)

@@ -128,10 +128,7 @@ class Sender:
                 return self._drop("closed", _CLOSED, ends_turn)
             if (courier := self.courier or self.start()) is None:
                 return self._drop("refused", "cannot start a thread in this process", ends_turn)
-            if (
-                courier.queued >= self._max_queued * share
-                or courier.queued_bytes >= self._max_queued_bytes * share
-            ):
+            if courier.holds(self._max_queued * share, self._max_queued_bytes * share):
                 return self._drop("queue_full", f"the queue is full: {courier.trouble}", ends_turn)
             if receipt:
                 receipt.expected += 1

@@ -83,6 +83,8 @@ def text(value: object) -> str | None:
 
 def identifier(argument: str, value: object, complain: Complain) -> Any:
     """An id that does not fit becomes its digest, so that it still names the same thing each time."""
+    if value is None:
+        return None
     fitting = optional(argument, value, text, complain)
     if fitting is None and type(value) is str and value:
         from hashlib import sha256  # slow to import

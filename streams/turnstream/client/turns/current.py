@@ -215,8 +215,11 @@ def note_made(writer: TurnWriter) -> None:
 
 
 def without_block() -> list[TurnWriter]:
-    made = (held() for held in _made_here.get())
-    return [writer for writer in made if writer and not (writer.was_current or writer.recorder.ended)]
+    found = []
+    for held in _made_here.get():
+        if (writer := held()) and not (writer.was_current or writer.recorder.ended):
+            found.append(writer)
+    return found
 
 
 def forget() -> None:

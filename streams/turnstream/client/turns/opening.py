@@ -36,17 +36,20 @@ def open_turn(
             parent = None
     if session_id is None and not inherited:
         state.sender.losses.warn("makes up a session for a turn: only a child can leave out session_id")
-    job_id = identifier("runtime_job_id", runtime_job_id, complain) or _made_up_id()
+    made_up = os.urandom(32).hex()  # two ids for one system call
+    job_id = identifier("runtime_job_id", runtime_job_id, complain) or made_up[:32]
     trace = identifier("trace_id", trace_id, complain) or inherited.get("trace_id")
     envelope = {
         "runtime_job_id": job_id,
         "session_id": session or inherited.get("session_id") or job_id,
         "turn_id": identifier("turn_id", turn_id, complain) or job_id,
         "generation": optional("generation", generation, whole_number, complain) or 0,
-        "trace_id": trace or arguments.current_trace_id() or _made_up_id(),
+        "trace_id": trace or arguments.current_trace_id() or made_up[32:],
         "parent_job_id": identifier("parent_job_id", parent_job_id, complain)
         or inherited.get("runtime_job_id"),
-        "labels": arguments.labels(labels, inherited.get("labels"), complain),
+        "labels": arguments.labels(labels, inherited.get("labels"), complain)
+        if labels is not None or inherited
+        else None,
     }
     allowance = outer = parent.allowance if parent else None
     if outer or max_calls is not None or max_tokens is not None:
@@ -63,12 +66,14 @@ def open_turn(
 
 def _around(state: EmitterState, session: str | None) -> tuple[TurnWriter | None, Mapping[str, Any]]:
     """The open turn of that session that the running code works for, if it is in this process; its ids."""
-    for binding in current.chain(current.innermost()):
+    binding = current.innermost()
+    while binding:
         writer = binding.writer
         if writer and writer.state is state and session in (None, writer.envelope["session_id"]):
             return (None, {}) if writer.recorder.ended else (writer, writer.envelope)
         if (remote := binding.remote_parent) and session in (None, remote["session_id"]):
             return None, _checked(remote, partial(_complain, state))
+        binding = binding.outer
     return None, {}
 
 
@@ -89,7 +94,3 @@ def _complain(state: EmitterState, problem: str) -> None:
     if state.ack_seconds:
         raise RecordingError(f"cannot start a turn: {problem}")
     state.sender.losses.warn(f"ignores part of a turn: {problem}")
-
-
-def _made_up_id() -> str:
-    return os.urandom(16).hex()

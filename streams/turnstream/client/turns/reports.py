@@ -123,8 +123,9 @@ class Reports:
 
     def finish(self, outcome: Outcome | None) -> Outcome | None:
         """The turn's outcome, with what its agent SDKs have said of it."""
-        with suppress(RecordingError):  # the writer has marked the turn as failed
-            for agent in list(self._agents.values()):
-                outcome = endings.combined(outcome, agent.finish())
+        if self._agents:
+            with suppress(RecordingError):  # the writer has marked the turn as failed
+                for agent in list(self._agents.values()):
+                    outcome = endings.combined(outcome, agent.finish())
         self.seen_errors.clear()
         return outcome

@@ -135,8 +135,10 @@ class Turn:
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
         self._leave(error)
-        self._confirm(error)
-        self._raise_if_exceeded(error)
+        if self._writer.state.ack_seconds:
+            self._confirm(error)
+        if error is not None:
+            self._raise_if_exceeded(error)
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
@@ -153,17 +155,18 @@ class Turn:
     def _leave(self, error: BaseException | None) -> None:
         if self._blocks:
             self._blocks.pop().leave()
-        outcome: Outcome | None = Outcome("uncertain")
+        if error is None and not self._writer.exceeded:
+            self._end(None, False, None)
+            return
+        outcome = Outcome("uncertain")
         is_stopped = isinstance(error, LimitExceeded) or (
             self._writer.exceeded and not endings.is_cancellation(error)
         )
         try:
             if is_stopped:
                 outcome = Outcome("failed", fault_code="limit_exceeded")
-            else:
-                outcome = (
-                    None if error is None else endings.outcome_of(error, tuple(self._reports.seen_errors))
-                )
+            elif error is not None:
+                outcome = endings.outcome_of(error, tuple(self._reports.seen_errors))
         except Exception as fault:
             unreadable(fault)
         finally:

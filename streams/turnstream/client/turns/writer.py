@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any, Protocol
@@ -202,9 +202,11 @@ class TurnWriter:
 
     def confirm(self) -> None:
         """When strict, blocks until the broker has the turn's calls, and then its outcome."""
+        if not (self._receipt and self.state.ack_seconds):
+            return
         with LOCK:
             event, self._unconfirmed = self._unconfirmed, None
-        if not (event and self._receipt and self.state.ack_seconds):
+        if not event:
             return
         until = time.monotonic() + self.state.ack_seconds
         problem: str | None = "the wait for Kafka was interrupted"
@@ -259,7 +261,7 @@ class TurnWriter:
         if recorder.problems:
             problems, recorder.problems = recorder.problems, []
             failure = next(filter(None, [self._report(problem) for problem in problems]), None)
-        events = recorder.take_events()
+        events = recorder.take_events() if recorder.events else ()
         if self.allowance:
             self._update(self.allowance, events)
         for event in events:
@@ -272,7 +274,7 @@ class TurnWriter:
             self._sender.start()
         return failure
 
-    def _update(self, allowance: Allowance, events: list[Event]) -> None:
+    def _update(self, allowance: Allowance, events: Sequence[Event]) -> None:
         for event in events:
             if type(event) is ObservationEvent and (
                 (one := event.observation).scope == "per_call" or one.uncounted

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -11,9 +12,12 @@ from turnstream.providers.fields import fields, name
 from turnstream.providers.hosts import place_of
 from turnstream.providers.http.endpoints import Endpoint
 
+LONG_BYTES = 16_384
+"""A shorter body is quicker to scan."""
+
 _Items = list[Raw] | str | dict[str, Raw] | None
 _ABSENT = Raw()
-_GAP = Raw(b"\0")  # no JSON has this byte
+_GAP = b"\0"  # no JSON has this byte
 _FORM_MODEL = re.compile(rb'name="model"\r\n(?:[^\r]+\r\n)*\r\n([^\r]+)\r\n')
 _SYSTEM_MESSAGE_BYTES = len('{"role":"system","content":}')
 _PLAIN_TIERS = ("auto", "default", "standard", "standard_only", "unspecified", "on_demand")
@@ -82,7 +86,7 @@ class ModelRequest(msgspec.Struct):
     messages_bytes: int | None = None
 
 
-class LongBody(NamedTuple):
+class LongBody(msgspec.Struct):
     """A body, with the members that it was written from."""
 
     content: bytes
@@ -93,6 +97,8 @@ def read_request(
     endpoint: Endpoint, headers: Mapping[str, Any], body: bytes | LongBody | None
 ) -> ModelRequest | None:
     """None for a request to another kind of API. `body` is None if it is sent as a stream."""
+    if type(body) is bytes and len(body) > LONG_BYTES:
+        body = _compacted(endpoint, body)
     request = (
         _read_long(endpoint, headers, body) if isinstance(body, LongBody) else _read(endpoint, headers, body)
     )
@@ -101,11 +107,23 @@ def read_request(
     return request
 
 
+def _conversation_key(endpoint: Endpoint) -> str:
+    return endpoint.inputs[0] if endpoint.inputs[:1] in (("input",), ("contents",)) else "messages"
+
+
+def _compacted(endpoint: Endpoint, body: bytes) -> bytes | LongBody:
+    """A conversation with spaces must be written again to be measured, and then it needs no scan as well."""
+    if b'"%s": [{' % _conversation_key(endpoint).encode() in body[:LONG_BYTES]:
+        with suppress(ValueError, RecursionError):
+            if type(members := msgspec.json.decode(body)) is dict:
+                return LongBody(msgspec.json.encode(members), members)
+    return body
+
+
 def _read_long(endpoint: Endpoint, headers: Mapping[str, Any], body: LongBody) -> ModelRequest | None:
     """Reads it with a stand-in for its conversation, so that the time does not grow with that."""
-    content, members = body
-    key = "messages" if "messages" in members else "input"
-    conversation = members.get(key)
+    content, members = body.content, body.members
+    conversation = members.get(key := _conversation_key(endpoint))
     if type(conversation) is list and conversation and type(conversation[0]) is dict:
         stand_in, count = b'[{"role":""}]' if "role" in conversation[0] else b"[{}]", len(conversation)
     elif type(conversation) is str:
@@ -113,10 +131,12 @@ def _read_long(endpoint: Endpoint, headers: Mapping[str, Any], body: LongBody) -
     else:
         return _read(endpoint, headers, content)
     try:
-        before, _, after = msgspec.json.encode(members | {key: _GAP}).partition(bytes(_GAP))
+        before, _, after = msgspec.json.encode(members | {key: Raw(_GAP)}).partition(_GAP)
     except (TypeError, ValueError, OverflowError, RecursionError):
         return _read(endpoint, headers, content)
-    if not (content.startswith(before) and content.endswith(after)):  # the SDK wrote it in another way
+    if not (
+        content.startswith(before + stand_in[:1]) and content.endswith(after)
+    ):  # the SDK wrote it in another way
         return _read(endpoint, headers, content)
     request = _read(endpoint, headers, short := before + stand_in + after)
     if request and request.messages and request.messages_bytes:

@@ -13,19 +13,32 @@ const NEVER_CONNECTED =
 const MOST_UNPACKED_BYTES = 256 << 20;
 const NOTHING = {};
 
+/** What is sent of a reply. */
+export interface Reply {
+  /** Of the JSON that is posted. */
+  readonly members: string;
+  /** Only of one that came whole. */
+  readonly id?: string | undefined;
+  readonly records: readonly string[];
+  /** Why it could not be read. */
+  readonly fault?: string | undefined;
+}
+
 export class Exchange {
   /** Of the answer, once its headers have come. */
   status?: number;
-  readonly #request: ModelRequest;
+  readonly request: ModelRequest;
   #slots: Slot[] | undefined;
   #members = "";
   #body?: BodyReader;
   #encoding = "";
   #packed: Uint8Array[] = [];
+  #cutBy?: string | undefined;
+  #reply?: Reply;
 
   /** Counts the request in each of these turns. */
   constructor(turns: readonly Tally[], request: ModelRequest) {
-    this.#request = request;
+    this.request = request;
     this.#slots = turns.map((turn) => turn.begin(this));
   }
 
@@ -33,18 +46,25 @@ export class Exchange {
     return this.#slots !== undefined;
   }
 
+  /** How much it holds until it is read. */
+  get heldBytes(): number {
+    const unpacked = this.request.heldBytes + (this.#body?.heldBytes ?? 0);
+    return this.#packed.reduce((bytes, piece) => bytes + piece.length, unpacked);
+  }
+
   /** `headers` have names in lower case. Unless `isDecoded`, the body will be fed as it is on the wire. */
   answered(status: number, headers: Iterable<[string, string]>, isDecoded: boolean): void {
+    if (!this.#slots) return;
     this.status = status;
-    const { format, isProviders } = this.#request.endpoint;
-    const kept: Record<string, unknown> = {};
+    const { format, isProviders } = this.request.endpoint;
+    let kept: Record<string, unknown> | undefined;
     let isAws = false;
     for (const [name, value] of headers) {
       if (name === "content-type") isAws = value.includes("amazon.eventstream");
       else if (name === "content-encoding" && !isDecoded) this.#encoding = value.trim().toLowerCase();
-      else if (HEADERS.test(name)) kept[name] = new Walker().reduce(value, "word");
+      else if (HEADERS.test(name)) kept = { ...kept, [name]: new Walker().reduce(value, "word") };
     }
-    this.#members = `,"status":${status},"headers":${JSON.stringify(kept)}`;
+    this.#members = `,"status":${status},"headers":${kept ? JSON.stringify(kept) : "{}"}`;
     if (status >= 400) {
       this.#body = new BodyReader(FAILED_REPLY);
       // An SDK may try again at once, without reading the error.
@@ -57,31 +77,25 @@ export class Exchange {
   }
 
   feed(bytes: Uint8Array): void {
+    if (!(this.#slots && this.#body)) return;
     try {
-      if (this.#encoding && this.#body) this.#packed.push(Buffer.from(bytes));
-      else this.#body?.gather(bytes);
+      if (this.#encoding) this.#packed.push(Buffer.from(bytes));
+      else this.#body.gather(bytes);
     } catch (fault) {
-      this.#giveUp(fault);
+      this.#keep(this.#unreadable(fault));
+      this.end();
     }
   }
 
   /** Takes the reply as it stands. `cutBy` says why it did not come to its end. */
   end(cutBy?: "incomplete" | "timeout" | "connection"): void {
-    const body = this.#body;
-    let members = this.#members + (cutBy ? `,"cut_by":"${cutBy}"` : "");
-    try {
-      if (this.#packed.length) body?.feed(unpack(Buffer.concat(this.#packed), this.#encoding));
-      body?.end();
-    } catch (fault) {
-      // An error's status says enough without its body.
-      if ((this.status ?? 0) < 400) return void this.#giveUp(fault);
-    }
-    if (body?.framing) members += `,"framing":"${body.framing}","records":[${body.records.join()}]`;
-    const id = cutBy || (this.status ?? 0) >= 400 ? undefined : body?.id;
-    for (const slot of this.#settle()) {
-      if (id && slot.turn.isReplay(id, body?.records ?? [])) slot.turn.withdraw(slot);
-      else slot.turn.post(slot, this.#request, members);
-    }
+    if (this.#slots) this.#cutBy = cutBy;
+    for (const slot of this.#settle()) slot.turn.post(slot);
+  }
+
+  /** After its end. */
+  read(): Reply {
+    return this.#reply ?? this.#keep(this.#readBody());
   }
 
   fail(error: unknown): void {
@@ -97,19 +111,36 @@ export class Exchange {
     for (const slot of this.#settle()) slot.turn.withdraw(slot);
   }
 
-  #giveUp(fault: unknown): void {
+  #readBody(): Reply {
+    const body = this.#body;
+    const isError = (this.status ?? 0) >= 400;
+    try {
+      if (this.#packed.length) body?.feed(unpack(Buffer.concat(this.#packed), this.#encoding));
+      body?.end();
+    } catch (fault) {
+      // An error's status says enough without its body.
+      if (!isError) return this.#unreadable(fault);
+    }
+    let members = this.#members + (this.#cutBy ? `,"cut_by":"${this.#cutBy}"` : "");
+    if (body?.framing) members += `,"framing":"${body.framing}","records":[${body.records.join()}]`;
+    return { members, id: this.#cutBy || isError ? undefined : body?.id, records: body?.records ?? [] };
+  }
+
+  #unreadable(fault: unknown): Reply {
     // Only the fault's name: its message could quote the reply.
-    for (const { turn } of this.#slots ?? [])
-      turn.doubt(`a reply could not be read (${(fault as Error).name})`);
+    return { members: `${this.#members},"cut_by":"incomplete"`, records: [], fault: (fault as Error).name };
+  }
+
+  #keep(reply: Reply): Reply {
+    this.#reply = reply;
     this.#body = undefined;
     this.#packed = [];
-    this.end("incomplete");
+    return reply;
   }
 
   #settle(): Slot[] {
     const slots = this.#slots ?? [];
-    this.#slots = this.#body = undefined;
-    this.#packed = [];
+    this.#slots = undefined;
     return slots;
   }
 }

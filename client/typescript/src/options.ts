@@ -1,6 +1,6 @@
 /** A turn's options, as the envelope of its events. What is wrong with them is warned of and left out. */
 
-import { randomUUID } from "node:crypto";
+import { randomFillSync } from "node:crypto";
 import { currentTraceId } from "./hooks/opentelemetry.js";
 import { isName, isObject } from "./reading/skeleton.js";
 import { MAX_LABELS, MAX_NAME_BYTES } from "./tables.js";
@@ -39,6 +39,7 @@ export interface Envelope {
 
 export type Complain = (problem: string) => void;
 
+const ID_BYTES = 16;
 const JOB = "turnstream-parent-job-id";
 const SESSION = "turnstream-session-id";
 const TRACE = "turnstream-trace-id";
@@ -124,6 +125,11 @@ function labelsOf(own: unknown, inherited: Envelope["labels"], complain: Complai
   return kept.size ? Object.fromEntries(kept) : undefined;
 }
 
+// Asking for random bytes is slow, so that is done for many ids at once.
+const random = Buffer.alloc(256 * ID_BYTES);
+let randomLeft = 0;
+
 function madeUpId(): string {
-  return randomUUID().replaceAll("-", "");
+  randomLeft = (randomLeft || randomFillSync(random).length) - ID_BYTES;
+  return random.toString("hex", randomLeft, randomLeft + ID_BYTES);
 }

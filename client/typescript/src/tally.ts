@@ -2,10 +2,10 @@
 
 import type { BudgetWatch } from "./delivery/budgets.js";
 import type { Queue, Receipt } from "./delivery/queue.js";
-import type { Exchange } from "./exchange.js";
+import type { Exchange, Reply } from "./exchange.js";
 import { LimitExceeded } from "./limits.js";
 import type { Envelope } from "./options.js";
-import type { ModelRequest } from "./reading/requests.js";
+import { guarded } from "./scope.js";
 import type { Turn } from "./turn.js";
 
 /** What an Emitter's turns have in common. */
@@ -54,6 +54,8 @@ export const unclosed = new Set<Tally>();
 export class Tally {
   readonly shared: Shared;
   readonly envelope: Envelope;
+  /** Its own, an ancestor's or a budget. */
+  readonly hasLimits: boolean;
   handle?: Turn;
   ending?: Ending;
   exceeded?: LimitExceeded;
@@ -62,11 +64,11 @@ export class Tally {
   /** Itself, and then its ancestors in this process. */
   readonly #lineage: readonly Tally[];
   readonly #limits: Limits;
-  readonly #members: string;
   readonly #underWay = new Set<Slot>();
   // The replies that had an id, with their last records, where the counts are.
   readonly #seen = new Map<string, string[]>();
-  #endedAt = "";
+  #envelopeMembers?: string;
+  #endedAt = 0;
   #sequence = 0;
   #unanswered = 0;
   // Null once a call may be missing.
@@ -82,13 +84,9 @@ export class Tally {
     this.envelope = envelope;
     this.#lineage = parent ? [this, ...parent.#lineage] : [this];
     this.#limits = limits;
-    this.#members = JSON.stringify(envelope).slice(1, -1);
+    const isSet = (limits.maxCalls ?? limits.maxTokens) !== undefined;
+    this.hasLimits = isSet || shared.enforcesBudgets || !!parent?.hasLimits;
     unclosed.add(this);
-  }
-
-  get hasLimits(): boolean {
-    const isSet = (one: Tally) => (one.#limits.maxCalls ?? one.#limits.maxTokens) !== undefined;
-    return this.shared.enforcesBudgets || this.#lineage.some(isSet);
   }
 
   get isOverBudget(): boolean {
@@ -101,6 +99,7 @@ export class Tally {
 
   /** Why a further request must not be sent, if so. That fails the turn, and those whose limit it is. */
   refusal(): LimitExceeded | undefined {
+    if (!this.hasLimits) return undefined;
     if (this.shared.enforcesBudgets && this.isOverBudget) {
       this.exceeded ??= new LimitExceeded("budget");
       return this.exceeded;
@@ -154,28 +153,14 @@ export class Tally {
     return providers.size ? (providers.get(host) ?? providers.get(host.replace(/:\d+$/, ""))) : undefined;
   }
 
-  /** Whether the turn has had this very reply before, as from a cache. */
-  isReplay(id: string, records: readonly string[]): boolean {
-    const [earlier, last] = [this.#seen.get(id), records.slice(-2)];
-    this.#seen.set(id, last);
-    if (!earlier || earlier.join() !== last.join()) return false;
-    if (id.length < UNIQUE_ID_LENGTH) this.doubt("two replies have the same short id and the same counts");
-    return true;
-  }
-
-  /** `reply` has the members of the JSON that tell of the reply. */
-  post(slot: Slot, request: ModelRequest, reply: string): void {
-    const members = request.members + (slot.isOwn ? reply : "");
-    const { queue, contextWindows } = this.shared;
-    const provider = this.providerAt(request.endpoint.host);
-    const json =
-      `{${this.#members},"occurred_at":"${now()}","id":"request#${slot.sequence}",` +
-      `"sequence":${slot.sequence},${members}${contextWindows}` +
-      `${provider ? `,"provider":${JSON.stringify(provider)}` : ""}${slot.isLate ? ',"is_late":true' : ""}}`;
+  /** Its exchange has ended. */
+  post(slot: Slot): void {
+    const time = Date.now();
     this.#underWay.delete(slot);
     this.#unanswered++;
-    const isUrgent = this.#lineage.some((turn) => turn.#limits.maxTokens !== undefined);
-    queue.addReply(json, (receipt) => this.#answered(slot, receipt), isUrgent);
+    // The next request is checked against a limit, and a reply from a cache does not count towards that.
+    if (this.hasLimits) this.#queue(slot, time);
+    else this.shared.queue.readLater(() => this.#queue(slot, time), slot.exchange.heldBytes);
   }
 
   doubt(why: string): void {
@@ -188,13 +173,47 @@ export class Tally {
     if (this.ending) return;
     this.cutRequests();
     this.ending = ending;
-    this.#endedAt = now();
+    this.#endedAt = Date.now();
     // Until the next send, work that the function left running can still keep the turn from being exact.
     this.shared.queue.beforeNextSend(() => this.#closeIfAnswered());
   }
 
   cutRequests(): void {
     for (const slot of this.#underWay) slot.exchange.end("incomplete");
+  }
+
+  get #members(): string {
+    this.#envelopeMembers ??= JSON.stringify(this.envelope).slice(1, -1);
+    return this.#envelopeMembers;
+  }
+
+  #queue(slot: Slot, time: number): void {
+    const { request } = slot.exchange;
+    const reply = slot.exchange.read();
+    if (reply.fault) this.doubt(`a reply could not be read (${reply.fault})`);
+    const asked = guarded([this], request.members);
+    if (!asked || this.#isReplay(reply)) {
+      this.#unanswered--;
+      return void this.withdraw(slot);
+    }
+    const { queue, contextWindows } = this.shared;
+    const provider = this.providerAt(request.endpoint.host);
+    const json =
+      `{${this.#members},"occurred_at":"${textOf(time)}","id":"request#${slot.sequence}",` +
+      `"sequence":${slot.sequence},${asked}${slot.isOwn ? reply.members : ""}${contextWindows}` +
+      `${provider ? `,"provider":${JSON.stringify(provider)}` : ""}${slot.isLate ? ',"is_late":true' : ""}}`;
+    const isUrgent = this.#lineage.some((turn) => turn.#limits.maxTokens !== undefined);
+    queue.addReply(json, (receipt) => this.#answered(slot, receipt), isUrgent);
+  }
+
+  /** Whether the turn has had this very reply before, as from a cache. */
+  #isReplay({ id, records }: Reply): boolean {
+    if (!id) return false;
+    const [earlier, last] = [this.#seen.get(id), records.slice(-2)];
+    this.#seen.set(id, last);
+    if (!earlier || earlier.join() !== last.join()) return false;
+    if (id.length < UNIQUE_ID_LENGTH) this.doubt("two replies have the same short id and the same counts");
+    return true;
   }
 
   #answered(slot: Slot, receipt: Receipt | undefined): void {
@@ -213,8 +232,8 @@ export class Tally {
   #closeIfAnswered(): void {
     if (!this.ending || this.#unanswered || this.#underWay.size || !unclosed.delete(this)) return;
     if (this.doubtIfEmpty && this.#observations === 0) this.doubt(this.doubtIfEmpty);
-    const outcome = JSON.stringify({ ...this.#outcome(), observation_count: this.#observations });
-    const json = `{"kind":"turn_outcome",${this.#members},"occurred_at":"${this.#endedAt}","outcome":${outcome}}`;
+    const outcome = JSON.stringify({ observation_count: this.#observations, ...this.#outcome() });
+    const json = `{"kind":"turn_outcome",${this.#members},"occurred_at":"${textOf(this.#endedAt)}","outcome":${outcome}}`;
     this.shared.queue.addEvent(json, "outcome");
   }
 
@@ -232,8 +251,7 @@ export class Tally {
 let second = { start: 0, text: "" };
 
 /** Formatting a date is slow, so that is done once a second. */
-function now(): string {
-  const time = Date.now();
+function textOf(time: number): string {
   const millis = time % 1000;
   if (time - millis !== second.start)
     second = { start: time - millis, text: new Date(time).toISOString().slice(0, -4) };

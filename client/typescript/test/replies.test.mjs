@@ -119,6 +119,22 @@ test(
 );
 
 test(
+  "a request that its turn's end has cut stays as it stood, though its reply comes before the next send",
+  scene(async (it) => {
+    let answer, call;
+    it.provide = (response) => (answer = () => response.end(REPLY));
+    await it.turn(async () => {
+      call = it.call();
+      await until(() => answer);
+    });
+    answer();
+    assert.equal(await call, REPLY);
+    assert.deepEqual(await it.counts(), [1]);
+    assert.deepEqual([it.replies[0].cut_by, it.replies[0].status], ["incomplete", undefined]);
+  }),
+);
+
+test(
   "a redirect and a refused connection are no calls",
   scene(async (it) => {
     it.provide = (response, { url }) =>

@@ -11,16 +11,7 @@ const posted = JSON.parse(readFileSync(0)).map(({ url, request, status, headers,
   const endpoint = endpointAt(url);
   const read = endpoint && readRequest(endpoint, request);
   if (!read?.members) return null;
-  let json;
-  const turn = {
-    begin: () => ({ turn }),
-    uncount() {},
-    doubt() {},
-    isReplay: () => false,
-    post(_, { members }, reply) {
-      json = `{${members}${reply}}`;
-    },
-  };
+  const turn = { begin: () => ({ turn }), uncount() {}, post() {} };
   // An exchange gathers its pieces, so it is the reader under it that gets them one by one.
   BodyReader.prototype.feed = function (bytes) {
     for (let start = 0; start < bytes.length; start += piece) feed.call(this, bytes.subarray(start, start + piece));
@@ -30,6 +21,6 @@ const posted = JSON.parse(readFileSync(0)).map(({ url, request, status, headers,
   const bytes = Buffer.from(body, "base64");
   for (let start = 0; start < bytes.length; start += piece) exchange.feed(bytes.subarray(start, start + piece));
   exchange.end();
-  return json;
+  return `{${read.members()}${exchange.read().members}}`;
 });
 console.log(JSON.stringify(posted));

@@ -21,6 +21,7 @@ const SHARES = { "tool call": 0.5, reply: 0.9, outcome: 1 };
 const OVERHEAD_BYTES = 600;
 const BATCH_BYTES = 1 << 20;
 const BATCH_RECORDS = 1000;
+const MOST_UNREAD_BYTES = 1 << 20;
 const LINGER_MILLIS = 100;
 const LONGEST_PAUSE_MILLIS = 5000;
 const WARN_AFTER_MILLIS = 10_000;
@@ -48,7 +49,9 @@ export class Queue {
   readonly #replies: Lane = { path: "/v1/replies", records: [], batchRecords: BATCH_RECORDS };
   readonly #events: Lane = { path: "/v1/events", records: [], batchRecords: BATCH_RECORDS };
   readonly #flushes = new Set<{ upTo: number; resolve: (isDone: boolean) => void }>();
-  #deferred: (() => void)[] = [];
+  readonly #deferred: (() => void)[] = [];
+  readonly #unread: (() => void)[] = [];
+  #unreadBytes = 0;
   #bytes = 0;
   #added = 0;
   #settling?: number;
@@ -71,6 +74,16 @@ export class Queue {
 
   addEvent(json: string, kind: "tool call" | "outcome"): void {
     this.#add(this.#events, json, kind);
+  }
+
+  /** `read` adds a reply. Reading many at once costs a fraction of reading each, and no call waits for it. */
+  readLater(read: () => void, heldBytes: number): void {
+    this.#unread.push(read);
+    this.#unreadBytes += heldBytes + OVERHEAD_BYTES;
+    // A reply must have its place before the queue turns anything away.
+    const room = Math.min(this.#room * SHARES["tool call"] - this.#bytes, MOST_UNREAD_BYTES);
+    if (this.#isClosed || this.#unreadBytes > room) this.#readAll();
+    else this.#sendIn(LINGER_MILLIS);
   }
 
   beforeNextSend(work: () => void): void {
@@ -166,7 +179,7 @@ export class Queue {
     }
     this.#isSending = false;
     this.#resolveFlushes();
-    if (this.#bytes || this.#deferred.length) {
+    if (this.#bytes || this.#unread.length || this.#deferred.length) {
       this.#sendIn(this.#failure?.pauseMillis ?? (isBehind || this.#flushes.size ? 0 : LINGER_MILLIS));
     }
   }
@@ -229,10 +242,14 @@ export class Queue {
     record.settled?.(undefined);
   }
 
+  #readAll(): void {
+    this.#unreadBytes = 0;
+    for (const read of this.#unread.splice(0)) read();
+  }
+
   #runDeferred(): void {
-    const deferred = this.#deferred;
-    this.#deferred = [];
-    for (const work of deferred) work();
+    this.#readAll();
+    for (const work of this.#deferred.splice(0)) work();
   }
 
   #resolveFlushes(): void {

@@ -6,7 +6,8 @@ import { isObject, type Rule, Walker } from "./skeleton.js";
 const MOST_RECORDS = 50_000;
 const MOST_KEPT_BYTES = 8 << 20;
 const MOST_HELD_BYTES = 256 << 20;
-const GATHERED_BYTES = 16 << 10;
+const FIRST_GATHERED_BYTES = 2 << 10;
+const GATHERED_BYTES = 64 << 10;
 const AWS_PRELUDE_BYTES = 12;
 const AWS_KIND = /:(?:event|exception)-type..(.)(.+)/s;
 const BOM = /^\xef\xbb\xbf/;
@@ -42,11 +43,21 @@ export class BodyReader {
     return this.#walker.id;
   }
 
+  get heldBytes(): number {
+    return this.#held.length + (this.#gathered?.length ?? 0) + this.#keptBytes;
+  }
+
   /** As `feed`, but later: reading many events at once costs a fraction of reading each as it comes. */
   gather(bytes: Uint8Array): void {
     if (this.#gatheredBytes + bytes.length > GATHERED_BYTES) this.#feedGathered();
-    if (this.framing !== "events" || bytes.length > GATHERED_BYTES) return void this.feed(bytes);
-    this.#gathered ??= Buffer.allocUnsafe(GATHERED_BYTES);
+    if (bytes.length > GATHERED_BYTES) return void this.feed(bytes);
+    // A plain reply mostly fits in a short buffer, which is much quicker to get.
+    this.#gathered ??= Buffer.allocUnsafe(FIRST_GATHERED_BYTES);
+    if (this.#gatheredBytes + bytes.length > this.#gathered.length) {
+      const short = this.#gathered;
+      this.#gathered = Buffer.allocUnsafe(GATHERED_BYTES);
+      this.#gathered.set(short);
+    }
     this.#gathered.set(bytes, this.#gatheredBytes);
     this.#gatheredBytes += bytes.length;
   }

@@ -25,11 +25,14 @@ export interface Endpoint {
 
 export interface ModelRequest {
   readonly endpoint: Endpoint;
-  /** Members of the JSON that is posted. */
-  readonly members: string;
+  /** How much of its text it holds. */
+  readonly heldBytes: number;
+  /** Of the JSON that is posted. */
+  members(): string;
 }
 
 const MOST_CACHED = 1024;
+const MOST_HELD_BYTES = 16 << 10;
 const cached = new Map<string, Endpoint | undefined>();
 const walker = new Walker();
 
@@ -43,6 +46,8 @@ export function isModelHost(url: string): boolean {
 }
 
 export function endpointAt(given: string): Endpoint | undefined {
+  const known = cached.get(given);
+  if (known) return known;
   const url = withoutQuery(given);
   if (!cached.has(url)) {
     if (cached.size === MOST_CACHED) cached.clear();
@@ -85,6 +90,17 @@ export function readRequest(endpoint: Endpoint, text: string): ModelRequest | "u
     return isModelsAlone || /^\s*\{|"model"|^[^=]?\ufffd/.test(text) ? "unreadable" : undefined;
   }
   if (!isObject(body) || !isForModel(endpoint, body)) return undefined;
+  if (text.length > MOST_HELD_BYTES) return reduced(endpoint, membersOf(endpoint, body, text));
+  let members: string | undefined;
+  return { endpoint, heldBytes: text.length, members: () => (members ??= membersOf(endpoint, body, text)) };
+}
+
+function reduced(endpoint: Endpoint, members: string): ModelRequest {
+  return { endpoint, heldBytes: 0, members: () => members };
+}
+
+/** It uses `body` up. */
+function membersOf(endpoint: Endpoint, body: Record<string, unknown>, text: string): string {
   const kept = walker.reduce(body, REQUEST) as Record<string, unknown>;
   let members = `"url":${JSON.stringify(endpoint.url)},"request":${JSON.stringify(kept)}`;
   const measured = CONVERSATION.filter((key) => body[key]);
@@ -93,8 +109,7 @@ export function readRequest(endpoint: Endpoint, text: string): ModelRequest | "u
   // Writing a long conversation again would cost more than parsing it did, so it is the rest that is written.
   const whole = Buffer.byteLength(/": |\\u/.test(text.slice(0, 64)) ? JSON.stringify(body) : text);
   for (const key of measured) body[key] = kept[key];
-  members += `,"omitted_bytes":${whole - Buffer.byteLength(JSON.stringify(body))}`;
-  return { endpoint, members };
+  return `${members},"omitted_bytes":${whole - Buffer.byteLength(JSON.stringify(body))}`;
 }
 
 function isForModel(endpoint: Endpoint, body: Record<string, unknown>): boolean {

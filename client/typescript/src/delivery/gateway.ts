@@ -2,6 +2,7 @@
 
 import http from "node:http";
 import https from "node:https";
+import { urlToHttpOptions } from "node:url";
 import { MessageChannel, receiveMessageOnPort, Worker } from "node:worker_threads";
 import { outsideTurns } from "../scope.js";
 
@@ -32,7 +33,7 @@ export class Gateway {
   readonly #origin: string;
   readonly #headers: Record<string, string> = { "content-type": "application/json" };
   readonly #client: typeof http | typeof https;
-  readonly #agent: http.Agent;
+  readonly #address: http.RequestOptions;
   #postOnThread?: (message: object, millis: number) => Answer | undefined;
 
   constructor(given: string, token: string | undefined) {
@@ -49,20 +50,27 @@ export class Gateway {
     this.#origin = url.origin;
     this.url = url.origin + url.pathname.replace(/\/+$/, "");
     this.#client = url.protocol === "https:" ? https : http;
-    this.#agent = new this.#client.Agent({ keepAlive: true });
+    const { hostname, port } = urlToHttpOptions(url);
+    const path = this.url.slice(url.origin.length);
+    this.#address = { hostname, port, path, agent: new this.#client.Agent({ keepAlive: true }) };
   }
 
   /** A POST, or with no body a GET. Never rejects. */
   ask(path: string, body?: Buffer, headers?: Record<string, string>): Promise<Answer> {
     const method = body === undefined ? "GET" : "POST";
-    const options = { method, agent: this.#agent, headers: { ...this.#headers, ...headers } };
+    const options = {
+      ...this.#address,
+      method,
+      path: this.#address.path + path,
+      headers: { ...this.#headers, ...headers },
+    };
     return new Promise((resolve) => {
       const settle = (answer: Answer) => {
         timers.forEach(clearTimeout);
         resolve(answer);
       };
       const fail = (error: NodeJS.ErrnoException) => settle({ status: 0, text: error.code ?? error.name });
-      const request = outsideTurns(() => this.#client.request(this.url + path, options));
+      const request = outsideTurns(() => this.#client.request(options));
       const timers = [
         setTimeout(() => request.socket?.unref?.(), body ? KEEPS_ALIVE_MILLIS : 0).unref(),
         setTimeout(() => {

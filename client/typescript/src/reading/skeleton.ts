@@ -49,8 +49,7 @@ export class Walker {
       const items = rule.isFirstOnly ? value.slice(0, 1) : value;
       return items.map((item) => (Array.isArray(item) ? filled(item) : this.#reduce(item, rule)));
     }
-    if (rule.oneOf.includes(value)) return value;
-    if (!isObject(value)) return this.#leaf(value, rule.otherwise);
+    if (!isObject(value)) return rule.oneOf.includes(value) ? value : this.#leaf(value, rule.otherwise);
     const members = (rule.ifType.size && rule.ifType.get(value.type)) || rule.members;
     let kept: Members | undefined;
     for (const key in value) {

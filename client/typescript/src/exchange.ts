@@ -90,7 +90,7 @@ export class Exchange {
   /** Takes the reply as it stands. `cutBy` says why it did not come to its end. */
   end(cutBy?: "incomplete" | "timeout" | "connection"): void {
     if (this.#slots) this.#cutBy = cutBy;
-    for (const slot of this.#settle()) slot.turn.post(slot);
+    for (const slot of this.#settle()) slot.turn.post(slot, this);
   }
 
   /** After its end. */

@@ -26,10 +26,9 @@ export interface Limits {
   readonly maxTokens: number | undefined;
 }
 
-/** A request's place in its turn. */
+/** A request's place in its turn. It waits for the gateway's receipt, so it holds nothing large. */
 export interface Slot {
   readonly turn: Tally;
-  readonly exchange: Exchange;
   readonly sequence: number;
   /** The outcome had been queued when it began. */
   readonly isLate: boolean;
@@ -64,7 +63,7 @@ export class Tally {
   /** Itself, and then its ancestors in this process. */
   readonly #lineage: readonly Tally[];
   readonly #limits: Limits;
-  readonly #underWay = new Set<Slot>();
+  readonly #underWay = new Map<Slot, Exchange>();
   // The replies that had an id, with their last records, where the counts are.
   readonly #seen = new Map<string, string[]>();
   #envelopeMembers?: string;
@@ -120,8 +119,8 @@ export class Tally {
   begin(exchange: Exchange): Slot {
     const isLate = !unclosed.has(this);
     const isOwn = !this.ending || this.#claimsAfterEnd();
-    const slot = { turn: this, exchange, sequence: ++this.#sequence, isLate, isOwn, isCounted: true };
-    this.#underWay.add(slot);
+    const slot = { turn: this, sequence: ++this.#sequence, isLate, isOwn, isCounted: true };
+    this.#underWay.set(slot, exchange);
     for (const turn of this.#lineage) turn.#calls++;
     return slot;
   }
@@ -153,14 +152,14 @@ export class Tally {
     return providers.size ? (providers.get(host) ?? providers.get(host.replace(/:\d+$/, ""))) : undefined;
   }
 
-  /** Its exchange has ended. */
-  post(slot: Slot): void {
+  /** For an exchange that has ended. */
+  post(slot: Slot, exchange: Exchange): void {
     const time = Date.now();
     this.#underWay.delete(slot);
     this.#unanswered++;
     // The next request is checked against a limit, and a reply from a cache does not count towards that.
-    if (this.hasLimits) this.#queue(slot, time);
-    else this.shared.queue.readLater(() => this.#queue(slot, time), slot.exchange.heldBytes);
+    if (this.hasLimits) this.#queue(slot, exchange, time);
+    else this.shared.queue.readLater(() => this.#queue(slot, exchange, time), exchange.heldBytes);
   }
 
   doubt(why: string): void {
@@ -179,7 +178,7 @@ export class Tally {
   }
 
   cutRequests(): void {
-    for (const slot of this.#underWay) slot.exchange.end("incomplete");
+    for (const exchange of this.#underWay.values()) exchange.end("incomplete");
   }
 
   get #members(): string {
@@ -187,9 +186,9 @@ export class Tally {
     return this.#envelopeMembers;
   }
 
-  #queue(slot: Slot, time: number): void {
-    const { request } = slot.exchange;
-    const reply = slot.exchange.read();
+  #queue(slot: Slot, exchange: Exchange, time: number): void {
+    const { request } = exchange;
+    const reply = exchange.read();
     if (reply.fault) this.doubt(`a reply could not be read (${reply.fault})`);
     const asked = guarded([this], request.members);
     if (!asked || this.#isReplay(reply)) {

@@ -28,8 +28,7 @@ from turnstream.settings import Settings
 from turnstream.store.contents import SCHEMAS, Coverage, now_millis
 from turnstream.store.database import Snapshot, StoreUnavailable, UsageStore
 from turnstream.store.folder import ServeAddress, StoreFolder
-from turnstream.store.follower import catch_up
-from turnstream.store.tables import placed
+from turnstream.store.tables import ROW_GROUP, placed
 
 Question = Mapping[str, Any]
 """The arguments of `Query.parse`, `total` to ask for a total too, and `show` for one of `ANSWERS`."""
@@ -40,7 +39,6 @@ ANSWERS: dict[str, Callable[[Snapshot, Query], object]] = {
     "cache": cache_savings,
 }
 
-_BATCH_ROWS = 20_000
 _SERVE_SECONDS = 30
 
 
@@ -127,7 +125,7 @@ def fill(
     """
     summaries, count, undated = (summary for batch in batches for summary in batch), 0, 0
     store.is_final = True
-    while some := list(islice(summaries, _BATCH_ROWS)):
+    while some := list(islice(summaries, ROW_GROUP)):
         table = placed(table_of(some, SCHEMAS["summaries"]), range(count, count := count + len(some)))
         store.advance("summaries", Coverage(), Coverage(), table)
         undated += sum(one.ended_at is None and one.closed_at is None for one in some)
@@ -192,6 +190,8 @@ def _answer(settings: Settings, question: Question, advance: Callable[[int], Non
 def _from_store(
     settings: Settings, store: UsageStore, question: Question, advance: Callable[[int], None]
 ) -> IO[bytes]:
+    from turnstream.store.follower import catch_up  # its logging is slow to import, and files need none
+
     try:
         catch_up(settings, store, advance)
     except StoreUnavailable:

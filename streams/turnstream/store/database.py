@@ -4,7 +4,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from turnstream.store.contents import (
 )
 from turnstream.store.history import ArchivedHistory
 from turnstream.store.scope import Scope, create_views
-from turnstream.store.tables import LABELS, Tables, place
+from turnstream.store.tables import LABELS, ROW_GROUP, Tables, place
 
 QUERIES_AT_ONCE = 3
 
@@ -48,6 +48,7 @@ _CONFIG: dict[str, Any] = {
     "autoload_known_extensions": False,
     "memory_limit": "450MB",
     "threads": min(4, os.cpu_count() or 1),  # each needs memory of its own
+    "write_buffer_row_group_count": 1,  # a full one is written at once, and leaves the memory
     "allocator_background_threads": True,  # they give freed memory back to the system
 }
 
@@ -186,8 +187,9 @@ class UsageStore:
                     timer.cancel()
 
     def close(self) -> None:
-        with self._writing, self._without_readers(), suppress(duckdb.Error):
-            self._database.close()
+        with self._writing, self._without_readers(), suppress(duckdb.Error), closing(self._database):
+            # Merging row groups would hold up the exit. A later checkpoint does it.
+            self._database.execute("SET max_vacuum_tasks = 0")
 
     def _open(self) -> None:
         try:
@@ -212,7 +214,10 @@ class UsageStore:
         if anew:
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir(parents=True, mode=0o700)
-        self._database = database = duckdb.connect(self._file, config=_CONFIG)
+        self._database = database = duckdb.connect(config=_CONFIG | {"temp_directory": f"{self._file}.tmp"})
+        # Only an attached file can be given a size of row group.
+        path = str(self._file).replace("'", "''")
+        database.execute(f"ATTACH '{path}' AS stored (TYPE duckdb, ROW_GROUP_SIZE {ROW_GROUP})")
         database.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_external_access = false")
         # The keys are DuckDB's hashes, which another version of it may compute differently.
         schemas = [one.fingerprint for one in SCHEMAS.values()]
@@ -222,7 +227,8 @@ class UsageStore:
             database.begin()
             Tables(database).create()
             contents = Contents(layout, dict.fromkeys(SCHEMAS, Coverage()))
-            database.execute("CREATE TABLE contents AS SELECT ? AS json", [msgspec.json.encode(contents)])
+            text = msgspec.json.encode(contents)
+            database.execute("CREATE TABLE stored.contents AS SELECT ? AS json", [text])
             database.commit()
         self.contents = _read_contents(database)
         if self.contents.layout != layout:
@@ -237,7 +243,7 @@ class UsageStore:
             with self._watched(), self._database.cursor() as cursor:
                 cursor.begin()
                 yield cursor, contents
-                cursor.execute("UPDATE contents SET json = ?", [msgspec.json.encode(contents)])
+                cursor.execute("UPDATE stored.contents SET json = ?", [msgspec.json.encode(contents)])
                 cursor.commit()
             self.contents = contents
 
@@ -282,7 +288,7 @@ class UsageStore:
 
 
 def _read_contents(cursor: duckdb.DuckDBPyConnection) -> Contents:
-    ((text,),) = cursor.execute("SELECT json FROM contents").fetchall()
+    ((text,),) = cursor.execute("SELECT json FROM stored.contents").fetchall()
     return msgspec.json.decode(text, type=Contents)
 
 

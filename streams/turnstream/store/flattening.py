@@ -49,33 +49,35 @@ _SEPARATOR = "\x1f"
 
 def _believed(time: str) -> str:
     """A producer's clock may say 2099, but no call is made after we have heard of it."""
-    return f"CASE WHEN epoch_ms({time}) > heard + {QUARTER_MILLIS} THEN closed ELSE epoch_ms({time}) END"
+    return f"CASE WHEN {time} > heard + {QUARTER_MILLIS} THEN closed ELSE {time} END"
 
 
 # `millis` and `latest` are the earliest and the latest that a line's calls can have been made.
 # The periods from `doubt_since` to `doubt_until` may hold a call that is in no line.
+# In steps, because DuckDB works an alias out again wherever its own SELECT uses it.
 LINES = f"""
-    WITH clocked AS (
-        SELECT *, coalesce(epoch_ms(closed_at), epoch_ms(now())) AS closed,
-            greatest(closed, epoch_ms(revised_at)) AS heard,
-            coalesce({_believed("ended_at")}, epoch_ms(closed_at)) AS ended,
-            coalesce({_believed("started_at")}, ended) AS started,
-            (coalesce({_believed("period_start")}, ended) - {EARLIEST}) // {QUARTER_MILLIS} AS quarter,
-            quarter * {QUARTER_MILLIS} + {EARLIEST} AS first_moment,
-            first_moment + {QUARTER_MILLIS - 1} AS last_moment,
+    WITH with_heard AS (
+        SELECT *, coalesce(closed_at, epoch_ms(now())) AS closed, greatest(closed, revised_at) AS heard,
             lines_are_complete AND NOT has_late_call AS is_complete
         FROM unnested
+    ), with_end AS (
+        SELECT *, coalesce({_believed("ended_at")}, closed_at) AS ended FROM with_heard
+    ), with_quarter AS (
+        SELECT *, coalesce({_believed("started_at")}, ended) AS started,
+            (coalesce({_believed("period_start")}, ended) - {EARLIEST}) // {QUARTER_MILLIS} AS quarter
+        FROM with_end
+    ), clocked AS (
+        SELECT *, quarter * {QUARTER_MILLIS} + {EARLIEST} AS first_moment,
+            first_moment + {QUARTER_MILLIS - 1} AS last_moment
+        FROM with_quarter
     )
-    SELECT {", ".join((*_OF_THE_TURN, *_OF_THE_LINE))}, line_count, position, ended,
-        quarter::INTEGER AS quarter,
+    SELECT ended, quarter::INTEGER AS quarter,
         CASE WHEN has_late_call THEN first_moment
             ELSE least(greatest(if(kind = 'calls', started, ended), first_moment), last_moment) END AS millis,
         CASE WHEN has_late_call THEN last_moment
             ELSE least(greatest(ended, first_moment), last_moment) END AS latest,
         CASE WHEN NOT is_complete THEN started END AS doubt_since,
         CASE WHEN NOT is_complete THEN greatest(ended, {_believed("last_late_at")}) END AS doubt_until,
-        call_count AS calls, {", ".join(f"{name} AS {figure}" for figure, name in _TOKENS.items())},
-        coalesce(cost_at_least_nano_usd, 0) AS cost,
         least(turn_cost, {MAX_COUNT})::BIGINT AS turn_cost,
         is_complete AND turn_gaps & {GAP["cost"]} = 0 AS turn_cost_is_exact,
         if(is_complete, own_gaps, {ALL_GAPS})::UTINYINT AS gaps,
@@ -98,10 +100,13 @@ def flat_lines(
     is_open: bool = False,
 ) -> pa.Table:
     """The lines that these turns have now. `summaries` has a column `place`, which tells them apart."""
-    cursor.register("unnested", _unnested(lined(summaries), revisions, is_open))
-    lines = cursor.sql(LINES).to_arrow_table()
+    unnested = _unnested(lined(summaries), revisions, is_open)
+    cursor.register("unnested", unnested)
+    judged = cursor.sql(LINES).to_arrow_table()
     cursor.unregister("unnested")
-    return lines
+    # These go around DuckDB, which would copy them in and out.
+    copied = (*_OF_THE_TURN, *_OF_THE_LINE, "line_count", "position", "calls", *FIGURES)
+    return pa.table({name: unnested[name] for name in copied} | _columns(judged))
 
 
 def lined(summaries: pa.Table) -> pa.Table:
@@ -119,7 +124,7 @@ def lined(summaries: pa.Table) -> pa.Table:
 
 
 def _unnested(summaries: pa.Table, revisions: pa.Table | None, is_open: bool) -> pa.Table:
-    """What `LINES` reads: each line of these `lined` summaries, beside the fields of its turn."""
+    """Each line of these `lined` summaries, beside the fields of its turn. Times are in milliseconds."""
     lists, marks = _revised(summaries, revisions) if revisions else _unrevised(summaries)
     lines, turn_of_line = pa.Table.from_struct_array(lists.flatten()), pc.list_parent_indices(lists)
     first_of_turn = pc.subtract(lists.offsets, lists.offsets[0]).take(turn_of_line)
@@ -127,14 +132,23 @@ def _unnested(summaries: pa.Table, revisions: pa.Table | None, is_open: bool) ->
     times = ("started_at", "ended_at", "closed_at")
     turns = summaries.select([*_OF_THE_TURN, *times, "lines_are_complete", "unknown_reason"])
     marks |= {"line_count": pc.list_value_length(lists)} | _over_each_turn(lines, gaps, turn_of_line)
-    of_turns = dict(zip(turns.column_names, turns.columns, strict=True)) | marks
-    of_lines = (*_OF_THE_LINE, *_TOKENS.values(), "period_start", "call_count", "cost_at_least_nano_usd")
     return pa.table(
-        {name: column.take(turn_of_line) for name, column in of_turns.items()}
-        | {name: lines[name] for name in of_lines}
+        {name: _in_millis(column).take(turn_of_line) for name, column in (_columns(turns) | marks).items()}
+        | {name: _in_millis(lines[name]) for name in (*_OF_THE_LINE, "period_start")}
+        | {figure: lines[name] for figure, name in _TOKENS.items()}
+        | {"calls": lines["call_count"], "cost": lines["cost_at_least_nano_usd"].fill_null(0)}
         | {"position": pc.subtract(pa.arange(0, len(lines)), first_of_turn)}
         | {"own_gaps": gaps, "own_why": why, "is_open": pa.repeat(is_open, len(lines))}
     )
+
+
+def _columns(table: pa.Table) -> dict[str, pa.ChunkedArray]:
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _in_millis(column: pa.Array) -> pa.Array:
+    is_time = pa.types.is_timestamp(column.type)
+    return column.cast(pa.timestamp("ms", "UTC")).cast(pa.int64()) if is_time else column
 
 
 def _over_each_turn(lines: pa.Table, gaps: pa.Array, turn_of_line: pa.Array) -> dict[str, pa.Array]:

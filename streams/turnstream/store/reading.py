@@ -16,10 +16,9 @@ from turnstream.kafka.schemas import Schema
 from turnstream.log_format import log
 from turnstream.settings import Settings
 from turnstream.store.contents import later, now_millis
-from turnstream.store.tables import place, placed
+from turnstream.store.tables import ROW_GROUP, place, placed
 
-# One of DuckDB's row groups, which it compresses once and writes without its log.
-BATCH_RECORDS = 122_880
+BATCH_RECORDS = 2 * ROW_GROUP
 _FETCH_RECORDS = 8192
 _BATCH_SECONDS = 2
 _AVRO_FRAMINGS = (b"\x00", b"\xc3\x01")

@@ -1,4 +1,4 @@
-"""The store's tables, and how records become their rows. They are in the schema `stored`, which only the
+"""The store's tables, and how records become their rows. They are in the database `stored`, which only the
 views of `store.scope` read.
 
 `turns` has each summary as it was written, and `revisions` each revision. `lines` has the lines that each
@@ -27,6 +27,9 @@ LABEL_COLUMNS = 8
 LABELS = [f"label_{n}" for n in range(LABEL_COLUMNS)]
 # A record's `place` is its partition above its offset. A turn's place is that of its summary.
 OFFSET_BITS = 48
+# A batch that fills one of DuckDB's row groups is compressed once. A smaller one goes through its log first,
+# and is compressed again and again, so these are a quarter of their usual size.
+ROW_GROUP = 32_768
 
 # Random ids are slow to compress and shrink little, and questions find them by their hashes.
 _UNCOMPRESSED = ("id", "runtime_job_id", "turn_id", "trace_id")
@@ -58,7 +61,6 @@ class Tables:
 
     def create(self) -> None:
         summaries, revisions, feed = _no_records("summaries"), _no_records("revisions"), _no_records("feed")
-        self._cursor.execute("CREATE SCHEMA stored")
         with self._batch(summaries):
             columns = ", ".join(
                 f'"{name}" {type} {"USING COMPRESSION uncompressed" if name in _UNCOMPRESSED else ""}'
@@ -200,7 +202,8 @@ class Tables:
 
     @contextmanager
     def _batch(self, batch: pa.Table) -> Iterator[None]:
-        self._cursor.register("batch", batch)
+        # Each of DuckDB's threads takes one piece at a time.
+        self._cursor.register("batch", pa.Table.from_batches(batch.to_batches(ROW_GROUP), batch.schema))
         yield
         self._cursor.unregister("batch")
 

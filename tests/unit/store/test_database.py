@@ -3,11 +3,13 @@ import shutil
 from contextlib import closing
 
 import duckdb
+import msgspec
 import pytest
 
-from tests.support.store import FilledStore
+from tests.support.store import FilledStore, plain_sums
 from tests.support.summaries import priced_turn, summaries_of, varied_events
 from turnstream.errors import BadQuery
+from turnstream.model.summary import TurnUsage, with_millis
 from turnstream.store import tables
 from turnstream.store.contents import Coverage
 from turnstream.store.database import StoreUnavailable
@@ -76,7 +78,7 @@ def test_damage_that_only_a_question_finds_gives_no_answer_and_then_a_new_store(
     with duckdb.connect(file) as database:
         blocks = "SELECT block_id FROM pragma_storage_info('{}') WHERE block_id >= 0"
         ((block,),) = database.execute(
-            f"{blocks.format('stored.lines')} AND column_name = 'session_id' "
+            f"{blocks.format('lines')} AND column_name = 'session_id' "
             f"EXCEPT {blocks.format('contents')} LIMIT 1"
         ).fetchall()
     overwrite(file, 12_288 + block * 262_144 + 100, 64)
@@ -98,6 +100,23 @@ def test_a_file_deleted_while_open_is_started_anew(store, tmp_path):
 def test_a_question_that_takes_too_long_is_stopped(store):
     with pytest.raises(BadQuery, match="too large"), store.snapshot(seconds=0.3) as snapshot:
         snapshot.cursor.execute("SELECT sum(hash(range)) FROM range(1e13::BIGINT)").fetchall()
+
+
+def test_a_batch_of_several_row_groups_keeps_its_order_and_its_lines(store, monkeypatch):
+    monkeypatch.setattr(tables, "ROW_GROUP", 64)
+    summaries = summaries_of(varied_events(4000))
+    store.add(summaries)
+    stored = store.ask(lambda snapshot: snapshot.rows("FROM turns ORDER BY row"))
+    assert len(stored) > 3 * 64
+    assert [with_millis(msgspec.convert(one, TurnUsage)) for one in stored] == summaries
+    assert store.sums("model") == plain_sums(summaries, ["model"])
+
+
+def test_a_folder_may_have_a_quote_in_its_name(tmp_path):
+    for _ in range(2):
+        with closing(FilledStore(tmp_path / "it's a store")) as store:
+            store.add_turns(priced_turn("a", 5))
+    assert store.contents.sources["summaries"].positions == {0: 2}
 
 
 def test_duckdb_can_fetch_no_extension(store):

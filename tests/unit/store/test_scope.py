@@ -74,4 +74,4 @@ def test_no_question_reads_a_table_past_the_views():
     readers = {
         file.name for file in package.rglob("*.py") if re.search(r"(FROM|JOIN) stored\.", file.read_text())
     }
-    assert readers == {"tables.py", "scope.py"}
+    assert readers == {"database.py", "tables.py", "scope.py"}

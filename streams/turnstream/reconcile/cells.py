@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from turnstream.errors import TurnstreamError
 from turnstream.model.times import to_millis
@@ -15,6 +16,9 @@ DateOrder = Literal["dmy", "mdy"]
 
 _EMPTY = (None, "", "--", "-")
 _NUMBER = re.compile(r"[-+]?(\d{1,30}\.?\d{0,40}|\.\d{1,40})(E[-+]?\d{1,2})?", re.IGNORECASE | re.ASCII)
+# As providers write them. Three decimals could be a group of thousands.
+_is_plain_count = re.compile(r"\d{1,30}", re.ASCII).fullmatch
+_is_plain_amount = re.compile(r"\d{1,30}(\.(\d{1,2}|\d{4,40}))?", re.ASCII).fullmatch
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,])\d{3})(?:\1\d{3})*", re.ASCII)
 _DECORATION = re.compile(r"[\s$'’]|USD")  # noqa: RUF001 - a Swiss thousands separator
 _LOCAL_DATE = re.compile(
@@ -23,8 +27,7 @@ _LOCAL_DATE = re.compile(
 _UNIX_SECONDS = range(10**9, 10**10)
 
 
-@dataclass(frozen=True)
-class Row:
+class Row(Struct, frozen=True):
     """One row of a CSV file, or one result of a reply with its nested members as `outer_inner`."""
 
     values: Mapping[str, Any]
@@ -46,7 +49,10 @@ class Row:
         """The sum of these columns. One that is empty or missing is 0."""
         total = 0
         for name in names:
-            text = _DECORATION.sub("", self.text(name) or "0")
+            if _is_plain_count(text := self.text(name) or "0"):
+                total += int(text)
+                continue
+            text = _DECORATION.sub("", text)
             number = self._number(name, re.sub("[.,]", "", text) if _GROUPED.fullmatch(text) else text)
             if number < 0 or number != int(number):
                 raise self.error(name, "a count")
@@ -60,7 +66,10 @@ class Row:
     def amount(self, *names: str) -> Decimal:
         total = Decimal(0)
         for name in names:
-            text = _DECORATION.sub("", self.text(name) or "0")
+            if _is_plain_amount(text := self.text(name) or "0"):
+                total += Decimal(text)
+                continue
+            text = _DECORATION.sub("", text)
             if (grouped := _GROUPED.fullmatch(text)) and (grouped[1] == ".") == self.has_decimal_commas:
                 text = text.replace(grouped[1], "")
             total += self._number(name, text)

@@ -76,23 +76,19 @@ class _Day:
         fees = by_model["cost"].by_model.get(None) if "cost" in by_model else None
         leeway = Leeway(tolerance, fees=_nano(fees.usd + fees.rounding_usd) if fees else 0)
         names: dict[object, str | None] = {}
-        for name in [
-            *(row["model"] for row in self._ours),
-            *(m for one in by_model.values() for m in one.by_model if m),
-        ]:
-            names.setdefault(self._key(name), name)
+        ours: dict[object, list[OurRow]] = defaultdict(list)
+        reported: dict[tuple[object, Kind], list[Amounts]] = defaultdict(list)
+        for our_row in self._ours:
+            names.setdefault(key := self._key(our_row["model"]), our_row["model"])
+            ours[key].append(our_row)
+        for kind, one in by_model.items():
+            for model in filter(None, one.by_model):
+                names.setdefault(key := self._key(model), model)
+                reported[key, kind].append(one.by_model[model])
         for key, name in sorted(names.items(), key=lambda pair: pair[1] or ""):
-            kinds = {kind: one for kind, one in by_model.items() if name and self._tells_of(kind, name)}
-            theirs = {
-                kind: [
-                    amounts for model, amounts in one.by_model.items() if model and self._key(model) == key
-                ]
-                for kind, one in kinds.items()
-            }
+            theirs = {kind: reported[key, kind] for kind in by_model if name and self._tells_of(kind, name)}
             if theirs:
-                yield self._row(
-                    name, theirs, [row for row in self._ours if self._key(row["model"]) == key], leeway
-                )
+                yield self._row(name, theirs, ours[key], leeway)
         is_any_unnamed = None in names or any(None in one.by_model for one in by_model.values())
         is_idle = not (self._ours or any(one.by_model for one in self._reports.values()))
         if not is_idle and (is_any_unnamed or len(by_model) < len(self._reports)):

@@ -5,7 +5,6 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from decimal import Decimal
 from itertools import islice
 from pathlib import Path
@@ -90,14 +89,16 @@ def _of_csv(path: Path, text: str, date_order: DateOrder | None) -> tuple[Format
     for number, line in enumerate(islice(io.StringIO(text, newline=None), _LINES_BEFORE_HEADER)):
         for delimiter in ",;\t|":
             if format := format_with(_names(line.replace('"', "").split(delimiter))):
-                return format, _csv_rows(path, text, number, delimiter, date_order)
+                return format, _csv_rows(path, text, format, number, delimiter, date_order)
     raise TurnstreamError(f"{path}: {_EXPECTED}, with the names of its columns")
 
 
 def _csv_rows(
-    path: Path, text: str, skipped: int, delimiter: str, date_order: DateOrder | None
+    path: Path, text: str, format: Format, skipped: int, delimiter: str, date_order: DateOrder | None
 ) -> Iterator[Row]:
-    def rows() -> Iterator[Row]:
+    has_commas = delimiter != "," and re.search(rf'[{delimiter}]"?-?\d+,\d+"?(?:[{delimiter}\r\n]|$)', text)
+
+    def rows(order: DateOrder | None) -> Iterator[Row]:
         reader = csv.reader(
             islice(io.StringIO(text, newline=None), skipped, None),
             delimiter=delimiter,
@@ -108,7 +109,10 @@ def _csv_rows(
             header = _names(next(reader))
             for cells in reader:
                 place = f"{path}, line {skipped + reader.line_num}"
-                if not "".join(cells).strip() or _names(cells) == header or _names(cells)[0] == "total":
+                if not "".join(cells).strip():
+                    continue
+                (first,) = _names(cells[:1])
+                if first == "total" or (first == header[0] and _names(cells) == header):
                     continue
                 if "".join(cells[len(header) :]).strip():
                     raise TurnstreamError(f"{place}: it has more cells than the header")
@@ -118,15 +122,16 @@ def _csv_rows(
                     and next(reader, None) is None
                 ):
                     raise TurnstreamError(f"{place}: the file ends in the middle of this row")
-                yield Row(dict(zip(header, map(str.strip, cells), strict=False)), place)
+                values = dict(zip(header, map(str.strip, cells), strict=False))
+                yield Row(values, place, bool(has_commas), order)
         except csv.Error as error:
             raise TurnstreamError(
                 f"{path}, line {skipped + reader.line_num}: expected CSV: {error}"
             ) from None
 
-    order = date_order or date_order_of(row.text("usage_date_utc") or "" for row in rows())
-    has_commas = delimiter != "," and re.search(rf'[{delimiter}]"?-?\d+,\d+"?(?:[{delimiter}\r\n]|$)', text)
-    return (replace(row, has_decimal_commas=bool(has_commas), date_order=order) for row in rows())
+    if date_order is None and "usage_date_utc" in format.marks:
+        date_order = date_order_of(row.text("usage_date_utc") or "" for row in rows(None))
+    return rows(date_order)
 
 
 def _names(cells: list[str]) -> list[str]:

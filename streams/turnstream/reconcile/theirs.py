@@ -16,7 +16,7 @@ Span = tuple[int, int]
 _MOST_DAYS = 3660
 
 
-@dataclass
+@dataclass(slots=True)
 class Amounts:
     figures: Counter[str] = field(default_factory=Counter)
     usd: Decimal = Decimal(0)
@@ -108,12 +108,13 @@ def _summed(
         if row.text(format.marks[1]) is None:
             raise row.error(format.marks[1], "a number")
         entry = format.read(row)
-        if entry.usd or entry.model or any(entry.figures.values()):
-            about = row.text("generation_id") or identity(row)
+        if (is_used := entry.usd or any(entry.figures.values())) or entry.model:
+            key = day, entry.model, row.text("generation_id") or identity(row)
             amounts = Amounts(Counter(entry.figures), entry.usd or Decimal(0), format.rounding_usd)
-            summed = found[day, entry.model, about]
-            if not (format.has_distinct_rows and summed == amounts):  # pages or exports that overlap
-                summed.add(amounts)
+            if is_used and key not in found:
+                found[key] = amounts
+            elif not (format.has_distinct_rows and found[key] == amounts):  # pages or exports that overlap
+                found[key].add(amounts)
     return found, spans
 
 

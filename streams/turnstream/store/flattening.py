@@ -125,7 +125,7 @@ def lined(summaries: pa.Table) -> pa.Table:
 
 def _unnested(summaries: pa.Table, revisions: pa.Table | None, is_open: bool) -> pa.Table:
     """Each line of these `lined` summaries, beside the fields of its turn. Times are in milliseconds."""
-    lists, marks = _revised(summaries, revisions) if revisions else _unrevised(summaries)
+    lists, marks = _partly_revised(summaries, revisions) if revisions else _unrevised(summaries)
     lines, turn_of_line = pa.Table.from_struct_array(lists.flatten()), pc.list_parent_indices(lists)
     first_of_turn = pc.subtract(lists.offsets, lists.offsets[0]).take(turn_of_line)
     gaps, why = _judged(lines)
@@ -179,6 +179,22 @@ def _unrevised(summaries: pa.Table) -> tuple[pa.ListArray, dict[str, pa.Array]]:
     return summaries["lines"].combine_chunks(), marks
 
 
+def _partly_revised(summaries: pa.Table, revisions: pa.Table) -> tuple[pa.ListArray, dict[str, pa.Array]]:
+    """A few late calls must not send a whole batch through Python."""
+    is_revised = pc.is_in(summaries["runtime_job_id"], revisions["runtime_job_id"]).combine_chunks()
+    old_lists, old_marks = _unrevised(summaries)
+    new_lists, new_marks = _revised(summaries.filter(is_revised), revisions)
+    count = len(summaries)
+    chosen = pc.replace_with_mask(pa.arange(0, count), is_revised, pa.arange(count, count + len(new_lists)))
+
+    def merged(old: pa.Array, new: pa.Array) -> pa.Array:
+        return pa.concat_arrays([old, new]).take(chosen)
+
+    return merged(old_lists, new_lists), {
+        name: merged(old, new_marks[name]) for name, old in old_marks.items()
+    }
+
+
 def _revised(summaries: pa.Table, revisions: pa.Table) -> tuple[pa.ListArray, dict[str, pa.Array]]:
     """The model chooses among the numbers of the lines, so that no line has to become a Python object."""
     lists = pa.chunked_array([*summaries["lines"].chunks, *revisions["lines"].chunks]).combine_chunks()
@@ -206,4 +222,4 @@ def _revised(summaries: pa.Table, revisions: pa.Table) -> tuple[pa.ListArray, di
     lines = lists.values.take(pa.array([number for some in chosen for number in some], pa.int64()))
     marks = {"last_late_at": last("occurred_at"), "revised_at": last("revised_at")}
     has_late_call = pa.array(map(bool, late_calls), pa.bool_())
-    return pa.ListArray.from_arrays(offsets, lines), marks | {"has_late_call": has_late_call}
+    return pa.ListArray.from_arrays(offsets, lines, lists.type), marks | {"has_late_call": has_late_call}

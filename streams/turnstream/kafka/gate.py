@@ -135,7 +135,7 @@ class GatedProducer:
             gates.waiting[partition] = []
 
     def produce_all(self, records: Iterable[Outgoing]) -> None:
-        """As `produce` for each, at half the cost where the gate is open."""
+        """As `produce` for each, and cheaper where the gate is open."""
         produce, latest_topic = self.client.produce, None
         for topic, value, key, partition, headers in records:
             if topic is not latest_topic:  # `produce` shuts the gates that are no longer trusted

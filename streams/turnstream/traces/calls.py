@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import TypeVar
 
@@ -25,23 +25,19 @@ class Tree:
             known = self.spans.setdefault(span.id, span)
             if known is not span and known != span:
                 self.spans[span.id] = _reconciled(known, span)
+        self.working = [span for span in self.spans.values() if span.work]
+        """Those that tell of a model's work."""
         self.roots = [span for span in self.spans.values() if not span.parent]
         self.only_root = self.roots[0] if len(self.roots) == 1 else None
-
-    def ancestry(self, span: Span, until: Container[bytes]) -> Iterator[Span]:
-        """The span and its ancestors, up to the first whose id is in `until`, which ends a circle."""
-        one: Span | None = span
-        while one is not None and one.id not in until:
-            yield one
-            one = self.spans.get(one.parent)
 
     def above(self, spans: Iterable[Span]) -> set[bytes]:
         """The ids of their ancestors."""
         ids: set[bytes] = set()
         for span in spans:
-            if parent := self.spans.get(span.parent):
-                for ancestor in self.ancestry(parent, ids):
-                    ids.add(ancestor.id)
+            id = span.parent
+            while id not in ids and id in self.spans:
+                ids.add(id)
+                id = self.spans[id].parent
         return ids
 
     def inherited(self, top: Callable[[Span], T], step: Callable[[T, Span], T]) -> Callable[[Span], T]:
@@ -52,17 +48,16 @@ class Tree:
         known: dict[bytes, T] = {}
 
         def of(span: Span) -> T:
-            path: dict[bytes, Span] = {}
-            for one in self.ancestry(span, known):
-                if one.id in path:
-                    break
-                path[one.id] = one
-            if path:
-                highest = next(reversed(path.values()))
-                value = known[highest.parent] if highest.parent in known else top(highest)
-                for one in reversed(path.values()):
-                    value = known[one.id] = step(value, one)
-            return known[span.id]
+            if span.id in known:
+                return known[span.id]
+            path, highest = {span.id: span}, span
+            while (id := highest.parent) in self.spans and id not in known and id not in path:
+                highest = path[id] = self.spans[id]
+            value = known[id] if id in known else top(highest)
+            while path:
+                id, one = path.popitem()
+                value = known[id] = step(value, one)
+            return value
 
         return of
 
@@ -77,12 +72,10 @@ def _reconciled(*copies: Span) -> Span:
 
 def find_calls(tree: Tree) -> tuple[list[Span], bool]:
     """The calls in the order of their ends, and whether one was left out that may be a call of its own."""
-    working = [span for span in tree.spans.values() if span.work and not span.work.is_sum]
+    working = [span for span in tree.working if span.work and not span.work.is_sum]
     wrappers = tree.above(working)
     innermost = [span for span in working if span.id not in wrappers]
-    if sums := [
-        one for one in tree.spans.values() if one.work and one.work.is_sum and one.id not in wrappers
-    ]:
+    if sums := [one for one in tree.working if one.work and one.work.is_sum and one.id not in wrappers]:
         # An agent's counts stand for its calls only if none of those can have a span.
         outer, overlaps_a_call = tree.above(sums), _overlapping(working)
         innermost += [span for span in sums if span.id not in outer and not overlaps_a_call(span)]
@@ -99,7 +92,7 @@ def not_yet_counted(tree: Tree, calls: list[Span]) -> list[Span]:
 
     A span that was counted may have given way to another record of the same work, such as its child.
     """
-    counted = {span.id: span for span in tree.spans.values() if span.is_counted and span.work}
+    counted = {span.id: span for span in tree.working if span.is_counted}
     if not counted:
         return calls
     still_counted = [call for call in calls if call.is_counted]
@@ -179,6 +172,8 @@ def _one_for_each_reply(spans: list[Span]) -> list[Span]:
 
     A reply that is fetched again repeats its counts too. An id alone proves nothing: some servers reuse it.
     """
+    if len({_work(span).response for span in spans}) == len(spans):
+        return spans
     replies: set[tuple[int, object]] = set()
     latest: dict[int, Span] = {}
     copies: set[bytes] = set()

@@ -60,11 +60,11 @@ class TraceReport:
 
     def left_behind(self) -> ReportedTrace:
         tree, calls = self._tree, {call.id for call in self._calls}
-        counted = [one for one in tree.spans.values() if one.work and (one.is_counted or one.id in calls)]
-        labelling = [one for one in tree.spans.values() if one.attribution or not one.parent]
+        counted = [one for one in tree.working if one.is_counted or one.id in calls]
+        kept = counted + [one for one in tree.spans.values() if one.attribution or not one.parent]
         counted_ids = {span.id for span in counted}
-        ids = counted_ids | {span.id for span in labelling} | tree.above(counted + labelling)
-        outline = [_in_outline(one, one.id in counted_ids) for one in tree.spans.values() if one.id in ids]
+        ids = tree.above(kept) | {span.id for span in kept}
+        outline = [_in_outline(one, id in counted_ids) for id, one in tree.spans.items() if id in ids]
         reported = ReportedTrace(outline, self._jobs, self._forgotten_until)
         if len(pack(reported)) <= _OUTLINE_BYTES:
             return reported
@@ -215,6 +215,8 @@ def _call(id: str, work: ModelWork) -> Call:
 
 def _in_outline(span: Span, is_counted: bool) -> Span:
     """Only what tells whether a later span is a call, and whose."""
+    if not (span.work or span.tool or span.is_counted or is_counted):
+        return span
     work = span.work if is_counted else None
     if work:
         work = ModelWork(

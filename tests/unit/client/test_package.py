@@ -3,10 +3,14 @@ import sys
 import tomllib
 from pathlib import Path
 
+import grimp
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 
 import turnstream
 from turnstream import Emitter, TurnstreamError
+
+ROOT = Path(__file__).parents[3]
 
 
 def test_every_export_loads():
@@ -33,10 +37,19 @@ def test_a_bad_setting_is_refused_before_any_turn(options, message):
 
 
 def test_both_packages_and_the_manifests_have_one_version():
-    root = Path(__file__).parents[3]
     whole, client = (
-        tomllib.loads((root / folder / "pyproject.toml").read_text())["project"] for folder in (".", "client")
+        tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"] for folder in (".", "client")
     )
     assert whole["version"] == client["version"]
-    assert f"newTag: {whole['version']}" in (root / "ops/kubernetes/kustomization.yaml").read_text()
-    assert f"## {whole['version']}" in (root / "CHANGELOG.md").read_text()
+    assert f"newTag: {whole['version']}" in (ROOT / "ops/kubernetes/kustomization.yaml").read_text()
+    assert f"## {whole['version']}" in (ROOT / "CHANGELOG.md").read_text()
+
+
+def test_the_client_package_holds_every_module_that_it_imports():
+    files = (Path(one.distribution_path) for one in WheelBuilder(ROOT / "client").recurse_included_files())
+    modules = {
+        ".".join(one.with_suffix("").parts).removesuffix(".__init__") for one in files if one.suffix == ".py"
+    }
+    imports = grimp.build_graph("turnstream", exclude_type_checking_imports=True, cache_dir=None)
+    assert "turnstream.client.emitter" in modules
+    assert {other for one in modules for other in imports.find_modules_directly_imported_by(one)} <= modules

@@ -13,7 +13,7 @@ compile: .venv/dev-ready
 # Most tests wait for servers, so several run at a time.
 test: compile
 	$(BIN)/pytest --numprocesses 3 --dist loadfile
-	TURNSTREAM_BUILD=pure $(BIN)/pytest tests/unit/accounting tests/unit/model tests/unit/pricing/test_charges.py tests/stored
+	TURNSTREAM_BUILD=pure $(BIN)/pytest tests/unit/accounting tests/unit/model tests/unit/pricing/test_charges.py tests/unit/traces tests/stored
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -26,10 +26,11 @@ _REQUEST_SPANS = 500
 _PATIENCE_SECONDS = 600
 # The start of an id, which each request replaces with its own number.
 _MARK = 0xFEEDC0DE
+_REPLY_ID = "gen_ai.response.id"
 
 _CALL = chat(1200, 80) | {
     "gen_ai.response.model": "gpt-4.1-mini-2025-04-14",
-    "gen_ai.response.id": "chatcmpl-DaLYlqJDD4djXUGg9TjyClK9",
+    _REPLY_ID: "chatcmpl-DaLYlqJDD4djXUGg9TjyClK9",
     "gen_ai.response.finish_reasons": ["tool_calls"],
     "gen_ai.usage.cache_read.input_tokens": 1024,
     "gen_ai.request.temperature": 0.2,
@@ -49,7 +50,7 @@ _ROOT = {"gen_ai.operation.name": "invoke_agent", "session.id": "s-1", "turnstre
 def usual_spans():
     for trace in range(_MARK << 96, (_MARK << 96) + _REQUEST_SPANS // 10):
         for step in (2, 5, 8):
-            yield span(step + 1, step, _CALL, trace=trace)
+            yield span(step + 1, step, _CALL | {_REPLY_ID: f"{_CALL[_REPLY_ID]}{step}"}, trace=trace)
             yield span(step + 2, step, _TOOL, trace=trace)
             yield span(step, 1, {"gen_ai.operation.name": "agent_step"}, trace=trace)
         yield span(1, 0, _ROOT | counted(3), trace=trace)
@@ -58,7 +59,7 @@ def usual_spans():
 def long_trace_spans():
     for number in range(_REQUEST_SPANS):
         attributes = _CALL if number % 10 == 0 else _TOOL if number % 10 == 1 else {}
-        unnamed = attributes | {"gen_ai.response.id": None}  # or the requests would repeat each other's calls
+        unnamed = attributes | {_REPLY_ID: None}  # or the requests would repeat each other's calls
         yield span((_MARK << 32) + number, 1, unnamed, during=(number, number + 1))
 
 

@@ -2,8 +2,9 @@
 
 from copy import deepcopy
 from functools import update_wrapper
+from inspect import getattr_static
 from pkgutil import resolve_name
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from wrapt import BoundFunctionWrapper, FunctionWrapper, wrap_object
@@ -43,6 +44,19 @@ class _Function(FunctionWrapper):  # type: ignore[type-arg]
 
     def __deepcopy__(self, memo: Any) -> Any:
         return self
+
+
+def method_of(owner: type, name: str) -> Wrapped:
+    """As a function that takes the instance first, even if a patch that takes none is in its place."""
+    found: Wrapped = getattr_static(owner, name)
+    if type(found) is FunctionType:
+        return found
+    bind = getattr(type(found), "__get__", None)
+
+    def call(instance: object, /, *args: Any, **kwargs: Any) -> Any:
+        return (bind(found, instance, type(instance)) if bind else found)(*args, **kwargs)
+
+    return call
 
 
 def stand_in(owner: ModuleType | type, name: str, function: Wrapped) -> Wrapped:

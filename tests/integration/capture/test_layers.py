@@ -203,3 +203,29 @@ with emitter.turn(session_id="s") as turn:
 print(emitter.summary(turn).usage.input_tokens)
 """
     assert int(subprocess.check_output([sys.executable, "-c", program])) == provider.truth()[1]
+
+
+def test_a_mock_that_came_before_the_hooks_is_called_as_it_was():
+    program = f"""
+import asyncio, httpx2
+from unittest.mock import patch
+from tests.support.recorded import Recorded
+
+def answer(request):
+    return httpx2.Response(200, json={WHOLE!r}, request=request)
+
+url, body = "http://127.0.0.1:9/v1/chat/completions", {CHAT!r}
+with (
+    patch.object(httpx2.HTTPTransport, "handle_request", side_effect=answer),
+    patch.object(httpx2.AsyncHTTPTransport, "handle_async_request", side_effect=answer),
+):
+    emitter = Recorded()
+    with emitter.turn(session_id="s") as turn:
+        httpx2.post(url, json=body)
+        asyncio.run(httpx2.AsyncClient().post(url, json=body))
+# A later one is asynchronous only if it finds that the method is.
+with patch.object(httpx2.AsyncClient, "_send_single_request", side_effect=answer):
+    asyncio.run(httpx2.AsyncClient().post(url, json=body))
+print(emitter.summary(turn).usage.input_tokens)
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", program])) == 24

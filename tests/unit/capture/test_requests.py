@@ -160,3 +160,10 @@ def test_a_long_body_reads_the_same_however_it_is_spelt(path, key, rest):
     with_members = ask(path, LongBody(json.dumps(members).encode(), members))
     assert ask(path, members) == with_members == scanned
     assert scanned.messages >= 800
+
+
+def test_the_bytes_of_a_long_body_say_whether_its_messages_have_roles():
+    sent = json.dumps(CHAT, separators=(",", ":"), ensure_ascii=False).encode()
+    emptied = CHAT | {"messages": [{}, MESSAGES[1]]}
+    assert ask("/v1/chat/completions", LongBody(sent, emptied)) == ask("/v1/chat/completions", sent)
+    assert ask("/messages", {"model": "m", "messages": [{"role": 1}] * 2000}) is None

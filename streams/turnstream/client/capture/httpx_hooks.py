@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from functools import partial
+from inspect import iscoroutinefunction
 from traceback import walk_tb
 from types import ModuleType
 from typing import Any
@@ -10,7 +11,7 @@ from turnstream.client.capture import long_bodies
 from turnstream.client.capture.exchange import Described, Exchange, begin
 from turnstream.client.capture.long_bodies import SOURCE
 from turnstream.client.hooking import Wrapped
-from turnstream.client.wrapping import stand_in
+from turnstream.client.wrapping import method_of, stand_in
 
 _NOT_SENT = {
     "ConnectError",
@@ -64,11 +65,11 @@ def _awaited(tap: type, send: Wrapped) -> Wrapped:
     return watched
 
 
-def _wrap(client_class: Any, stock: type, method: str, watch: Callable[[Wrapped], Wrapped]) -> None:
+def _wrap(client_class: type, stock: type, method: str, watch: Callable[[Wrapped], Wrapped]) -> None:
     """Hooks the stock transport, which sees each attempt of one that retries around it, and the client,
     which sees any other. The client's `send` would also count what its auth or an event hook stops."""
-    hooked = stand_in(stock, method, watch(getattr(stock, method)))
-    send = client_class._send_single_request
+    hooked = stand_in(stock, method, watch(method_of(stock, method)))
+    send = method_of(client_class, "_send_single_request")
     watched, members, stock_or_none = watch(send), vars(stock), {stock, type(None)}
 
     def watch_unless_stock(client: Any, *args: Any, **kwargs: Any) -> Any:
@@ -78,7 +79,12 @@ def _wrap(client_class: Any, stock: type, method: str, watch: Callable[[Wrapped]
             is_stock = stock_or_none.issuperset(map(type, mounts.values()))
         return (send if is_stock else watched)(client, *args, **kwargs)
 
-    stand_in(client_class, "_send_single_request", watch_unless_stock)
+    # Mocks and other libraries' hooks choose their own kind by that of the method.
+    async def awaited(client: Any, *args: Any, **kwargs: Any) -> Any:
+        return await watch_unless_stock(client, *args, **kwargs)
+
+    is_async = iscoroutinefunction(hooked)
+    stand_in(client_class, "_send_single_request", awaited if is_async else watch_unless_stock)
 
 
 def _describe(request: Any) -> Described:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from turnstream.client.wrapping import stand_in
+from turnstream.client.wrapping import method_of, stand_in
 from turnstream.providers.http.requests import LONG_BYTES, LongBody
 
 _CONVERSATIONS = ("messages", "input", "contents")
@@ -24,7 +24,7 @@ def hook(base_client: ModuleType) -> None:
         return request
 
     with suppress(AttributeError):
-        build = base_client.BaseClient._build_request
+        build = method_of(base_client.BaseClient, "_build_request")
         stand_in(base_client.BaseClient, "_build_request", build_request)
 
 

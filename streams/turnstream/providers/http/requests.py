@@ -123,9 +123,11 @@ def _compacted(endpoint: Endpoint, body: bytes) -> bytes | LongBody:
 def _read_long(endpoint: Endpoint, headers: Mapping[str, Any], body: LongBody) -> ModelRequest | None:
     """Reads it with a stand-in for its conversation, so that the time does not grow with that."""
     content, members = body.content, body.members
-    conversation = members.get(key := _conversation_key(endpoint))
-    if type(conversation) is list and conversation and type(conversation[0]) is dict:
-        stand_in, count = b'[{"role":""}]' if "role" in conversation[0] else b"[{}]", len(conversation)
+    conversation: Any = members.get(key := _conversation_key(endpoint))
+    first = conversation[0] if type(conversation) is list and conversation else None
+    # The first message's role decides whether this is a call, so the bytes must settle any doubt of it.
+    if type(first) is dict and (key != "messages" or isinstance(first.get("role"), str)):
+        stand_in, count = b'[{"role":""}]', len(conversation)
     elif type(conversation) is str:
         stand_in, count = b'""', 1
     else:
@@ -134,9 +136,8 @@ def _read_long(endpoint: Endpoint, headers: Mapping[str, Any], body: LongBody) -
         before, _, after = msgspec.json.encode(members | {key: Raw(_GAP)}).partition(_GAP)
     except (TypeError, ValueError, OverflowError, RecursionError):
         return _read(endpoint, headers, content)
-    if not (
-        content.startswith(before + stand_in[:1]) and content.endswith(after)
-    ):  # the SDK wrote it in another way
+    # The SDK may have written it in another way.
+    if not (content.startswith(before + stand_in[:1]) and content.endswith(after)):
         return _read(endpoint, headers, content)
     request = _read(endpoint, headers, short := before + stand_in + after)
     if request and request.messages and request.messages_bytes:

@@ -86,7 +86,34 @@ class _Terms:
         lacks_rate = not resolved.own and INPUT in self.rates and CACHE_READ not in self.rates
         self.free_cache = RateCard(_with_free_cache(self.rates, units), units) if lacks_rate else None
 
+    def usual_amounts(self, line: Line[int]) -> tuple[int, int | None, int | None] | None:
+        """By the shortcut, if this is a usual line: its cost, the cache's saving and its premium."""
+        if (
+            not self.shortcuts
+            or (line.traits and line.traits != _ONLY_ASSUMED)
+            or line.billed_units
+            or line.stated_cost_nano_usd is not None
+            or (self.free_cache and line.cache_read_input_tokens)
+        ):
+            return None
+        tier = bisect_left(self.thresholds, line.max_input_tokens)
+        shortcut, written = self.shortcuts[tier], line.cache_write_input_tokens
+        if tier and line.min_input_tokens <= self.thresholds[tier - 1]:
+            return None
+        if not shortcut.has_counts(line.unknown, written > 0):
+            return None
+        return shortcut.amounts(
+            line.input_tokens,
+            line.output_tokens,
+            line.cache_read_input_tokens,
+            written,
+            line.cache_write_1h_input_tokens,
+            bool(self.missing),
+        )
+
     def charge(self, line: Line[int], cache_ttl: str | None) -> Charge:
+        if not self.missing and (amounts := self.usual_amounts(line)):
+            return Charge(amounts[0], None, (), amounts[1], amounts[2])
         if not self.rates:
             return _unrated(line, self.missing)
         charge = self._card.charge(line, cache_ttl, bool(self.missing))
@@ -137,38 +164,15 @@ class RatedTariff(Tariff):
                 return self._price_undated(line)
             self._at, self._usual = at, self._terms_at(at)
         terms = self._usual
-        # Spelled out for the usual line, which is most of what a worker prices.
-        if (
-            terms.shortcuts
-            and (not line.traits or line.traits == _ONLY_ASSUMED)
-            and not line.billed_units
-            and line.stated_cost_nano_usd is None
-            and not (terms.free_cache and line.cache_read_input_tokens)
-        ):
-            tier = bisect_left(terms.thresholds, line.max_input_tokens)
-            shortcut, written = terms.shortcuts[tier], line.cache_write_input_tokens
-            if (
-                (not tier or line.min_input_tokens > terms.thresholds[tier - 1])
-                and shortcut.has_counts(line.unknown, written > 0)
-                and (
-                    amounts := shortcut.amounts(
-                        line.input_tokens,
-                        line.output_tokens,
-                        line.cache_read_input_tokens,
-                        written,
-                        line.cache_write_1h_input_tokens,
-                        bool(terms.missing),
-                    )
-                )
-            ):
-                cost, line.cache_saved_nano_usd, line.cache_write_premium_nano_usd = amounts
-                if terms.missing:
-                    return self._write(line, Charge(cost or None, "no_price", terms.missing), terms.source)
-                if COST in line.unknown:
-                    return set_price(line, cost, None, (), self.priced_as, terms.source)
-                line.cost_at_least_nano_usd = cost
-                line.priced_as, line.cost_source = self.priced_as, terms.source
-                return None
+        if amounts := terms.usual_amounts(line):
+            cost, line.cache_saved_nano_usd, line.cache_write_premium_nano_usd = amounts
+            if terms.missing:
+                return self._write(line, Charge(cost or None, "no_price", terms.missing), terms.source)
+            if COST in line.unknown:
+                return set_price(line, cost, None, (), self.priced_as, terms.source)
+            line.cost_at_least_nano_usd = cost
+            line.priced_as, line.cost_source = self.priced_as, terms.source
+            return None
         if line.stated_cost_nano_usd is not None and terms.source != "own":
             return super().price(line)
         return self._write(line, terms.charge(line, self._cache_ttl), terms.source)

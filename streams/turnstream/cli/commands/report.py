@@ -50,7 +50,6 @@ def command(
     provider: files.Provider = None,
 ) -> None:
     """Sum cost and tokens, from the topic or from files. Exits 1 if some turns may be missing."""
-    from turnstream import log_format
     from turnstream.cli import report_tables
     from turnstream.cli.summarizing import summaries
     from turnstream.reports import exports, reporting
@@ -74,6 +73,8 @@ def command(
     elif labels or provider:
         raise TurnstreamError("--label and --provider are for files; name some, or - for standard input")
     else:
+        from turnstream import log_format  # slow to import, and files need none
+
         log_format.configure("error")
         with output.progress("summaries read") as advance:
             report = reporting.of_the_topic(Settings.load(), question, advance)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import mode
 from faust import StreamT
@@ -20,6 +20,9 @@ from turnstream.runtime.batch import Batch
 from turnstream.runtime.stage import Stage
 from turnstream.settings import Settings
 
+if TYPE_CHECKING:
+    from turnstream.pipeline.outputs import Outputs
+
 Agent = Literal["accounting", "relay"]
 
 
@@ -34,17 +37,19 @@ def build(settings: Settings, only: Agent | None = None) -> App:
         topics.require_write(admin, [settings.revisions_topic, settings.open_turns_topic])
     patiently(lambda: topics.ensure(admin, settings, settings.topics.values()))
     if prices is not None:
-        _add_accounting(app, settings, prices)
-        _add_assembly(app, settings)
+        # Imported here and below so that a worker with only the relay loads neither Arrow nor RocksDB.
+        from turnstream.pipeline.outputs import Outputs
+
+        outputs = patiently(lambda: Outputs(settings))
+        _add_accounting(app, settings, prices, outputs)
+        _add_assembly(app, settings, outputs)
     if only == "relay" or (only is None and settings.mirrors):
         _add_relay(app, settings)
     return app
 
 
-def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
-    # Imported here so that a worker with only the relay loads neither Arrow nor RocksDB.
+def _add_accounting(app: App, settings: Settings, prices: Prices, outputs: "Outputs") -> None:
     from turnstream.pipeline.intake import EventReader
-    from turnstream.pipeline.outputs import Outputs
     from turnstream.pipeline.table import TURN_CODEC, show_open_turns
     from turnstream.runtime.table import TransactionalTable
     from turnstream.runtime.transactional import TransactionalSource
@@ -57,7 +62,6 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
         prices=prices,
         live_millis=math.ceil(settings.live_seconds * 1000),
     )
-    outputs = patiently(lambda: Outputs(settings))
     intake = EventReader(settings, outputs)
     turns = TransactionalTable(app, "turns", codec=TURN_CODEC)
     stage = Stage(
@@ -82,7 +86,7 @@ def _add_accounting(app: App, settings: Settings, prices: Prices) -> None:
             outputs.publish(batch, result)
 
 
-def _add_assembly(app: App, settings: Settings) -> None:
+def _add_assembly(app: App, settings: Settings, outputs: "Outputs") -> None:
     """It waits, and needs nothing of Kafka, until a gateway has created the spans topic."""
     from turnstream.pipeline.spans import TRACE_CODEC, SpanRecords
     from turnstream.runtime.table import TransactionalTable
@@ -99,7 +103,12 @@ def _add_assembly(app: App, settings: Settings) -> None:
         group=settings.assemble_group,
         input_topic=settings.spans_topic,
         changelog_topic=settings.traces_changelog_topic,
-        output_topics=(settings.observations_topic, settings.tool_calls_topic, settings.rejects_topic),
+        output_topics=(
+            settings.observations_topic,
+            settings.tool_calls_topic,
+            settings.rejects_topic,
+            settings.revisions_topic,
+        ),
         hold_seconds=settings.trace_quiet_seconds,
         is_optional=True,
     )
@@ -111,6 +120,7 @@ def _add_assembly(app: App, settings: Settings) -> None:
             arrivals = records.read(batch)  # decodes, rejects, forwards
             result = assembly.apply(traces, arrivals.spans, periods, batch.now, batch.settled_until)
             records.publish(batch, arrivals, result)
+            outputs.publish_loss(batch)
 
 
 def _warn_about_retention(app: App, settings: Settings) -> None:

@@ -166,10 +166,9 @@ class _Session:
             batch = reader.read_batch(extent.ends)
             after = replace(self._progress[kind], positions=dict(reader.positions))
             if after != self._progress[kind]:
-                if batch.lost_until is not None:
+                for cause, until in batch.losses.items():
                     self._finish_writing()
-                    where = f"{extent.topic_id}/{self._progress[kind].positions}"
-                    self._note_gap(after.topic, "unreadable", where, batch.lost_until)
+                    self._note_gap(after.topic, cause, f"{extent.topic_id}/{until}", until)
                 self._write(kind, batch.table.drop_columns("place"), after)
                 heard_at = self._archiver.active_at = time.monotonic()
             elif time.monotonic() - heard_at > _PATIENCE_SECONDS:

@@ -14,7 +14,7 @@ from turnstream.model.summary import Summary, TurnUsage, with_millis
 from turnstream.model.summary_lines import with_lines
 from turnstream.model.tool_call import ToolCall
 
-_REVISIONS = ("late_call", "repriced")
+_REVISIONS = ("late_call", "repriced", "lost_input")
 
 
 class _Kinded(msgspec.Struct):

@@ -7,11 +7,14 @@ from msgspec import Struct
 
 from turnstream.model.lines import Line, Time
 
-RevisionKind = Literal["late_call", "repriced", "other"]
+RevisionKind = Literal["late_call", "repriced", "lost_input", "other"]
 
 
 class Revision(Struct, Generic[Time], gc=False, kw_only=True):
-    """A `late_call` adds its `lines` to the turn. A `repriced` replaces all the lines of its target."""
+    """A `late_call` adds its `lines` to the turn. A `repriced` replaces all the lines of its target.
+
+    A `lost_input` has no turn and no target: any turn from before `revised_at` may be missing.
+    """
 
     schema_version: int = 1
     id: str
@@ -39,6 +42,11 @@ def summary_id(job_id: str) -> str:
 
 def late_call_id(job_id: str, observation_id: str) -> str:
     return f"{job_id}/late/{observation_id}"
+
+
+def lost_input(topic: str, partition: int, first_offset: int, now: int) -> Revision[int]:
+    id = f"lost-input/{topic}/{partition}/{first_offset}/{now}"
+    return Revision(id=id, kind="lost_input", runtime_job_id="", target="", revised_at=now)
 
 
 def repriced_id(target: str, number: int) -> str:

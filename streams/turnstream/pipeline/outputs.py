@@ -14,6 +14,7 @@ from turnstream.kafka.clients import timestamp_of
 from turnstream.kafka.forwarding import Place
 from turnstream.model.events import Event
 from turnstream.model.reject import Reject, RejectReason
+from turnstream.model.revision import lost_input
 from turnstream.model.summary import JobEvent, Summary
 from turnstream.pipeline.counting import counting
 from turnstream.pipeline.rejects import Rejects
@@ -54,7 +55,14 @@ class Outputs:
             for origin, event, reason, detail in result.refusals
         ]
         self.send_rejects(batch, rejects)
+        self.publish_loss(batch)
         batch.after_commit(counting(result))
+
+    def publish_loss(self, batch: Batch) -> None:
+        """Turns that lost every event have no summary, so only this keeps readers' sums from being exact."""
+        if batch.lost_from is not None:
+            loss = lost_input(batch.topic, batch.partition, batch.lost_from, batch.now)
+            batch.send(self._avro[self._settings.revisions_topic], [loss])
 
     def reject(
         self,

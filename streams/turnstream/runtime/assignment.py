@@ -87,6 +87,7 @@ class Assignment(Generic[V]):
         self._codec = codec
         self._size = size
         self._committed, self._starts = membership.resume(self._input, grant)
+        self._lost = {one: offset for one, offset in self._committed.items() if offset < self._starts[one]}
         self._waiting = WaitingRecords()
         self._positions: dict[int, int] = {}
         self._sweeping = False
@@ -156,6 +157,7 @@ class Assignment(Generic[V]):
         now, owners = int(time.time() * 1000), self._changelog.partitions
         sweeps, reminders = self._sweeps(), self._reminders(now, taken)
         self._sweeping = bool(sweeps)
+        lost = {one: self._lost.pop(one) for one in self._lost.keys() & self._positions.keys()}
         if not self.has_work:
             coming.began = time.monotonic()
         coming.touched |= coming.admitted
@@ -170,8 +172,9 @@ class Assignment(Generic[V]):
                 sweeps.get(one, 0),
                 coming.outboxes[self._writer_of(one)],
                 reminders.get(one, 0),
+                lost.get(one),
             )
-            for one in taken | sweeps | reminders
+            for one in taken | sweeps | reminders | lost
         ]
 
     def _begin_next(self) -> None:

@@ -54,7 +54,7 @@ class Outbox:
 
 @dataclass
 class Batch:
-    """One partition's next records; none when only deadlines or reminders are due."""
+    """One partition's next records; none when only deadlines or reminders are due, or a loss is told."""
 
     topic: str
     partition: int
@@ -67,6 +67,8 @@ class Batch:
     _outbox: Outbox
     most_reminders: int = 0
     """How many of the table's reminders may be served. Few in a backlog, which they must not prolong."""
+    lost_from: int | None = None
+    """The first offset of records that were deleted unread, if this batch's commit passes over them."""
 
     def send(self, output: Output[T], items: Sequence[T]) -> None:
         """Commits the items with this batch, or not at all. They must not change afterwards."""

@@ -150,7 +150,7 @@ class _Session:
                     unreadable=self._coverage.unreadable + batch.unreadable,
                     # An open turn is written again, or closed, so one that cannot be read is not lost.
                     lost_until=later(
-                        self._coverage.lost_until, None if self._kind == "open" else batch.lost_until
+                        self._coverage.lost_until, *(() if self._kind == "open" else batch.losses.values())
                     ),
                     complete_at=asked_at if is_complete else self._coverage.complete_at,
                 )

@@ -1,11 +1,12 @@
 """Reading one output topic in large batches of Arrow rows, for the store and for the archive."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from confluent_kafka import ConsumerGroupTopicPartitions, Message, TopicPartition
 
 from turnstream.kafka import clients, offsets, topics
@@ -36,10 +37,14 @@ class TableBatch:
     table: pa.Table
     """The records that could be read, with their places."""
     unreadable: int = 0
-    lost_until: int | None = None
-    """When the last unreadable record was written that may be one of ours, since it is framed as Avro."""
+    losses: dict[str, int] = field(default_factory=dict)
+    """Up to when turns may be missing, by cause: an `unreadable` record of ours, or a `lost_input`."""
     deleted: set[str] = field(default_factory=set)
     """In a compacted topic, the keys whose last record deletes them."""
+
+    def note_loss(self, cause: str, times: Iterable[int]) -> None:
+        if (until := later(self.losses.get(cause), *times)) is not None:
+            self.losses[cause] = until
 
 
 class TopicReader:
@@ -96,6 +101,9 @@ class TopicReader:
             if time.monotonic() > give_up:
                 break
         batch.table = pa.concat_tables(parts).combine_chunks()
+        if self.topic == self._settings.revisions_topic:
+            lost = batch.table.filter(pc.field("kind") == "lost_input")
+            batch.note_loss("lost_input", lost["revised_at"].drop_null().cast(pa.int64()).to_pylist())
         return batch
 
     def written_at(self, starts: Mapping[int, int]) -> int:
@@ -135,8 +143,7 @@ class TopicReader:
             where = {"topic": self.topic, "partition": bad[0].partition(), "offset": bad[0].offset()}
             log.warning("passed over records that cannot be read", count=len(bad), **where)
             framed = [one for one in bad if (one.value() or b"").startswith(_AVRO_FRAMINGS)]
-            times = (clients.timestamp_of(one) or now_millis() for one in framed)
-            batch.lost_until = later(batch.lost_until, *times)
+            batch.note_loss("unreadable", (clients.timestamp_of(one) or now_millis() for one in framed))
             batch.unreadable += len(bad)
             places = [one for index, one in enumerate(places) if index not in unreadable]
         return placed(table, places)

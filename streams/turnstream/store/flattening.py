@@ -104,7 +104,7 @@ def flat_lines(
     cursor.register("unnested", unnested)
     judged = cursor.sql(LINES).to_arrow_table()
     cursor.unregister("unnested")
-    # These go around DuckDB, which would copy them in and out.
+    # These go around DuckDB, which would copy them in and out. It keeps the rows in order by default.
     copied = (*_OF_THE_TURN, *_OF_THE_LINE, "line_count", "position", "calls", *FIGURES)
     return pa.table({name: unnested[name] for name in copied} | _columns(judged))
 

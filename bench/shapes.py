@@ -12,13 +12,14 @@ from bench import harness
 from bench.checking import check_count, check_summaries
 from bench.loads import Load
 from bench.meter import MEMORY, SPEED, drain, metered, rates, speed_from_empty, warm_broker
+from tests.support.registry import schema_registry
 from turnstream.kafka.scanning import scan
 
 HEADLINE, EXPIRING = "headline", "markers-expiring"
 _QUIET_SECONDS = 2
 
 
-def shapes(options):
+def shapes(options, registry_url=None):
     """Each one's load, and the worker's settings."""
     usual = Load(options.events, options.seed)
     # A turn has about nine events, and all of them must be open at once.
@@ -33,7 +34,7 @@ def shapes(options):
         "crc32-keys": (replace(usual, keys="crc32"), {}),
         "missing-keys": (replace(usual, keys="missing"), {}),
         "feed": (usual, {"model_event_consumer": "model-events-v1"}),
-        "registry": (usual, {"schema_registry_url": "mock://bench"}),
+        "registry": (usual, {"schema_registry_url": registry_url}),
         "tenth-bad": (replace(usual, bad_share=0.1), {}),
         "64-partitions": (replace(usual, partitions=64), {}),
         EXPIRING: (usual, {"closed_retention_seconds": 0.001, "grace_seconds": 0.1}),
@@ -68,14 +69,20 @@ def _wait_until_quiet(app):
         time.sleep(_QUIET_SECONDS)
 
 
-def measure(bench):
-    options, report = bench.options, bench.report
-    chosen = {name: one for name, one in shapes(options).items() if name in (HEADLINE, *options.only)}
+def run_all(bench, chosen):
     warm_broker(bench, chosen[HEADLINE][0])
-    for _ in range(options.runs):
+    for _ in range(bench.options.runs):
         for name, (load, settings) in chosen.items():
             figures = (speed_with_expiry if name == EXPIRING else speed_from_empty)(bench, load, **settings)
-            report.add(name, figures)
+            bench.report.add(name, figures)
+
+
+def measure(bench):
+    options, report = bench.options, bench.report
+    with schema_registry() as (url, _):
+        every = shapes(options, url)
+        chosen = {name: one for name, one in every.items() if name in (HEADLINE, *options.only)}
+        run_all(bench, chosen)
     for name in list(chosen)[1:]:
         report.target(
             f"{name}: {SPEED}, over the headline's",

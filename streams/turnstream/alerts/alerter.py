@@ -1,7 +1,6 @@
 """The part of `serve` that keeps the alerts' topic level with the budgets."""
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
@@ -10,6 +9,7 @@ from itertools import chain, islice
 import msgspec
 
 from turnstream import metrics
+from turnstream.alerts.duty_cycle import DutyCycle
 from turnstream.alerts.rules import AFTERMATH, AlertRules, Changes
 from turnstream.alerts.webhook import Webhook
 from turnstream.errors import TurnstreamError
@@ -55,7 +55,8 @@ class _Alerter:
         self._reader: AlertReader[Alert] = AlertReader(
             settings, lambda alert: self._rules.as_read(alert, self._reader.standing.get(alert.id))
         )
-        self._check_at = 0.0
+        self._checking, self._tending = DutyCycle(0.5, _CHECK_SECONDS), DutyCycle(0.1)
+        self._needs_tending = False
 
     def run(self, stop: threading.Event) -> None:
         throttled = ThrottledLog(60)
@@ -71,30 +72,33 @@ class _Alerter:
 
     def _step(self) -> None:
         try:
-            has_news = self._reader.poll(_POLL_SECONDS)
+            self._needs_tending |= self._reader.poll(_POLL_SECONDS)
         except NoAlertsTopic:
             topics.ensure(clients.admin(self._settings), self._settings, [self._settings.alerts_topic])
             return
         if not self._reader.is_current:
             return
-        is_due = time.monotonic() >= self._check_at
-        if self._webhook and (has_news or is_due or self._webhook.taken):
+        if self._webhook and (self._needs_tending or self._webhook.taken) and self._tending.is_due:
             self._tend(self._webhook)
-        if is_due:
-            self._check()
+        if self._checking.is_due:
+            self._needs_tending = True  # time alone can make another replica's alert ours to post
+            with self._checking.running():
+                self._check()
 
     def _tend(self, webhook: Webhook) -> None:
         now, standing = datetime.now(UTC), self._reader.standing
-        while webhook.taken:
-            self._rules.note_delivery(webhook.taken.popleft(), now)
-        webhook.due = self._rules.to_post(standing, now)
+        with self._tending.running():
+            while webhook.taken:
+                self._rules.note_delivery(webhook.taken.popleft(), now)
+            webhook.due = self._rules.to_post(standing, now)
+            receipts = self._rules.receipts(standing)
         metrics.WEBHOOK_WAITING.set(len(webhook.due))
-        self._write(self._rules.receipts(standing))
+        self._write(receipts)
+        self._needs_tending = False
 
     def _check(self) -> None:
         """The file is read each time, so that a change needs no restart."""
-        started, now, standing = time.monotonic(), datetime.now(UTC), self._reader.standing
-        self._check_at = started + _CHECK_SECONDS
+        now, standing = datetime.now(UTC), self._reader.standing
         budgets = read_budgets(self._settings.budgets_file)
         with self._store.snapshot(_QUERY_SECONDS) as snapshot:
             # A store that is being rebuilt may lack the revision that lowers a cost.
@@ -110,8 +114,6 @@ class _Alerter:
         for alert in raised:
             metrics.ALERTS_RAISED.labels(alert.threshold).inc()
         metrics.ALERTS_FAILING.set(0)
-        # Never more than half of the time, however many values the budgets have.
-        self._check_at = max(self._check_at, 2 * time.monotonic() - started)
 
     def _write(self, changes: Changes) -> None:
         left = iter(changes.items())

@@ -5,19 +5,18 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Mapping
-from heapq import nsmallest
 
 import aiohttp
 
 from turnstream import metrics
 from turnstream.alerts import messages
+from turnstream.alerts.duty_cycle import DutyCycle
 from turnstream.log_format import ThrottledLog, log
 from turnstream.model.alert import Alert
 from turnstream.settings import Secret
 
 _POST_SECONDS = 15
 _POSTS_AT_ONCE = 8
-_ROUND = 200  # posts before it looks again for more urgent ones
 _SLACK_SECONDS = 1.0  # Slack takes one message a second
 _LONGEST_PAUSE_SECONDS = 60
 _IDLE_SECONDS = 0.1
@@ -48,12 +47,14 @@ class Webhook:
         timeout = aiohttp.ClientTimeout(total=_POST_SECONDS)
         async with aiohttp.ClientSession(timeout=timeout, trust_env=True) as session:
             posting: dict[str, asyncio.Task[None]] = {}
-            queue = deque[Alert]()
+            queue, sorting = deque[Alert](), DutyCycle(0.1)
             while not stop.is_set():
                 posting = {id: task for id, task in posting.items() if not task.done()}
                 has_room = len(posting) < (1 if self._is_slack else _POSTS_AT_ONCE)
                 if has_room and time.monotonic() >= self._paused_until:
-                    queue = queue or self._most_urgent(posting)
+                    if sorting.is_due:
+                        with sorting.running():
+                            queue = self._by_urgency(posting)
                     if queue:
                         if (alert := queue.popleft()).id in self.due:
                             posting[alert.id] = asyncio.create_task(self._post(session, alert))
@@ -61,7 +62,7 @@ class Webhook:
                 idle = asyncio.create_task(asyncio.sleep(_IDLE_SECONDS))
                 await asyncio.wait([idle, *posting.values()], return_when=asyncio.FIRST_COMPLETED)
 
-    def _most_urgent(self, posting: Mapping[str, object]) -> deque[Alert]:
+    def _by_urgency(self, posting: Mapping[str, object]) -> deque[Alert]:
         """One that has failed goes behind the others, so that it cannot keep them from a receiver."""
         due, now = self.due, time.monotonic()
         self._posted &= due.keys()
@@ -72,13 +73,7 @@ class Webhook:
             for id, alert in due.items()
             if id not in self._posted and id not in posting and self._retry_at.get(id, 0) <= now
         )
-        return deque(
-            nsmallest(
-                1 if self._is_slack else _ROUND,
-                ready,
-                key=lambda alert: (self._failures[alert.id], -alert.threshold, alert.raised_at),
-            )
-        )
+        return deque(sorted(ready, key=lambda one: (self._failures[one.id], -one.threshold, one.raised_at)))
 
     async def _post(self, session: aiohttp.ClientSession, alert: Alert) -> None:
         body = (messages.slack_body if self._is_slack else messages.standard_body)(alert)

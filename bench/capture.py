@@ -83,9 +83,7 @@ def report(into, case, times):
     }
     into.add(case, {BARE: statistics.median(times[BARE]), **added})
     share = added[CAPTURE] / added[SPANS] if added[SPANS] > 0 else float("inf")
-    into.target(
-        f"{case}: capture's cost as a share of the spans'", share, "at most", 1 if case == "large" else 0.5
-    )
+    into.target(f"{case}: capture over spans", share, "at most", 1 if case == "large" else 0.5)
 
 
 if __name__ == "__main__":

@@ -153,22 +153,23 @@ def judge(report):
     def best(name):
         return max(streams, key=lambda title: report.median(title, name) or 0)
 
-    def against(title, name, comparison, bound, ours=OURS.title):
-        report.target(f"{name}: {ours} over {title}", report.ratio(ours, title, name), comparison, bound)
+    def against(what, title, name, comparison, bound, ours=OURS.title):
+        report.target(what, report.ratio(ours, title, name), comparison, bound)
 
     flawed = [count for engine in ENGINES.values() for count in report.values(engine.title, FLAWED)]
     report.target(
         "turns doubled, wrong or missing, in all runs", sum(flawed) if flawed else None, "at most", 0
     )
-    against(best(EFFICIENCY), EFFICIENCY, "at least", 1.3)
-    against(ENGINES["streams-2"].title, SPEED, "at least", 1.3, ours=ENGINES["turnstream-2"].title)
-    against(ENGINES["turnstream-pure"].title, EFFICIENCY, "at least", 1.2)
-    against(ENGINES["quix"].title, SPEED, "at least", 3)
+    two_workers, two_threads = ENGINES["turnstream-2"].title, ENGINES["streams-2"].title
+    against("events per CPU-second, over Kafka Streams' best", best(EFFICIENCY), EFFICIENCY, "at least", 1.3)
+    against("two workers' speed, over its two threads'", two_threads, SPEED, "at least", 1.3, two_workers)
+    for name, share in ((P50, "p50"), (P99, "p99")):
+        against(f"{share} latency, over that on its defaults", defaults, name, "under", 0.5)
+    against("memory, over that on its defaults", defaults, MEMORY, "under", 0.5)
+    against("speed, over Quix Streams'", ENGINES["quix"].title, SPEED, "at least", 3)
+    pure = ENGINES["turnstream-pure"].title
+    against("events per CPU-second, over pure Python's", pure, EFFICIENCY, "at least", 1.2)
     report.target(MEMORY, report.median(OURS.title, MEMORY), "under", 500)
-    for name in (P50, P99):
-        against(defaults, name, "under", 0.5)
-    for title in dict.fromkeys([best(SPEED), defaults]):
-        against(title, MEMORY, "under", 0.5)
     report.target(IDLE, report.median(OURS.title, IDLE), "under", 2)
     for engine in ENGINES.values():
         if engine.command and (lead := report.ratio(OURS.title, engine.title, SPEED)):

@@ -84,12 +84,8 @@ def measure(bench):
         chosen = {name: one for name, one in every.items() if name in (HEADLINE, *options.only)}
         run_all(bench, chosen)
     for name in list(chosen)[1:]:
-        report.target(
-            f"{name}: {SPEED}, over the headline's",
-            report.ratio(name, HEADLINE, SPEED),
-            "at least",
-            0.75 if name == "feed" else 1 / 3,
-        )
+        least = 0.75 if name == "feed" else 1 / 3
+        report.target(f"`{name}`", report.ratio(name, HEADLINE, SPEED), "at least", least)
 
 
 if __name__ == "__main__":

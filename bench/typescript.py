@@ -76,7 +76,7 @@ def report(into, case, times, most):
     into.add(case, {"call alone, µs": statistics.median(times["bare"]), **added})
     _, ours, theirs = added.values()
     share = ours / theirs if theirs > 0 else float("inf")
-    into.target(f"{case}: the client's cost as a share of OpenTelemetry's", share, "at most", most)
+    into.target(f"{case}: the client over OpenTelemetry", share, "at most", most)
 
 
 if __name__ == "__main__":

@@ -49,7 +49,7 @@ def check(settings: Settings) -> Iterator[Finding]:
         yield Finding("ok", "traces", f"not used; a worker sees no topic {settings.spans_topic}")
     yield from findings("transactions", _transactions(settings))
     for group in groups.of_workers(settings, has_traces=has_traces):
-        yield from findings(f"group {group}", _group(admin, group))
+        yield from findings(f"group {group}", _group(settings, group))
 
 
 def _topic(
@@ -119,9 +119,9 @@ def _transactions(settings: Settings) -> Iterator[Verdict]:
     yield "ok", "available"
 
 
-def _group(admin: AdminClient, name: str) -> Iterator[Verdict]:
+def _group(settings: Settings, name: str) -> Iterator[Verdict]:
     try:
-        group = groups.describe(admin, name)
+        group = groups.describe(settings, name)
     except KafkaException as failure:
         if failure.args[0].code() != KafkaError.GROUP_AUTHORIZATION_FAILED:
             raise TurnstreamError(f"cannot describe it: {clients.describe(failure)}") from None

@@ -1,7 +1,7 @@
 """Consumer groups, looked at without joining. Each call blocks, and raises `KafkaException`."""
 
 from collections.abc import Collection, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from typing import Any
 
@@ -81,33 +81,40 @@ def committed(settings: Settings, group: str, wanted: Partitions) -> dict[str, d
         return offsets.committed(wanted)
 
 
-def describe(admin: AdminClient, group: str) -> Any:
+def describe(settings: Settings, group: str) -> Any:
     """With its members, and what this principal may do with it."""
-
-    def ask(seconds: float) -> Any:
-        return admin.describe_consumer_groups(
-            [group], include_authorized_operations=True, request_timeout=seconds
-        )[group].result()
-
     # A cluster whose first group this is has no coordinator yet, and librdkafka looks for one only once.
     for seconds in (1, 2):
         try:
-            return ask(seconds)
+            return _described(settings, [group], seconds)[group].result()
         except KafkaException as failure:
             if failure.args[0].code() not in _TOO_EARLY:
                 raise
-    return ask(_SECONDS)
+    return _described(settings, [group], _SECONDS)[group].result()
+
+
+def _described(settings: Settings, groups: list[str], seconds: float) -> dict[str, Future[Any]]:
+    """On a client of its own, which is gone before librdkafka's timeout.
+
+    librdkafka aborts the process if a coordinator appears after an admin request to it has timed out.
+    """
+    admin = clients.admin(settings)
+    answers = admin.describe_consumer_groups(groups, include_authorized_operations=True, request_timeout=3600)
+    wait(answers.values(), seconds)
+    timed_out: Future[Any] = Future()
+    timed_out.set_exception(KafkaException(KafkaError(KafkaError._TIMED_OUT)))
+    return {group: answer if answer.done() else timed_out for group, answer in answers.items()}
 
 
 def reading(admin: AdminClient, settings: Settings, wanted: Partitions) -> list[str]:
     """The groups with an offset on one of the partitions, among those that this principal may describe."""
-    candidates = list(_candidates(admin, wanted))
+    candidates = list(_candidates(admin, settings, wanted))
     with ThreadPoolExecutor(_ASKED_AT_ONCE) as threads:
         offsets = threads.map(lambda group: committed(settings, group, wanted), candidates)
         return [group for group, found in zip(candidates, offsets, strict=True) if found]
 
 
-def _candidates(admin: AdminClient, names_of_topics: Collection[str]) -> Iterator[str]:
+def _candidates(admin: AdminClient, settings: Settings, names_of_topics: Collection[str]) -> Iterator[str]:
     """Asking for a group's offsets takes a connection, so leave out those at work on other topics."""
     listed = admin.list_consumer_groups(request_timeout=_SECONDS).result()
     for error in listed.errors:
@@ -115,7 +122,7 @@ def _candidates(admin: AdminClient, names_of_topics: Collection[str]) -> Iterato
     names = sorted(group.group_id for group in listed.valid if group.group_id)
     for first in range(0, len(names), _DESCRIBED_AT_ONCE):
         some = names[first : first + _DESCRIBED_AT_ONCE]
-        for name, answer in admin.describe_consumer_groups(some, request_timeout=_SECONDS).items():
+        for name, answer in _described(settings, some, _SECONDS).items():
             try:
                 members = answer.result().members
             except KafkaException as failure:

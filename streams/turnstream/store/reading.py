@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from confluent_kafka import ConsumerGroupTopicPartitions, Message, TopicPartition
+from confluent_kafka import Message, TopicPartition
 
 from turnstream.kafka import clients, offsets, topics
 from turnstream.kafka.avro_tables import AvroTableReader
 from turnstream.kafka.fetcher import Fetcher
 from turnstream.kafka.scanning import scan
 from turnstream.kafka.schemas import Schema
+from turnstream.kafka.stalls import Watched
 from turnstream.log_format import log
 from turnstream.settings import Settings
 from turnstream.store.contents import later, now_millis
@@ -61,11 +62,13 @@ class TopicReader:
         is_compacted: bool = False,
     ) -> None:
         self.topic = topic
-        self._settings, self._group = settings, group
+        self._settings = settings
         self._batch_bytes, self._is_compacted = batch_bytes, is_compacted
         self._admin = clients.admin(settings)
         self._avro = AvroTableReader(settings, schema)
         self._fetcher = Fetcher(settings, group, topic)
+        # Not the admin client, whose commit can abort the process if it times out in an outage.
+        self._committer = Watched(f"lag of {topic}", topic, lambda: clients.consumer(settings, group))
 
     @property
     def positions(self) -> dict[int, int]:
@@ -125,11 +128,13 @@ class TopicReader:
     def show_lag(self, positions: Mapping[int, int]) -> None:
         """Commits them to the group. Not waited for: a failure only leaves the lag too high for a while."""
         if read := [TopicPartition(self.topic, *position) for position in positions.items()]:
-            request = ConsumerGroupTopicPartitions(self._group, read)
-            self._admin.alter_consumer_group_offsets([request], request_timeout=clients.REQUEST_SECONDS)
+            consumer = self._committer.client
+            consumer.consume(100, 0)  # earlier answers and errors would pile up
+            consumer.commit(offsets=read, asynchronous=True)
 
     def close(self) -> None:
         self._fetcher.close()
+        self._committer.close()
 
     def _decoded(self, fetched: dict[int, list[Message]], batch: TableBatch) -> pa.Table:
         records: list[Message] = []

@@ -44,7 +44,9 @@ def record(number):
 
 
 def readers():
-    return [one for one in psutil.Process().children() if "turnstream.kafka.fetch_process" in one.cmdline()]
+    """`as_dict` has no command line for one that has just died."""
+    commands = {one: one.as_dict(["cmdline"])["cmdline"] or [] for one in psutil.Process().children()}
+    return [one for one, command in commands.items() if "turnstream.kafka.fetch_process" in command]
 
 
 def read_all(settings, proxy, count, meanwhile):

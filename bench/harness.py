@@ -40,7 +40,7 @@ def local_kafka(folder, **options):
 
 
 def main(method, measure, cases, **sizes):
-    """Calls `measure(bench)`. Exits 1 if a target is missed, and 2 if a run fails or its output is wrong."""
+    """Calls `measure(bench)`. Exits 1 unless its report is met, and 2 if a run fails or is wrong."""
     options = _parser(method, cases, sizes).parse_args()
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
         del os.environ[name]  # figures are for the default settings

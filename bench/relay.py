@@ -1,15 +1,19 @@
-"""The relay's speed, as ratios within one run. Prints JSON Lines, and exits 1 if a target is missed."""
+"""The relay, against a Temporal server and a broker of its own.
 
-import argparse
+speed: 200 traces behind a 20 ms round trip, against a sender that waits for each answer.
+fairness: those traces beside one whose answers are slow, and one that has many calls.
+bound: three workers at 20 and 100 calls a second, with and without Redis, each for --seconds.
+"""
+
 import asyncio
-import json
-import sys
 import tempfile
 import time
 import uuid
 from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 
+from bench import harness
 from tests.faults.relay.wrapping import request_times, wrapped
 from tests.integration.relay.front import Front
 from tests.integration.relay.scene import Scene, busiest_second, call, traces
@@ -59,7 +63,7 @@ async def send_one_by_one(settings, count):
     return per_second(times)
 
 
-def against_one_sender(stack, each):
+def against_one_sender(report, stack, each):
     with (
         Proxy(stack.temporal.address, delay=ROUND_TRIP_SECONDS / 2) as proxy,
         relays(stack, proxy.address, relay_rate=UNBOUNDED) as (scene, folder),
@@ -71,8 +75,8 @@ def against_one_sender(stack, each):
         times = request_times(folder)
     # Calls rather than requests: a retry is no progress.
     relay = TRACES * each / (times[-1] - times[0])
-    figures = {"sequential_per_second": sequential, "relay_per_second": relay, "ratio": relay / sequential}
-    return {"case": "20 ms round trip", **figures, "met": relay >= 8 * sequential}
+    report.add("20 ms round trip", {"one sender's calls/s": sequential, "calls/s": relay})
+    report.target("speed at a 20 ms round trip, over one sender's", relay / sequential, "at least", 8)
 
 
 def seconds_for_the_rest(stack, each, odd_calls, odd_seconds):
@@ -99,46 +103,37 @@ def seconds_for_the_rest(stack, each, odd_calls, odd_seconds):
     return max(finished.values()) - started
 
 
-def beside_an_odd_trace(stack, each):
+def beside_an_odd_trace(report, stack, each):
     alone = seconds_for_the_rest(stack, each, 0, 0)
     for case, calls, seconds in (("one slow trace", 100, 2), ("one busy trace", 600, ROUND_TRIP_SECONDS)):
         ratio = seconds_for_the_rest(stack, each, calls, seconds) / alone
-        yield {"case": case, "seconds_without_it": alone, "ratio": ratio, "met": ratio <= 1.5}
+        report.target(f"beside {case}: the others' time, over that alone", ratio, "at most", 1.5)
 
 
 def at_the_bound(stack, rate, redis_url, seconds):
+    """The average and the busiest second of three workers, as shares of the rate."""
     with relays(stack, stack.temporal.address, 3, relay_rate=rate, redis_url=redis_url) as (scene, folder):
         for partition in scene.partitions:
             scene.make_calls([f"{partition}-{number}" for number in range(rate // 2)], seconds + 2, partition)
         enough = rate * (seconds + 1)
         wait_for(lambda: len(request_times(folder)) > enough, "the requests", 10 * seconds + 30)
         times = request_times(folder)
-    average, peak = per_second(times[rate:]) / rate, busiest_second(times) / rate
-    case = f"3 workers at {rate}/s, {'with' if redis_url else 'without'} Redis"
-    return {"case": case, "average": average, "busiest_second": peak, "met": average >= 0.9 and peak <= 1.1}
+    return per_second(times[rate:]) / rate, busiest_second(times) / rate
 
 
-def cases(stack, options):
-    yield against_one_sender(stack, options.calls_per_trace)
-    yield from beside_an_odd_trace(stack, min(options.calls_per_trace, 8))  # so that all fit in the windows
-    for rate in (20, 100):
-        for redis_url in (stack.redis.url, ""):
-            yield at_the_bound(stack, rate, redis_url, options.seconds)
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls-per-trace", type=int, default=25, help=f"for each of {TRACES} traces")
-    parser.add_argument("--seconds", type=int, default=15, help="of each run at the rate bound")
-    options = parser.parse_args()
-    all_met = True
-    with tempfile.TemporaryDirectory() as folder, Stack(Path(folder)) as stack:
-        for result in cases(stack, options):
-            rounded = {name: round(one, 2) if type(one) is float else one for name, one in result.items()}
-            print(json.dumps(rounded), flush=True)
-            all_met &= result["met"]
-    return 0 if all_met else 1
+def measure(bench):
+    options, report = bench.options, bench.report
+    with Stack(bench.folder) as stack:
+        if "speed" in options.only:
+            against_one_sender(report, stack, options.calls_per_trace)
+        if "fairness" in options.only:
+            beside_an_odd_trace(report, stack, min(options.calls_per_trace, 8))  # all fit in the windows
+        if "bound" in options.only:
+            cases = product((20, 100), (stack.redis.url, ""))
+            averages, peaks = zip(*(at_the_bound(stack, *one, options.seconds) for one in cases), strict=True)
+            report.target("the lowest average, over the rate", min(averages), "at least", 0.9)
+            report.target("the busiest second, over the rate", max(peaks), "at most", 1.1)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    harness.main(__doc__, measure, ["speed", "fairness", "bound"], calls_per_trace=25, seconds=15)

@@ -100,7 +100,10 @@ def measure_statement(bench):
                 run(bench, "statement as a table", ["statement", month, "--format", "table"], app.environment)
     slowest = max(bench.report.median(case, SECONDS) for case in (*cases, "statement as a table"))
     bench.report.target(
-        f"a statement of {count:,} turns and {len(rows):,} rows, seconds", slowest, "under", 10
+        f"a statement of {count:,} turns and {bench.options.customers:,} customers, seconds",
+        slowest,
+        "under",
+        10,
     )
 
 

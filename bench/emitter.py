@@ -1,4 +1,4 @@
-"""The Emitter's calls beside OpenTelemetry spans with the same data. Exits 1 if a target is missed."""
+"""The Emitter's calls beside OpenTelemetry spans with the same data."""
 
 import argparse
 import statistics
@@ -109,14 +109,17 @@ def main():
                     tail = statistics.quantiles(times, n=100)[-1]
                     report.add(case, {MEDIAN: statistics.median(times), TAIL: tail})
     report.target("records dropped", sum(emitter.drops.values()), "at most", 0)
-    for case in (one for one in timed if not one.endswith("span")):
-        span, bound = ("tool span", 10) if case == "tool_call" else ("model span", 25)
-        report.target(f"{case}, µs", report.median(case, MEDIAN), "under", bound)
-        report.target(f"{case}, times as fast as a span", report.ratio(span, case, MEDIAN), "at least", 2)
+    slowest = max((one for one in timed if "observe" in one), key=lambda one: report.median(one, MEDIAN))
+    for what, case, span, bound in (
+        ("the slowest `observe`", slowest, "model span", 25),
+        ("`tool_call`", "tool_call", "tool span", 10),
+    ):
+        report.target(f"{what}, µs", report.median(case, MEDIAN), "under", bound)
+        report.target(f"{what}, times as fast as a span", report.ratio(span, case, MEDIAN), "at least", 2)
     for statement in ("import turnstream", "from turnstream import Emitter"):
         for _ in range(options.runs):
             report.add(statement, {IMPORT: import_millis(statement)})
-        report.target(f"{statement}, ms", report.median(statement, IMPORT), "under", 200)
+        report.target(f"`{statement}`, ms", report.median(statement, IMPORT), "under", 200)
     report.show()
     return not report.is_met
 

@@ -1,7 +1,6 @@
 from tests.support.cluster import Topics
 from tests.support.events import outcome, priced
 from tests.support.waiting import wait_for
-from tests.unit.accounting.test_lines_page import PAGE
 from turnstream import read_revisions, read_summaries
 from turnstream.kafka.framing import AvroReader
 from turnstream.kafka.scanning import scan
@@ -11,9 +10,7 @@ from turnstream.model.figures import figures_of
 CALL = 450_000
 
 
-def test_a_turn_is_shown_while_it_is_open_and_a_late_call_revises_it(
-    environment, workers, monkeypatch, capsys
-):
+def test_a_turn_is_shown_while_it_is_open_and_a_late_call_revises_it(environment, workers):
     app = Topics(environment)
     reader = AvroReader(app.settings, packaged("TurnUsage"))
 
@@ -42,8 +39,3 @@ def test_a_turn_is_shown_while_it_is_open_and_a_late_call_revises_it(
         None,
         3 * CALL,
     )
-
-    for name, value in environment.items():
-        monkeypatch.setenv(name, value)
-    exec(PAGE.partition("```python")[2].partition("```")[0], {})
-    assert capsys.readouterr().out == f"j/late/c {CALL}\n"

@@ -94,6 +94,7 @@ def statements_add_up(between_closes, by, zone):
         assert not any(any(amounts.values()) for amounts in stated.values())
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize("examples", [3, pytest.param(100, marks=pytest.mark.chaos)])
 def test_closed_statements_never_change_and_add_up_to_the_report(examples):
     cases = given(

@@ -116,6 +116,9 @@ class GroupSource(SourceChannel[Item], Generic[Item, W]):
 
     def _advance(self) -> Iterable[Item]:
         assert self._membership is not None
+        if self._work is None:
+            # In an outage the steps below keep failing, and we must still hear that our partitions are gone.
+            self._membership.poll(0)
         if self._knows_topics:
             self._watch.check()
         self._commit_if_due()

@@ -63,6 +63,23 @@ def test_a_broker_down_for_longer_than_every_deadline_and_timeout(stage, own_kaf
 
 
 @chaos
+def test_a_worker_that_cannot_rejoin_its_group_says_so(stage, own_kafka):
+    scene = stage(own_kafka)
+    scene.flow(rate=100)  # so that the outage breaks a commit
+    worker = scene.worker()
+    scene.catch_up()
+    assert worker.metric("assigned_partitions") == 4
+    own_kafka.kill()
+    scene.until(lambda: "this worker has no partitions" in worker.log(), "the warning")
+    assert "it cannot join its group" in worker.log()
+    assert worker.get("/readyz")[0] == 503
+    assert worker.metric("assigned_partitions") == 0
+    own_kafka.start()
+    scene.catch_up()
+    scene.check(early_deadlines=True)
+
+
+@chaos
 @pytest.mark.parametrize("ending", ["stop", "kill"])
 def test_a_broker_restart_in_the_middle_of_a_transaction(stage, own_kafka, ending):
     scene = stage(own_kafka)

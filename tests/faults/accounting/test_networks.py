@@ -92,7 +92,6 @@ def test_a_worker_and_a_reader_outlive_the_stall_and_the_worker_tells_of_it(stag
     over_at = time.time() * 1000
     scene.catch_up()
     assert "replaces its Kafka client" in worker.log()
-    assert "this worker has no partitions" in worker.log()
     for records in followed:
         keys += [record.key() for record in records]
         if records[-1].timestamp()[1] > over_at:

@@ -94,8 +94,9 @@ def statements_add_up(between_closes, by, zone):
         assert not any(any(amounts.values()) for amounts in stated.values())
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize("examples", [3, pytest.param(100, marks=pytest.mark.chaos)])
+@pytest.mark.parametrize(
+    "examples", [3, pytest.param(100, marks=[pytest.mark.chaos, pytest.mark.timeout(900)])]
+)
 def test_closed_statements_never_change_and_add_up_to_the_report(examples):
     cases = given(
         st.lists(st.lists(changes, min_size=2, max_size=8), min_size=4, max_size=4),
